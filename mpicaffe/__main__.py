@@ -1,0 +1,5 @@
+import sys
+
+from mpicaffe import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Blobs, the flat parameter space, and what every layer is handed."""

@@ -1,0 +1,68 @@
+"""An array and its gradient."""
+
+import math
+
+import numpy as np
+
+from mpicaffe.core.storage import Storage
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.layout import Layout, Shape
+from mpicaffe.errors import UserError, format_shape
+
+
+class Blob:
+    """Public: `data`, `diff`, `shape`, `count` and `reshape`.
+
+    The built-in layers go through `values` and `grads` instead, and pay for no C-order copy.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.values = Storage(engine)
+        self.grads = Storage(engine)
+        self.shape: Shape = (0,)
+        self.layout = Layout.C_ORDER  # its producer's, which layers with no preference adopt
+
+    @property
+    def data(self) -> np.ndarray:
+        """The values: writable, C-contiguous, and valid until the shape changes."""
+        return self.values.expose().reshape(self.shape)
+
+    @data.setter
+    def data(self, values: np.ndarray) -> None:
+        self.data[...] = values
+
+    @property
+    def diff(self) -> np.ndarray:
+        """The gradient, on the same terms as `data`."""
+        return self.grads.expose().reshape(self.shape)
+
+    @diff.setter
+    def diff(self, values: np.ndarray) -> None:
+        self.diff[...] = values
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def reshape(self, *shape: int, layout: Layout = Layout.C_ORDER) -> None:
+        self.shape, self.layout = tuple(map(int, shape)), layout
+        if min(self.shape, default=0) < 0:
+            raise UserError(f"the shape {format_shape(shape)} has a negative size")
+        self.values.resize(self.shape)
+        self.grads.resize(self.shape)
+
+    def reshape_like(self, other: "Blob") -> None:
+        self.reshape(*other.shape, layout=other.layout)
+
+    def axis(self, index: int) -> int:
+        """`index` counted from the front."""
+        if not -len(self.shape) <= index < len(self.shape):
+            raise UserError(
+                f"there is no axis {index} in a blob of shape {format_shape(self.shape)}"
+            )
+        return index % len(self.shape)
+
+    def around(self, axis: int) -> tuple[int, int, int]:
+        """The element counts before, along and after an axis."""
+        axis = self.axis(axis)
+        return math.prod(self.shape[:axis]), self.shape[axis], math.prod(self.shape[axis + 1 :])

@@ -1,0 +1,85 @@
+"""All of a net's parameters in one array, and all of their gradients in another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpicaffe.core.blob import Blob
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.layout import ALIGNMENT
+
+
+@dataclass(eq=False)
+class Parameter:
+    """One parameter blob, however many layers share it."""
+
+    blob: Blob
+    layer_index: int  # of its first user, whose backward is the last to touch it
+    lr_mult: float
+    decay_mult: float
+    has_gradient: bool = False
+    is_statistic: bool = False  # written by forward, and so different on each rank
+    offset: int = 0
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.blob.count)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of the gradient buffer, and the parameters that lie in it."""
+
+    start: int
+    stop: int
+    parameters: tuple[Parameter, ...]
+
+    @classmethod
+    def joining(cls, spans: Sequence["Span"]) -> "Span":
+        parameters = tuple(parameter for span in spans for parameter in span.parameters)
+        return cls(spans[0].start, spans[-1].stop, parameters)
+
+
+class ParameterSpace:
+    """Parameters with gradients come first, in the order in which backward finishes them.
+
+    Running statistics follow, and frozen weights come last. Each starts on a cache line.
+    """
+
+    def __init__(self, parameters: Sequence[Parameter], engine: Engine) -> None:
+        self.parameters = list(parameters)  # in Caffe's order, which snapshots keep
+        self._alignment = ALIGNMENT // engine.dtype.itemsize
+        self._size = 0
+        by_layer: dict[int, list[Parameter]] = {}
+        for parameter in reversed(parameters):
+            if parameter.has_gradient:
+                by_layer.setdefault(parameter.layer_index, []).append(parameter)
+        self.spans = {layer: self._place(owned) for layer, owned in by_layer.items()}
+        gradient_size = self._size
+        others = [parameter for parameter in parameters if not parameter.has_gradient]
+        statistics = self._place([parameter for parameter in others if parameter.is_statistic])
+        self._place([parameter for parameter in others if not parameter.is_statistic])
+
+        self.values = engine.zeros(self._size)
+        self.statistics = self.values[statistics.start : statistics.stop]
+        self.gradients = engine.zeros(gradient_size)
+        for parameter in parameters:
+            parameter.blob.values.move_into(self.values[parameter.span])
+            if parameter.has_gradient:
+                parameter.blob.grads.move_into(self.gradients[parameter.span])
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.blob.grads.clear()
+
+    def views(self, flat: np.ndarray) -> list[np.ndarray]:
+        """Each parameter's part of an array that is laid out like `values`."""
+        return [flat[parameter.span].reshape(parameter.blob.shape) for parameter in self.parameters]
+
+    def _place(self, parameters: list[Parameter]) -> Span:
+        start = self._size
+        for parameter in parameters:
+            parameter.offset = self._size
+            self._size += -(-parameter.blob.count // self._alignment) * self._alignment
+        return Span(start, self._size, tuple(parameters))

@@ -1,0 +1,37 @@
+"""Which of the job's batches a net is working on.
+
+Batches are dealt out in rounds: rank r takes slots r, r + ranks, ... of each. A training round
+has one slot for each rank, and so is one global batch; a test round has `test_iter` slots.
+Data order and random numbers are functions of round and slot, never of the rank count.
+"""
+
+import hashlib
+
+from mpicaffe.core.context import Context
+
+
+def random_key(*parts: int | str) -> int:
+    """64 well-mixed bits that depend on nothing but `parts`."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
+
+
+class Progress:
+    def __init__(self, context: Context, round_size: int, stream: str) -> None:
+        self.seed = context.seed
+        self.round_size = round_size
+        self.slots = range(context.rank, round_size, context.ranks)
+        self.rounds = 0
+        self._turn = 0
+        self._stream = stream  # keeps the random numbers of different nets apart
+
+    @property
+    def slot(self) -> int:
+        return self.slots[self._turn]
+
+    def advance(self) -> None:
+        self._turn += 1
+        if self._turn == len(self.slots):
+            self.rounds, self._turn = self.rounds + 1, 0
+
+    def key(self, *parts: int | str) -> int:
+        return random_key(self.seed, self._stream, *parts)

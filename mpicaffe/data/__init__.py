@@ -1,0 +1,1 @@
+"""From a database to batches: source, sampler, transformer and prefetch thread."""

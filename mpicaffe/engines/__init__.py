@@ -1,0 +1,20 @@
+"""Arithmetic on arrays. Engines know nothing of protobuf, blobs or layers."""
+
+import numpy as np
+
+from mpicaffe.engines.base import Engine
+
+ENGINE_NAMES = ("tuned", "portable", "reference")
+
+
+def create_engine(name: str = "tuned", dtype: str = "float32", threads: int = 1) -> Engine:
+    """`portable` is the tuned engine without oneDNN. Each is imported on first use."""
+    if name not in ENGINE_NAMES:
+        raise ValueError(f"unknown engine {name!r}")
+    if name == "reference":
+        from mpicaffe.engines.reference import ReferenceEngine
+
+        return ReferenceEngine(np.dtype(dtype), threads)
+    from mpicaffe.engines.cpu import CpuEngine
+
+    return CpuEngine(np.dtype(dtype), threads, use_onednn=name == "tuned")

@@ -1,0 +1,61 @@
+"""What every engine offers."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from mpicaffe.engines.layout import Layout, aligned_zeros
+
+_PIECE = 1 << 16  # elements that fit in cache
+
+S = TypeVar("S")
+Op_co = TypeVar("Op_co", covariant=True)
+
+
+class Spec(Generic[Op_co]):
+    """A frozen description of one hot operation; the parameter is what `prepare` returns."""
+
+
+class Operation(Generic[S]):
+    """A prepared spec. It belongs to one layer, and may keep state from forward to backward.
+
+    Activations and their gradients arrive in `layout`, parameters in C order.
+    Results overwrite their arrays.
+    """
+
+    name = "reference"
+    layout = Layout.C_ORDER
+
+    def __init__(self, spec: S, engine: Engine) -> None:
+        self.spec = spec
+        self.engine = engine
+
+
+class Engine(ABC):
+    name: str
+    xp: Any = np  # the array module
+    fuses = False  # whether nets should merge chains of layers into single steps
+
+    def __init__(self, dtype: np.dtype, threads: int) -> None:
+        self.dtype = dtype
+        self.threads = threads
+        threadpool_limits(threads)
+
+    @abstractmethod
+    def prepare(self, spec: Spec[Op_co]) -> Op_co: ...
+
+    def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
+        return aligned_zeros(count, np.dtype(dtype or self.dtype))
+
+    def norm(self, array: np.ndarray) -> float:
+        """The L2 norm of a flat array. No thread count changes its bits, so all ranks agree."""
+        pieces = (array[start : start + _PIECE] for start in range(0, len(array), _PIECE))
+        return math.sqrt(sum(float((piece * piece).sum()) for piece in pieces))
+
+    def matmul(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+        self.xp.matmul(left, right, out=out)

@@ -1,0 +1,160 @@
+"""Channels-last pooling. Both directions gather, so each result is written once."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from mpicaffe.engines import operations
+from mpicaffe.engines.cpu.jit import kernel
+from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
+from mpicaffe.engines.layout import Layout, flat
+from mpicaffe.engines.reference.pooling import LOWEST
+
+
+class _Pooling(operations.Pooling):
+    name = "compiled"
+    layout = Layout.CHANNELS_LAST
+
+    def _starts(self, axis: int) -> ndarray:
+        spec = self.spec
+        return np.arange(spec.output_shape[2 + axis]) * spec.stride[axis] - spec.pad[axis]
+
+    @cached_property
+    def _windows(self) -> list[ndarray]:
+        """For each axis and output position: the range of inputs, and its unclipped start."""
+        tables = []
+        for axis, size in enumerate(self.spec.input_shape[2:]):
+            start = self._starts(axis)
+            stop = np.minimum(start + self.spec.kernel[axis], size)
+            tables.append(np.stack([np.maximum(start, 0), stop, start], axis=1))
+        return tables
+
+    @cached_property
+    def _covers(self) -> list[ndarray]:
+        """For each axis and input position: the range of outputs whose windows hold it."""
+        tables = []
+        for axis, size in enumerate(self.spec.input_shape[2:]):
+            start, inputs = self._starts(axis), np.arange(size)
+            first = np.searchsorted(start + self.spec.kernel[axis], inputs, side="right")
+            tables.append(np.stack([first, np.searchsorted(start, inputs, side="right")], axis=1))
+        return tables
+
+
+class MaxPooling(_Pooling):
+    @cached_property
+    def _winners(self) -> ndarray:
+        """Where in its window each maximum lay, counting from 1."""
+        small = math.prod(self.spec.kernel) < 256
+        count = math.prod(self.spec.output_shape)
+        return self.engine.zeros(count, np.uint8 if small else np.uint32)
+
+    def forward(self, x: ndarray, y: ndarray) -> None:
+        width = self.spec.kernel[1]
+        _max_forward(flat(x), x.shape, *self._windows, width, self._winners, flat(y))
+
+    def backward(self, dy: ndarray, dx: ndarray) -> None:
+        tables = (*self._covers, *self._windows)
+        _max_backward(flat(dy), dy.shape, *tables, self.spec.kernel[1], self._winners, flat(dx))
+
+
+class AveragePooling(_Pooling):
+    @cached_property
+    def _shares(self) -> ndarray:
+        areas = np.outer(self.spec.extents(0), self.spec.extents(1))
+        return (1 / areas).astype(self.engine.dtype)
+
+    def forward(self, x: ndarray, y: ndarray) -> None:
+        _gather_sum(flat(x), x.shape, *self._windows, self._shares, False, flat(y))
+
+    def backward(self, dy: ndarray, dx: ndarray) -> None:
+        _gather_sum(flat(dy), dy.shape, *self._covers, self._shares, True, flat(dx))
+
+
+@kernel
+def _max_forward(
+    x: ndarray,
+    shape: tuple[int, int, int, int],
+    rows: ndarray,
+    columns: ndarray,
+    kernel_width: int,
+    winners: ndarray,
+    y: ndarray,
+) -> None:
+    images, channels, height, width = shape
+    at = 0
+    for n in range(images):
+        for i in range(len(rows)):
+            for j in range(len(columns)):
+                origin = rows[i, 2] * kernel_width + columns[j, 2] - 1
+                for c in range(0, channels, LANES):
+                    rest = channels - c
+                    best, winner = splat(x, LOWEST), splat(winners, 0)
+                    for row in range(rows[i, 0], rows[i, 1]):
+                        for column in range(columns[j, 0], columns[j, 1]):
+                            source = ((n * height + row) * width + column) * channels + c
+                            value = load(x, source, rest)
+                            better = value > best
+                            winner = where(better, row * kernel_width + column - origin, winner)
+                            best = where(better, value, best)
+                    store(y, at + c, best, rest)
+                    store(winners, at + c, winner, rest)
+                at += channels
+
+
+@kernel
+def _max_backward(
+    dy: ndarray,
+    shape: tuple[int, int, int, int],
+    row_covers: ndarray,
+    column_covers: ndarray,
+    rows: ndarray,
+    columns: ndarray,
+    kernel_width: int,
+    winners: ndarray,
+    dx: ndarray,
+) -> None:
+    images, channels, height, width = shape
+    at = 0
+    for n in range(images):
+        for row in range(len(row_covers)):
+            for column in range(len(column_covers)):
+                for c in range(0, channels, LANES):
+                    rest = channels - c
+                    total = splat(dy, 0)
+                    for i in range(row_covers[row, 0], row_covers[row, 1]):
+                        for j in range(column_covers[column, 0], column_covers[column, 1]):
+                            here = (row - rows[i, 2]) * kernel_width + column - columns[j, 2] + 1
+                            source = ((n * height + i) * width + j) * channels + c
+                            won = load(winners, source, rest) == here
+                            total += where(won, load(dy, source, rest), 0)
+                    store(dx, at + c, total, rest)
+                at += channels
+
+
+@kernel
+def _gather_sum(
+    x: ndarray,
+    shape: tuple[int, int, int, int],
+    rows: ndarray,
+    columns: ndarray,
+    shares: ndarray,
+    shares_follow_source: bool,
+    y: ndarray,
+) -> None:
+    images, channels, height, width = shape
+    at = 0
+    for n in range(images):
+        for i in range(len(rows)):
+            for j in range(len(columns)):
+                for c in range(0, channels, LANES):
+                    rest = channels - c
+                    total = splat(x, 0)
+                    for row in range(rows[i, 0], rows[i, 1]):
+                        for column in range(columns[j, 0], columns[j, 1]):
+                            share = shares[row, column] if shares_follow_source else shares[i, j]
+                            source = ((n * height + row) * width + column) * channels + c
+                            total = fma(load(x, source, rest), share, total)
+                    store(y, at + c, total, rest)
+                at += channels

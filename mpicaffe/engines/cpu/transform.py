@@ -1,0 +1,31 @@
+"""Raw crops to a channels-last batch, in one pass."""
+
+from numpy import ndarray
+
+from mpicaffe.engines import operations
+from mpicaffe.engines.cpu.jit import kernel
+from mpicaffe.engines.layout import Layout, flat
+
+
+class Transform(operations.Transform):
+    name = "compiled"
+    layout = Layout.CHANNELS_LAST
+
+    def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
+        _transform(crops, placement, mean, y.dtype.type(self.spec.scale), flat(y))
+
+
+@kernel
+def _transform(crops: ndarray, placement: ndarray, mean: ndarray, scale: float, y: ndarray) -> None:
+    images, channels, height, width = crops.shape
+    spread = 0 if mean.shape[1] == mean.shape[2] == 1 else 1
+    for n in range(images):
+        top, left, mirror = placement[n, 0], placement[n, 1], placement[n, 2]
+        step = -channels if mirror else channels
+        for row in range(height):
+            start = ((n * height + row) * width + (width - 1 if mirror else 0)) * channels
+            for c in range(channels):
+                source, means = crops[n, c, row], mean[c, (top + row) * spread, left * spread :]
+                for column in range(width):
+                    value = y.dtype.type(source[column]) - means[column * spread]
+                    y[start + c + column * step] = value * scale

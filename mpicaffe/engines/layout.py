@@ -1,0 +1,39 @@
+"""The order of an array in memory. Its shape is Caffe's (N, C, H, W) in every layout."""
+
+import enum
+import math
+
+import numpy as np
+
+Shape = tuple[int, ...]
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+class Layout(enum.Enum):
+    C_ORDER = 0
+    CHANNELS_LAST = 1
+
+    def view(self, flat: np.ndarray, shape: Shape) -> np.ndarray:
+        """The start of `flat`, seen as an array of `shape` in this layout."""
+        flat = flat[: math.prod(shape)]
+        if self is Layout.C_ORDER or layouts_coincide(shape):
+            return flat.reshape(shape)
+        last = len(shape) - 1
+        return flat.reshape(shape[0], *shape[2:], shape[1]).transpose(0, last, *range(1, last))
+
+
+def layouts_coincide(shape: Shape) -> bool:
+    return len(shape) < 3 or shape[1] == 1 or math.prod(shape[2:]) == 1
+
+
+def aligned_zeros(count: int, dtype: np.dtype) -> np.ndarray:
+    """A flat array. The system backs its pages only once they are written."""
+    size = count * dtype.itemsize
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size].view(dtype)
+
+
+def flat(array: np.ndarray) -> np.ndarray:
+    """A one-axis view, in memory order, of an array in either layout."""
+    return array.ravel("K")

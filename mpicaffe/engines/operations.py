@@ -1,0 +1,200 @@
+"""The hot operations: a spec that a layer fills in, and the calls that an engine supplies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from numpy import ndarray
+
+from mpicaffe.engines.base import Operation, Spec
+from mpicaffe.engines.layout import Shape
+
+
+@dataclass(frozen=True)
+class ConvolutionSpec(Spec["Convolution"]):
+    input_shape: Shape  # images, channels, then any number of spatial axes
+    outputs: int
+    groups: int
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+    bias: bool
+    c_order_only: bool = False  # the arrays are reshaped views, which no other layout allows
+    relu: bool = False  # applied in forward; its backward is the caller's
+
+    @property
+    def output_shape(self) -> Shape:
+        axes = zip(
+            self.input_shape[2:], self.kernel, self.stride, self.pad, self.dilation, strict=True
+        )
+        sizes = ((size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes)
+        return (self.input_shape[0], self.outputs, *sizes)
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.outputs, self.input_shape[1] // self.groups, *self.kernel)
+
+
+class Convolution(Operation[ConvolutionSpec], ABC):
+    @abstractmethod
+    def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward_weights(self, x: ndarray, dy: ndarray, dweights: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward_bias(self, dy: ndarray, dbias: ndarray) -> None: ...
+
+
+@dataclass(frozen=True)
+class PoolingSpec(Spec["Pooling"]):
+    """Windows may hang over the padded edge. MAX takes the first of equal values."""
+
+    input_shape: Shape
+    output_shape: Shape
+    method: Literal["max", "average"]
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+
+    def extents(self, axis: int) -> list[int]:
+        """The averaging length of each window on one axis: with padding, without overhang."""
+        padded = self.input_shape[2 + axis] + 2 * self.pad[axis]
+        starts = (i * self.stride[axis] for i in range(self.output_shape[2 + axis]))
+        return [max(1, min(self.kernel[axis], padded - start)) for start in starts]
+
+
+class Pooling(Operation[PoolingSpec], ABC):
+    @abstractmethod
+    def forward(self, x: ndarray, y: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward(self, dy: ndarray, dx: ndarray) -> None: ...
+
+
+@dataclass(frozen=True)
+class LRNSpec(Spec["LRN"]):
+    """y = x * (k + alpha * mean of x^2 over the window) ** -beta"""
+
+    shape: Shape
+    across_channels: bool
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+class LRN(Operation[LRNSpec], ABC):
+    @abstractmethod
+    def forward(self, x: ndarray, y: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None: ...
+
+
+@dataclass(frozen=True)
+class BatchNormSpec(Spec["BatchNorm"]):
+    """y = (x - mean) / sqrt(variance + eps) * gain + shift, for each channel."""
+
+    shape: Shape
+    eps: float
+    batch_statistics: bool  # forward writes mean and variance, instead of reading them
+    relu: bool = False  # applied in both directions
+
+
+class BatchNorm(Operation[BatchNormSpec], ABC):
+    """`y` may be `x`, and `dx` may be `dy`."""
+
+    @abstractmethod
+    def forward(
+        self,
+        x: ndarray,
+        mean: ndarray,
+        variance: ndarray,
+        gain: ndarray,
+        shift: ndarray,
+        y: ndarray,
+    ) -> None: ...
+
+    @abstractmethod
+    def backward(self, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
+        """Returns the gradients of gain and shift."""
+
+
+@dataclass(frozen=True)
+class ReLUSpec(Spec["ReLU"]):
+    negative_slope: float
+
+
+class ReLU(Operation[ReLUSpec], ABC):
+    """Takes any one layout, and works in place."""
+
+    @abstractmethod
+    def forward(self, x: ndarray, y: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None: ...
+
+
+@dataclass(frozen=True)
+class DropoutSpec(Spec["Dropout"]):
+    ratio: float
+
+    @property
+    def threshold(self) -> int:
+        """An element is dropped when its 32-bit hash is below this."""
+        return int(self.ratio * 2**32)
+
+
+class Dropout(Operation[DropoutSpec], ABC):
+    @abstractmethod
+    def apply(self, x: ndarray, y: ndarray, key: int, first: int) -> None:
+        """Forward or backward: element i is kept or dropped by a hash of (key, first + i)."""
+
+
+@dataclass(frozen=True)
+class TransformSpec(Spec["Transform"]):
+    scale: float
+
+
+class Transform(Operation[TransformSpec], ABC):
+    @abstractmethod
+    def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
+        """y = (crops - mean) * scale, mirrored where asked.
+
+        `crops` is in C order. `placement` holds (row, column, mirror) for each image: where in
+        `mean` the crop lies. A mean of shape (channels, 1, 1) applies to every position.
+        """
+
+
+UpdateRule = Literal["sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam"]
+
+
+@dataclass(frozen=True)
+class UpdateSpec(Spec["Update"]):
+    rule: UpdateRule
+    l1: bool
+    momentum: float
+    square_decay: float  # of the running mean of squared gradients
+    delta: float
+
+
+class Update(Operation[UpdateSpec], ABC):
+    @abstractmethod
+    def apply(
+        self,
+        weights: ndarray,
+        gradient: ndarray,
+        history: Sequence[ndarray],
+        scale: float,
+        decay: float,
+        rate: float,
+    ) -> None:
+        """Scale the gradient, add weight decay, and take one step, which replaces the gradient."""

@@ -1,0 +1,56 @@
+"""Convolution over any number of spatial axes, as matrix products with unfolded images."""
+
+import math
+
+from numpy import ndarray
+
+from mpicaffe.engines import operations
+from mpicaffe.engines.reference.windows import Index, interior, taps
+
+
+class Convolution(operations.Convolution):
+    def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
+        y[...] = (self._grouped(weights) @ self._unfold(x)).reshape(y.shape)
+        if bias is not None:
+            y += bias.reshape(-1, *[1] * len(self.spec.kernel))
+        if self.spec.relu:
+            self.engine.xp.maximum(y, 0, out=y)
+
+    def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
+        columns = self._grouped(weights).swapaxes(1, 2) @ self._by_group(dy)
+        columns = columns.reshape(*dx.shape[:2], -1, *dy.shape[2:])
+        padded = self._padded_zeros()
+        for position, tap in enumerate(self._taps()):
+            padded[tap] += columns[:, :, position]
+        dx[...] = padded[interior(dx.shape, self.spec.pad)]
+
+    def backward_weights(self, x: ndarray, dy: ndarray, dweights: ndarray) -> None:
+        total = self._grouped(dweights)
+        total[...] = 0
+        for gradient, columns in zip(self._by_group(dy), self._unfold(x), strict=True):
+            total += gradient @ columns.swapaxes(1, 2)
+
+    def backward_bias(self, dy: ndarray, dbias: ndarray) -> None:
+        dbias[...] = dy.sum(axis=(0, *range(2, dy.ndim)))
+
+    def _unfold(self, x: ndarray) -> ndarray:
+        """(images, groups, channels of the group x kernel positions, output positions)"""
+        padded = self._padded_zeros()
+        padded[interior(x.shape, self.spec.pad)] = x
+        return self._by_group(self.engine.xp.stack([padded[tap] for tap in self._taps()], axis=2))
+
+    def _by_group(self, array: ndarray) -> ndarray:
+        positions = math.prod(self.spec.output_shape[2:])
+        return array.reshape(len(array), self.spec.groups, -1, positions)
+
+    def _grouped(self, weights: ndarray) -> ndarray:
+        return weights.reshape(self.spec.groups, self.spec.outputs // self.spec.groups, -1)
+
+    def _taps(self) -> list[Index]:
+        spec = self.spec
+        return list(taps(spec.kernel, spec.stride, spec.dilation, spec.output_shape[2:]))
+
+    def _padded_zeros(self) -> ndarray:
+        shape = self.spec.input_shape
+        sizes = (size + 2 * pad for size, pad in zip(shape[2:], self.spec.pad, strict=True))
+        return self.engine.xp.zeros((*shape[:2], *sizes), self.engine.dtype)

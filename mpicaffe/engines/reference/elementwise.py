@@ -1,0 +1,42 @@
+"""ReLU, dropout and the data transform."""
+
+import numpy as np
+from numpy import ndarray
+
+from mpicaffe.engines import operations
+
+# Two rounds of multiply and shift, each keyed by one half of the 64-bit key.
+DROPOUT_MULTIPLIERS = (0x85EBCA6B, 0xC2B2AE35)
+
+
+class ReLU(operations.ReLU):
+    def forward(self, x: ndarray, y: ndarray) -> None:
+        xp = self.engine.xp
+        y[...] = xp.maximum(x, 0) + self.spec.negative_slope * xp.minimum(x, 0)
+
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None:
+        dx[...] = self.engine.xp.where(x > 0, dy, dy * self.spec.negative_slope)
+
+
+class Dropout(operations.Dropout):
+    def apply(self, x: ndarray, y: ndarray, key: int, first: int) -> None:
+        bits = self.engine.xp.arange(first, first + x.size, dtype=np.uint64).astype(np.uint32)
+        for half, multiplier in zip(divmod(key, 2**32), DROPOUT_MULTIPLIERS, strict=True):
+            bits += np.uint32(half)
+            bits ^= bits >> np.uint32(16)
+            bits *= np.uint32(multiplier)
+            bits ^= bits >> np.uint32(13)
+            bits *= np.uint32(multiplier)
+        kept = (bits >= self.spec.threshold).reshape(x.shape)
+        y[...] = x * kept * (1 / (1 - self.spec.ratio))
+
+
+class Transform(operations.Transform):
+    def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
+        xp = self.engine.xp
+        row, column, mirror = (placement[:, i, None, None, None] for i in range(3))
+        if mean.shape[1:] != (1, 1):
+            channels, rows, columns = (xp.arange(size) for size in crops.shape[1:])
+            mean = mean[channels[:, None, None], row + rows[:, None], column + columns]
+        result = (crops.astype(y.dtype) - mean) * self.spec.scale
+        y[...] = xp.where(mirror != 0, result[..., ::-1], result)

@@ -1,0 +1,48 @@
+"""Max and average pooling."""
+
+import numpy as np
+from numpy import ndarray
+
+from mpicaffe.engines import operations
+from mpicaffe.engines.reference.windows import Index, interior, taps
+
+LOWEST = float(np.finfo(np.float32).min)  # the maximum of a window that holds no input
+
+
+class Pooling(operations.Pooling):
+    def forward(self, x: ndarray, y: ndarray) -> None:
+        spec, xp = self.spec, self.engine.xp
+        padded = self._padded(LOWEST if spec.method == "max" else 0)
+        padded[interior(x.shape, spec.pad)] = x
+        if spec.method == "average":
+            y[...] = sum(padded[tap] for tap in self._taps()) / self._areas()
+            return
+        y[...] = LOWEST
+        self._winners = xp.full(y.shape, -1, np.int32)
+        for position, tap in enumerate(self._taps()):
+            better = padded[tap] > y
+            self._winners[better] = position
+            y[...] = xp.where(better, padded[tap], y)
+
+    def backward(self, dy: ndarray, dx: ndarray) -> None:
+        padded = self._padded(0)
+        for position, tap in enumerate(self._taps()):
+            if self.spec.method == "average":
+                padded[tap] += dy / self._areas()
+            else:
+                padded[tap] += dy * (self._winners == position)
+        dx[...] = padded[interior(dx.shape, self.spec.pad)]
+
+    def _taps(self) -> list[Index]:
+        return list(taps(self.spec.kernel, self.spec.stride, (1, 1), self.spec.output_shape[2:]))
+
+    def _areas(self) -> ndarray:
+        areas = np.outer(self.spec.extents(0), self.spec.extents(1))
+        return self.engine.xp.asarray(areas, self.engine.dtype)
+
+    def _padded(self, value: float) -> ndarray:
+        spec = self.spec
+        # One stride more than the padding leaves room for a window that hangs over.
+        axes = zip(spec.input_shape[2:], spec.pad, spec.stride, strict=True)
+        sizes = (size + 2 * pad + stride for size, pad, stride in axes)
+        return self.engine.xp.full((*spec.input_shape[:2], *sizes), value, self.engine.dtype)

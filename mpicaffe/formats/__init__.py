@@ -1,0 +1,1 @@
+"""Files to and from messages and arrays."""

@@ -1,0 +1,137 @@
+"""Weights, solver state and single blobs as binary protobuf."""
+
+import math
+import os
+import zlib
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from mpicaffe.errors import UserError, format_shape, located, require
+from mpicaffe.formats import contents
+from mpicaffe.formats.contents import LayerWeights, Resume, SolverState, Weights
+from mpicaffe.formats.files import read_bytes
+from mpicaffe.formats.saved_schema import SavedBlob, SavedLayer, SavedNet, SavedState, Seal
+
+M = TypeVar("M", bound=Message)
+
+SIZE_LIMIT = 2**31 - 2**20  # protobuf's 2 GiB, less room for names and shapes
+_HEADER = Seal(version=contents.FORMAT_VERSION).SerializeToString()
+_FIELD_SIZE = len(_HEADER)  # both of Seal's fields: a tag and four bytes
+
+
+def read(path: str) -> Weights | SolverState:
+    """The content of a .caffemodel or a .solverstate, told apart by the fields it has."""
+    content = read_bytes(path)
+    with located(path):
+        _verify(content)
+        state = _try_parse(SavedState, content)
+        if state is not None and state.HasField("iter"):
+            return _decode_state(state)
+        net = _try_parse(SavedNet, content)
+        if net is None or not (net.layer or net.layers):
+            raise UserError("is not a Caffe weights or solver state file, or is damaged")
+        return _decode_weights(net)
+
+
+def read_blob(path: str) -> np.ndarray:
+    content = read_bytes(path)
+    with located(path):
+        return decode_blob(content)
+
+
+def decode_blob(content: bytes) -> np.ndarray:
+    blob = _try_parse(SavedBlob, content)
+    if blob is None or not (blob.data or blob.double_data):
+        raise UserError("is not a binary BlobProto")
+    return _decode_array(blob)
+
+
+def write_weights(path: str, weights: Weights) -> None:
+    net = SavedNet(name=weights.net_name.encode())
+    for layer in weights.layers:
+        saved = net.layer.add()
+        saved.MergeFromString(layer.definition)
+        saved.name = layer.name.encode()
+        saved.ClearField("blobs")
+        for index, array in layer.blobs.items():
+            _encode_array(saved.blobs.add(), array, layer.diffs.get(index))
+    _write_sealed(path, net)
+
+
+def write_state(path: str, state: SolverState) -> None:
+    saved = SavedState(
+        iter=state.iteration,
+        learned_net=os.fsencode(state.weights_path),
+        current_step=state.current_step,
+        resume=state.resume.to_json() if state.resume else None,
+    )
+    for array in state.history:
+        _encode_array(saved.history.add(), array, None)
+    _write_sealed(path, saved)
+
+
+def _write_sealed(path: str, message: Message) -> None:
+    body = message.SerializeToString()
+    trailer = Seal(checksum=zlib.crc32(body, zlib.crc32(_HEADER))).SerializeToString()
+    with open(path, "wb") as file:
+        file.writelines([_HEADER, body, trailer])
+
+
+def _verify(content: bytes) -> None:
+    header = _try_parse(Seal, content[:_FIELD_SIZE])
+    if header is None or not header.HasField("version"):
+        return  # written by Caffe
+    trailer = Seal(checksum=zlib.crc32(memoryview(content)[:-_FIELD_SIZE])).SerializeToString()
+    require(content.endswith(trailer), "is damaged or cut short: its checksum does not match")
+    contents.check_version(header.version)
+
+
+def _try_parse(message_type: type[M], content: bytes) -> M | None:
+    try:
+        return message_type.FromString(content)
+    except DecodeError:
+        return None
+
+
+def _decode_state(saved: SavedState) -> SolverState:
+    return SolverState(
+        saved.iter,
+        saved.current_step,
+        os.fsdecode(saved.learned_net),
+        [_decode_array(blob) for blob in saved.history],
+        Resume.from_json(saved.resume) if saved.HasField("resume") else None,
+    )
+
+
+def _decode_weights(net: SavedNet) -> Weights:
+    old = [v1.layer if v1.HasField("layer") else v1 for v1 in net.layers]
+    layers = [SavedLayer(name=layer.name, blobs=layer.blobs) for layer in old] or net.layer
+    decoded = []
+    for layer in layers:
+        name = layer.name.decode(errors="replace")
+        with located(f'layer "{name}"'):
+            decoded.append(LayerWeights(name, dict(enumerate(map(_decode_array, layer.blobs)))))
+    return Weights(net.name.decode(errors="replace"), decoded)
+
+
+def _decode_array(blob: SavedBlob) -> np.ndarray:
+    legacy = any(blob.HasField(axis) for axis in ("num", "channels", "height", "width"))
+    shape = (blob.num, blob.channels, blob.height, blob.width) if legacy else tuple(blob.shape.dim)
+    dtype = np.dtype("<f8" if blob.double_data else "<f4")
+    raw = b"".join(blob.double_data or blob.data)
+    require(
+        min(shape, default=0) >= 0 and len(raw) == math.prod(shape) * dtype.itemsize,
+        f"a blob of shape {format_shape(shape)} holds {len(raw) // dtype.itemsize} values",
+    )
+    return np.frombuffer(raw, dtype).reshape(shape)
+
+
+def _encode_array(blob: SavedBlob, array: np.ndarray, diff: np.ndarray | None) -> None:
+    blob.shape.dim.extend(array.shape)
+    double = array.dtype == np.float64
+    stored = "<f8" if double else "<f4"
+    (blob.double_data if double else blob.data).append(array.astype(stored, copy=False).tobytes())
+    if diff is not None:
+        (blob.double_diff if double else blob.diff).append(diff.astype(stored).tobytes())

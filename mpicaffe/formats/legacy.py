@@ -1,0 +1,51 @@
+"""Older spellings that Caffe rewrites on reading."""
+
+from mpicaffe.errors import require
+from mpicaffe.formats import schema
+
+_SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
+
+
+def upgrade_solver(solver: schema.SolverParameter) -> None:
+    if solver.HasField("solver_type"):
+        require(not solver.HasField("type"), "give type or the older solver_type, not both")
+        solver.type = _SOLVER_TYPES[solver.solver_type]
+        solver.ClearField("solver_type")
+    for field in ("net_param", "train_net_param"):
+        if solver.HasField(field):
+            upgrade_net(getattr(solver, field))
+    for net in solver.test_net_param:
+        upgrade_net(net)
+
+
+def upgrade_net(net: schema.NetParameter) -> None:
+    require(
+        not net.layers,
+        "the old `layers { }` syntax is not supported; "
+        "convert the file with Caffe's upgrade_net_proto_text",
+    )
+    _upgrade_inputs(net)
+    for layer in net.layer:
+        # Three param entries mark the first BatchNorm, whose statistics had multipliers.
+        if layer.type == "BatchNorm" and len(layer.param) == 3:
+            for spec in layer.param:
+                spec.lr_mult = spec.decay_mult = 0
+
+
+def _upgrade_inputs(net: schema.NetParameter) -> None:
+    if not (net.input or net.input_shape or net.input_dim):
+        return
+    dims = net.input_dim
+    shapes = [shape.dim[:] for shape in net.input_shape] or [
+        dims[start : start + 4] for start in range(0, len(dims), 4)
+    ]
+    require(
+        len(shapes) == len(net.input) and len(dims) in (0, 4 * len(shapes)),
+        "each input needs one input_shape, or four input_dim",
+    )
+    layer = schema.LayerParameter(name="input", type="Input", top=net.input)
+    for shape in shapes:
+        layer.input_param.shape.add(dim=shape)
+    net.layer.insert(0, layer)
+    for field in ("input", "input_shape", "input_dim"):
+        net.ClearField(field)

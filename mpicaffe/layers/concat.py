@@ -1,0 +1,46 @@
+"""Concat."""
+
+import itertools
+from collections.abc import Sequence
+
+from mpicaffe.errors import require
+from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+
+
+@register_layer("Concat")
+class Concat(Layer):
+    bottoms = (1, MANY)
+    tops = (1, 1)
+    reads = ("concat_param",)
+    works_in_place = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        options, first = self.param.concat_param, bottom[0]
+        old_spelling = options.HasField("concat_dim")
+        require(
+            not (old_spelling and options.HasField("axis")), "give axis or concat_dim, not both"
+        )
+        axis = first.axis(options.concat_dim if old_spelling else options.axis)
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        require(
+            all(
+                len(blob.shape) > axis and blob.shape == (*before, blob.shape[axis], *after)
+                for blob in bottom
+            ),
+            f"the bottoms may differ only on axis {axis}, but {self.describe_bottoms(bottom)}",
+        )
+        edges = [0, *itertools.accumulate(blob.shape[axis] for blob in bottom)]
+        self._parts = [(*[slice(None)] * axis, slice(*span)) for span in itertools.pairwise(edges)]
+        self._layout = first.layout
+        top[0].reshape(*before, edges[-1], *after, layout=self._layout)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        y = top[0].values.write(self._layout)
+        for blob, part in zip(bottom, self._parts, strict=True):
+            y[part] = blob.values.read(self._layout)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        dy = top[0].grads.read(self._layout)
+        for blob, wanted, part in zip(bottom, propagate_down, self._parts, strict=True):
+            if wanted:
+                blob.grads.write(self._layout)[...] = dy[part]

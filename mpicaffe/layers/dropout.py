@@ -1,0 +1,39 @@
+"""Dropout, with a mask that is a function of the seed and the position in the job."""
+
+from collections.abc import Sequence
+
+from mpicaffe.core.storage import Storage
+from mpicaffe.engines import operations
+from mpicaffe.errors import require
+from mpicaffe.formats import schema
+from mpicaffe.layers.base import Blobs, Layer, register_layer
+
+
+@register_layer("Dropout")
+class Dropout(Layer):
+    bottoms = tops = (1, 1)
+    reads = ("dropout_param",)
+    op: operations.Dropout
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        ratio = self.param.dropout_param.dropout_ratio
+        require(0 <= ratio < 1, f"dropout_ratio must be at least 0 and below 1, not {ratio:g}")
+        self.op = self.engine.prepare(operations.DropoutSpec(ratio))
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self._layout = bottom[0].layout
+        top[0].reshape_like(bottom[0])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._mask = self.random_key(self.progress.rounds), self.progress.slot * top[0].count
+        self._apply(bottom[0].values, top[0].values)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            self._apply(top[0].grads, bottom[0].grads)
+
+    def _apply(self, source: Storage, target: Storage) -> None:
+        if self.phase == schema.TRAIN:
+            self.op.apply(source.read(), target.write(), *self._mask)
+        elif source is not target:
+            target.write(self._layout)[...] = source.read(self._layout)

@@ -1,0 +1,68 @@
+"""Eltwise: the sum, product or maximum of several blobs."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpicaffe.errors import require
+from mpicaffe.formats.schema import EltwiseParameter
+from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+
+
+@register_layer("Eltwise")
+class Eltwise(Layer):
+    bottoms = (2, MANY)
+    tops = (1, 1)
+    reads = ("eltwise_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.eltwise_param
+        self._operation = options.operation
+        require(len(options.coeff) in (0, len(bottom)), "give one coeff for each bottom, or none")
+        if self._operation != EltwiseParameter.SUM:
+            self.report_ignored(options, ["coeff"], "only SUM has coefficients")
+        if not options.stable_prod_grad:
+            self.report_ignored(options, ["stable_prod_grad"], "the stable form is always used")
+        self._coefficients = list(options.coeff) or [1.0] * len(bottom)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        require(
+            len({blob.shape for blob in bottom}) == 1,
+            f"the bottoms must have one shape, but {self.describe_bottoms(bottom)}",
+        )
+        self._layout = bottom[0].layout
+        top[0].reshape_like(bottom[0])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        xp, inputs = self.xp, [blob.values.read(self._layout) for blob in bottom]
+        if self._operation == EltwiseParameter.SUM:
+            pairs = zip(self._coefficients, inputs, strict=True)
+            combine, inputs = xp.add, [x if factor == 1 else factor * x for factor, x in pairs]
+        elif self._operation == EltwiseParameter.PROD:
+            combine = xp.multiply
+            self._inputs = [self.retain(inputs[0], copy=bottom[0] is top[0]), *inputs[1:]]
+        else:
+            combine = xp.maximum
+            if self.needs_backward:
+                # Caffe gives a tie between the first two to the second, and others to the earlier.
+                first = xp.stack([inputs[1], inputs[0], *inputs[2:]]).argmax(axis=0)
+                self._winners = xp.where(first < 2, 1 - first, first)
+        y = combine(inputs[0], inputs[1], out=top[0].values.write(self._layout))
+        for x in inputs[2:]:
+            combine(y, x, out=y)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        dy = top[0].grads.read(self._layout)
+        for index in reversed(range(len(bottom))):  # in place, the first overwrites dy
+            if propagate_down[index]:
+                self.xp.multiply(
+                    dy, self._slope(index), out=bottom[index].grads.write(self._layout)
+                )
+
+    def _slope(self, index: int) -> np.ndarray | float:
+        if self._operation == EltwiseParameter.SUM:
+            return self._coefficients[index]
+        if self._operation == EltwiseParameter.MAX:
+            return self._winners == index
+        return functools.reduce(self.xp.multiply, self._inputs[:index] + self._inputs[index + 1 :])

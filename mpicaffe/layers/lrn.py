@@ -1,0 +1,39 @@
+"""Local response normalisation."""
+
+from collections.abc import Sequence
+
+from mpicaffe.engines import operations
+from mpicaffe.errors import require
+from mpicaffe.formats.schema import LRNParameter
+from mpicaffe.layers.base import Blobs, Layer, register_layer
+
+
+@register_layer("LRN")
+class LRN(Layer):
+    bottoms = tops = (1, 1)
+    reads = ("lrn_param",)
+    op: operations.LRN
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        options, shape = self.param.lrn_param, bottom[0].shape
+        require(options.local_size % 2, "local_size must be odd")
+        require(
+            len(shape) == 4, f"needs a bottom with four axes, but {self.describe_bottoms(bottom)}"
+        )
+        across = options.norm_region == LRNParameter.ACROSS_CHANNELS
+        if not across:
+            self.report_ignored(options, ["k"], "Caffe uses 1 with WITHIN_CHANNEL")
+        k = options.k if across else 1.0
+        spec = operations.LRNSpec(shape, across, options.local_size, options.alpha, options.beta, k)
+        self.op = self.engine.prepare(spec)
+        top[0].reshape(*shape, layout=self.op.layout)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        x = bottom[0].values.read(self.op.layout)
+        self._x = self.retain(x, copy=bottom[0] is top[0])
+        self.op.forward(x, top[0].values.write(self.op.layout))
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            layout = self.op.layout
+            self.op.backward(self._x, top[0].grads.read(layout), bottom[0].grads.write(layout))

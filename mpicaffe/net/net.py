@@ -1,0 +1,144 @@
+"""A net: layers, blobs and parameters, run forward and backward."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mpicaffe.core.blob import Blob
+from mpicaffe.core.context import Context
+from mpicaffe.core.parameters import Span
+from mpicaffe.core.progress import Progress
+from mpicaffe.errors import UserError, located, require
+from mpicaffe.formats import schema
+from mpicaffe.formats.contents import NetPosition
+from mpicaffe.layers.data import Data
+from mpicaffe.net import graph, report
+from mpicaffe.net.backward import mark_backward
+from mpicaffe.net.fusion import plan_steps
+from mpicaffe.net.ownership import build_space
+from mpicaffe.net.steps import Step
+from mpicaffe.net.wiring import build_nodes
+
+
+class Net:
+    def __init__(
+        self,
+        param: schema.NetParameter,
+        context: Context,
+        *,
+        origin: str = "the net",
+        round_size: int | None = None,
+        stream: str = "train",
+        lender: "Net | None" = None,
+        debug: bool = False,
+    ) -> None:
+        """`origin` opens error messages. A test net gives its `test_iter` as `round_size`, a
+        `stream` name for its random numbers, and the training net as `lender` of parameters.
+        `debug` keeps layers unfused, so that `debug_info` can be switched on.
+        """
+        self.param = param
+        self.name = param.name
+        self.context = context
+        self.origin = origin
+        self.debug_info = param.debug_info
+        self.progress = Progress(context, round_size or context.ranks, stream)
+        with located(origin):
+            layers = graph.with_splits(graph.active_layers(param))
+            require(layers, f"has no layers in the {schema.Phase.Name(param.state.phase)} phase")
+            self.nodes, self.blobs = build_nodes(layers, context, self.progress)
+            mark_backward(self.nodes, force=param.force_backward)
+            self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
+        fuse = context.engine.fuses and not (debug or param.debug_info)
+        self.steps = plan_steps(self.nodes, fuse=fuse)
+        self.outputs = self._unread_blobs()
+        self.loss_weights = {blob: weight for step in self.steps for blob, weight in step.losses}
+        self.data_layers = {
+            node.layer.param.top[0]: node.layer
+            for node in self.nodes
+            if isinstance(node.layer, Data)
+        }
+        self._all_blobs = [
+            *self.blobs.values(),
+            *(blob for node in self.nodes for blob in node.layer.blobs),
+        ]
+        report.log_structure(self.nodes, self.outputs)
+
+    def reshape(self) -> None:
+        """Carry a change of input shape through the net now, instead of in the next forward."""
+        for step in self.steps:
+            with located(self._place(step)):
+                step.reshape()
+
+    def forward(self) -> float:
+        """Returns the weighted sum of the losses."""
+        with np.errstate(all="ignore"):
+            loss = sum(self.forward_step(step) for step in self.steps)
+        self.progress.advance()
+        self._publish()
+        return loss
+
+    def forward_step(self, step: Step) -> float:
+        try:
+            if step.head.shaped_for != [blob.shape for blob in step.head.bottom]:
+                step.reshape()
+            step.forward()
+        except UserError as error:
+            raise UserError(f"{self._place(step)}: {error}") from None
+        if self.debug_info:
+            report.log_forward(step.head)
+        return sum(weight * float(blob.values.read().sum()) for blob, weight in step.losses)
+
+    def backward(self, on_final: Callable[[Span], None] | None = None) -> None:
+        """Add to the parameters' gradients, and pass on each span as soon as it is final."""
+        for blob in self.loss_weights:
+            blob.grads.clear()
+        with np.errstate(all="ignore"):
+            for step in reversed(self.steps):
+                self.backward_step(step)
+                for node in reversed(step.nodes):
+                    span = self.space.spans.get(node.layer.index)
+                    if span and on_final:
+                        for parameter in span.parameters:
+                            parameter.blob.grads.read()  # an untouched gradient becomes zeros
+                        on_final(span)
+        if self.debug_info:
+            report.log_norms(self.space)
+        self._publish()
+
+    def backward_step(self, step: Step) -> None:
+        if not step.needs_backward:
+            return
+        for blob, weight in step.losses:
+            blob.grads.modify()[...] += weight
+        try:
+            step.backward()
+        except UserError as error:
+            raise UserError(f"{self._place(step)}: {error}") from None
+        if self.debug_info:
+            report.log_backward(step.head)
+
+    def position(self) -> NetPosition:
+        records = {name: layer.position for name, layer in self.data_layers.items()}
+        return NetPosition(self.progress.rounds, records)
+
+    def seek(self, position: NetPosition, seed: int) -> None:
+        """Data layers that `position` does not name go to where whole rounds would have led."""
+        self.progress.seed, self.progress.rounds = seed, position.rounds
+        for name, layer in self.data_layers.items():
+            estimate = position.rounds * self.progress.round_size * layer.batch_size
+            layer.seek(position.records.get(name, estimate))
+
+    def _publish(self) -> None:
+        for blob in self._all_blobs:
+            blob.values.publish()
+            blob.grads.publish()
+
+    def _unread_blobs(self) -> dict[str, Blob]:
+        unread: set[str] = set()
+        for node in self.nodes:
+            unread.difference_update(node.layer.param.bottom)
+            unread.update(node.layer.param.top)
+        return {name: self.blobs[name] for name in sorted(unread)}
+
+    def _place(self, step: Step) -> str:
+        return f"{self.origin}: {graph.describe(step.head.layer.param)}"

@@ -1,0 +1,107 @@
+"""Which layer owns each parameter, and the values that it starts with."""
+
+from collections.abc import Sequence
+
+from mpicaffe.core.blob import Blob
+from mpicaffe.core.parameters import Parameter, ParameterSpace
+from mpicaffe.engines.base import Engine
+from mpicaffe.errors import format_shape, located, require
+from mpicaffe.formats import binaryproto
+from mpicaffe.formats.schema import ParamSpec
+from mpicaffe.layers.base import Layer
+from mpicaffe.layers.fillers import fill
+from mpicaffe.net import graph
+from mpicaffe.net.node import Node
+from mpicaffe.net.weights import assign, match_layers
+
+
+def build_space(nodes: Sequence[Node], lenders: Sequence[Node], engine: Engine) -> ParameterSpace:
+    """Layers that match one of `lenders` by name use its values, and are left out."""
+    layers = [node.layer for node in nodes]
+    offered = [(node.name, node.layer) for node in lenders if node.layer.blobs]
+    borrowers = dict(match_layers(nodes, offered))
+    owners = _Owners()
+    for layer in layers:
+        with located(graph.describe(layer.param)):
+            if layer in borrowers:
+                _borrow(layer, borrowers[layer])
+            owners.add(layer, borrowed=layer in borrowers)
+    space = ParameterSpace(owners.parameters, engine)
+    owned = {parameter.blob for parameter in space.parameters}
+    for layer in layers:
+        with located(graph.describe(layer.param)):
+            _initialize(layer, owned)
+    return space
+
+
+class _Owners:
+    def __init__(self) -> None:
+        self.parameters: list[Parameter] = []
+        self._named: dict[str, tuple[Parameter, ParamSpec]] = {}
+
+    def add(self, layer: Layer, *, borrowed: bool) -> None:
+        specs = list(layer.param.param)
+        require(
+            len(specs) <= len(layer.blobs),
+            f"has {len(specs)} param entries, but only {len(layer.blobs)} parameter blob(s)",
+        )
+        specs += [ParamSpec()] * (len(layer.blobs) - len(specs))
+        for blob, spec, learns in zip(layer.blobs, specs, layer.param_propagate_down, strict=True):
+            if spec.name in self._named:
+                parameter = self._share(blob, spec, borrowed)
+            else:
+                parameter = Parameter(blob, layer.index, spec.lr_mult, spec.decay_mult)
+                if not borrowed:
+                    self.parameters.append(parameter)
+                if spec.name:
+                    self._named[spec.name] = (
+                        parameter,
+                        ParamSpec.FromString(spec.SerializeToString()),
+                    )
+            parameter.has_gradient |= learns
+            parameter.is_statistic |= layer.keeps_statistics
+
+    def _share(self, blob: Blob, spec: ParamSpec, borrowed: bool) -> Parameter:
+        parameter, agreed = self._named[spec.name]
+        owner = parameter.blob
+        permissive = spec.share_mode == ParamSpec.PERMISSIVE
+        require(
+            blob.count == owner.count if permissive else blob.shape == owner.shape,
+            f'cannot share the parameter "{spec.name}": it is {format_shape(owner.shape)} '
+            f"in an earlier layer and {format_shape(blob.shape)} here",
+        )
+        for field in ("lr_mult", "decay_mult"):
+            if spec.HasField(field):
+                require(
+                    not agreed.HasField(field) or getattr(agreed, field) == getattr(spec, field),
+                    f'the shared parameter "{spec.name}" has another {field} in an earlier layer',
+                )
+                setattr(agreed, field, getattr(spec, field))
+        parameter.lr_mult, parameter.decay_mult = agreed.lr_mult, agreed.decay_mult
+        if not borrowed:
+            blob.values, blob.grads = owner.values, owner.grads
+        return parameter
+
+
+def _borrow(layer: Layer, lender: Layer) -> None:
+    mine, theirs = (
+        ", ".join(format_shape(blob.shape) for blob in side.blobs) for side in (layer, lender)
+    )
+    require(mine == theirs, f"has parameters of shape {mine}, but {theirs} in the training net")
+    for blob, lent in zip(layer.blobs, lender.blobs, strict=True):
+        blob.values = lent.values
+
+
+def _initialize(layer: Layer, owned: set[Blob]) -> None:
+    inline = layer.param.blobs
+    require(
+        len(inline) in (0, len(layer.blobs)),
+        f"lists {len(inline)} blobs, but has {len(layer.blobs)} parameter blob(s)",
+    )
+    for index, blob in enumerate(layer.blobs):
+        if blob not in owned:
+            continue
+        if inline:
+            assign(blob, binaryproto.decode_blob(inline[index].SerializeToString()), index)
+        elif index in layer.fillers:
+            fill(blob.values.write(), layer.fillers[index], layer.random_key("fill", index))

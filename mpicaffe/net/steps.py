@@ -1,0 +1,32 @@
+"""The unit that a net runs: one layer, or a chain of layers fused into one."""
+
+from collections.abc import Sequence
+
+from mpicaffe.net.node import Node
+
+
+class Step:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = list(nodes)
+        self.head = nodes[0]
+        self.needs_backward = any(node.layer.needs_backward for node in nodes)
+        self.losses = [
+            (blob, weight)
+            for node in nodes
+            for blob, weight in zip(node.top, node.loss_weights, strict=True)
+            if weight
+        ]
+
+    @property
+    def implementation(self) -> str:
+        return self.head.layer.implementation
+
+    def reshape(self) -> None:
+        for node in self.nodes:
+            node.reshape()
+
+    def forward(self) -> None:
+        self.head.layer.forward(self.head.bottom, self.head.top)
+
+    def backward(self) -> None:
+        self.head.layer.backward(self.head.top, self.head.propagate_down, self.head.bottom)

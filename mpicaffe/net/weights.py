@@ -1,0 +1,105 @@
+"""Moving parameter values between layers and the content of a weights file."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from mpicaffe.core.blob import Blob
+from mpicaffe.core.storage import Storage
+from mpicaffe.errors import format_shape, located, require
+from mpicaffe.formats.contents import LayerWeights, Weights
+from mpicaffe.layers.base import Layer
+from mpicaffe.log import log
+from mpicaffe.net import graph
+from mpicaffe.net.node import Node
+
+T = TypeVar("T")
+
+
+def match_layers(
+    nodes: Sequence[Node], offered: Iterable[tuple[str, T]]
+) -> Iterator[tuple[Layer, T]]:
+    """Pair layers that have parameters with offers by name, and namesakes in order."""
+    queues: dict[str, deque[T]] = defaultdict(deque)
+    for name, offer in offered:
+        queues[name].append(offer)
+    for node in nodes:
+        if node.layer.blobs and queues[node.name]:
+            yield node.layer, queues[node.name].popleft()
+
+
+def export_weights(name: str, nodes: Sequence[Node], *, diffs: bool = False) -> Weights:
+    """Views of the current values, not copies."""
+    layers = []
+    for node, borrowed in zip(nodes, _borrowed(nodes), strict=True):
+        blobs = dict(enumerate(node.layer.blobs))
+        layers.append(
+            LayerWeights(
+                node.name,
+                {index: node.layer.parameter(index) for index in blobs},
+                {i: blob.grads.read().reshape(blob.shape) for i, blob in blobs.items() if diffs},
+                borrowed,
+                node.layer.param.SerializeToString(),
+            )
+        )
+    return Weights(name, layers)
+
+
+def import_weights(nodes: Sequence[Node], weights: Weights) -> set[Storage]:
+    """Copy the layers that match by name. Returns the parameters that were set."""
+    offered = [(saved.name, saved) for saved in weights.layers if saved.blobs]
+    borrowed = dict(zip((node.layer for node in nodes), _borrowed(nodes), strict=True))
+    loaded = set()
+    for layer, saved in match_layers(nodes, offered):
+        with located(graph.describe(layer.param)):
+            indices = set(range(len(layer.blobs)))
+            require(
+                indices - borrowed[layer] <= saved.blobs.keys() <= indices,
+                f"has {len(indices)} parameter blob(s), but the file has {len(saved.blobs)}",
+            )
+            for index, array in saved.blobs.items():
+                assign(layer.blobs[index], array, index)
+                loaded.add(layer.blobs[index].values)
+    return loaded
+
+
+def load_weights(nets: Sequence[Sequence[Node]], files: Iterable[tuple[str, Weights]]) -> list[str]:
+    """Import files in order, and return the first net's layers that none of them set."""
+    names = {node.name for nodes in nets for node in nodes}
+    loaded: set[Storage] = set()
+    for path, weights in files:
+        with located(path):
+            found = set().union(*(import_weights(nodes, weights) for nodes in nets))
+            saved = [layer.name for layer in weights.layers if layer.blobs]
+            require(
+                found or not (saved or any(node.layer.blobs for node in nets[0])),
+                f"none of its layers ({', '.join(saved[:8])}) has a namesake in the net",
+            )
+        loaded |= found
+        for name in saved:
+            if name not in names:
+                log.info("Ignoring source layer %s", name)
+    return [
+        node.name for node in nets[0] if any(blob.values not in loaded for blob in node.layer.blobs)
+    ]
+
+
+def assign(blob: Blob, array: np.ndarray, index: int) -> None:
+    # Old files pad every shape to four axes with leading ones.
+    padded = (1,) * (4 - len(blob.shape)) + blob.shape
+    require(
+        array.shape in (blob.shape, padded),
+        f"parameter {index} is {format_shape(blob.shape)}, but the saved one is "
+        f"{format_shape(array.shape)}; to train this layer afresh, rename it",
+    )
+    blob.values.write().reshape(array.shape)[...] = array
+
+
+def _borrowed(nodes: Sequence[Node]) -> Iterator[frozenset[int]]:
+    """For each layer: the indices of the parameters that an earlier blob owns."""
+    owners: dict[Storage, Blob] = {}
+    for node in nodes:
+        blobs = enumerate(node.layer.blobs)
+        yield frozenset(i for i, blob in blobs if owners.setdefault(blob.values, blob) is not blob)

@@ -1,0 +1,1 @@
+"""Ranks working together. Nothing outside this package imports mpi4py."""

@@ -1,0 +1,112 @@
+"""Caffe's six solvers. Their arithmetic is in the engines."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from mpicaffe.engines import operations
+from mpicaffe.engines.reference.update import step
+from mpicaffe.errors import require
+from mpicaffe.log import log
+from mpicaffe.solvers.solver import Solver, register_solver
+
+_RULE_FIELDS = ("momentum2", "rms_decay", "delta")
+
+
+class _EngineSolver(Solver):
+    rule: ClassVar[operations.UpdateRule]
+    reads: ClassVar[tuple[str, ...]]
+    decays: ClassVar[tuple[str, ...]] = ()  # the fields that must lie in [0, 1)
+
+    def compute_update(
+        self, gradient: np.ndarray, history: Sequence[np.ndarray], rate: float
+    ) -> np.ndarray:
+        return step(self._op.spec, gradient, history, self._corrected(rate))
+
+    def _update_parameter(
+        self,
+        weights: np.ndarray,
+        gradient: np.ndarray,
+        history: Sequence[np.ndarray],
+        scale: float,
+        decay: float,
+        rate: float,
+    ) -> None:
+        if self._is_customised:
+            super()._update_parameter(weights, gradient, history, scale, decay, rate)
+        else:
+            self._op.apply(weights, gradient, history, scale, decay, self._corrected(rate))
+
+    def _corrected(self, rate: float) -> float:
+        return rate
+
+    @cached_property
+    def _is_customised(self) -> bool:
+        return type(self).compute_update is not _EngineSolver.compute_update
+
+    @cached_property
+    def _op(self) -> operations.Update:
+        param = self.param
+        square_decay = param.rms_decay if self.rule == "rmsprop" else param.momentum2
+        l1 = param.regularization_type == "L1"
+        spec = operations.UpdateSpec(self.rule, l1, param.momentum, square_decay, param.delta)
+        return self.context.engine.prepare(spec)
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        param = self.param
+        if self._is_customised:
+            return
+        require("momentum" in self.reads or not param.momentum, f"{param.type} takes no momentum")
+        for field in _RULE_FIELDS:
+            if field not in self.reads and param.HasField(field):
+                log.warning("%s is ignored: %s does not use it", field, param.type)
+        for field in self.decays:
+            require(0 <= getattr(param, field) < 1, f"{field} must be at least 0 and below 1")
+
+
+@register_solver("SGD")
+class SGDSolver(_EngineSolver):
+    rule = "sgd"
+    reads = ("momentum",)
+
+
+@register_solver("Nesterov")
+class NesterovSolver(_EngineSolver):
+    rule = "nesterov"
+    reads = ("momentum",)
+
+
+@register_solver("AdaGrad")
+class AdaGradSolver(_EngineSolver):
+    rule = "adagrad"
+    reads = ("delta",)
+
+
+@register_solver("RMSProp")
+class RMSPropSolver(_EngineSolver):
+    rule = "rmsprop"
+    reads = ("rms_decay", "delta")
+    decays = ("rms_decay",)
+
+
+@register_solver("AdaDelta")
+class AdaDeltaSolver(_EngineSolver):
+    rule = "adadelta"
+    reads = ("momentum", "delta")
+    history_size = 2
+
+
+@register_solver("Adam")
+class AdamSolver(_EngineSolver):
+    rule = "adam"
+    reads = ("momentum", "momentum2", "delta")
+    decays = ("momentum", "momentum2")
+    history_size = 2
+
+    def _corrected(self, rate: float) -> float:
+        param, steps = self.param, self.iter + 1
+        return rate * math.sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps)
