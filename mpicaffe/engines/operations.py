@@ -125,7 +125,9 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
 
     @abstractmethod
     def backward(self, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
-        """Returns the gradients of gain and shift."""
+        """Returns the gradients of gain and shift. As in-place Scale and ReLU layers would, it
+        leaves in `dy` the gradient of the normalised values.
+        """
 
 
 @dataclass(frozen=True)

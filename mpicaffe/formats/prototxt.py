@@ -42,8 +42,6 @@ def _parse(path: str, message: M) -> M:
         return text_format.Parse(text, message)
     except text_format.ParseError as error:
         raise UserError(_explain(path, error, message)) from None
-    except UnicodeError:
-        raise UserError(f"{path}: a quoted value is not UTF-8; save the file as UTF-8") from None
 
 
 def _decode(content: bytes) -> str:
@@ -59,6 +57,8 @@ def _decode(content: bytes) -> str:
 def _explain(path: str, error: text_format.ParseError, root: Message) -> str:
     # Protobuf opens with the position and sometimes the whole source line.
     cause = re.sub(r"^\d+(:\d+)? : ('.*?': )?", "", str(error)).rstrip(".")
+    if "'utf-8' codec" in cause:
+        cause = "a quoted value is not UTF-8; save the file as UTF-8"
     unknown = re.search(r'type "caffe\.(\w+)" has no field named "(\w+)"', cause)
     if unknown:
         owner, field = unknown.groups()

@@ -77,7 +77,7 @@ class BatchNorm(Layer):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             layout = self.op.layout
-            self.op.backward(top[0].grads.read(layout), bottom[0].grads.write(layout))
+            self.op.backward(top[0].grads.modify(layout), bottom[0].grads.write(layout))
 
 
 def _channels(blob: Blob) -> int:

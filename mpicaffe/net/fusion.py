@@ -71,7 +71,7 @@ class BatchNormChain(Step):
 
     def backward(self) -> None:
         layout = self._op.layout
-        dy = self.head.top[0].grads.read(layout)
+        dy = self.head.top[0].grads.modify(layout)
         gradients = self._op.backward(dy, self.head.bottom[0].grads.write(layout))
         if self._scale:
             for index, wanted in enumerate(self._scale.param_propagate_down):

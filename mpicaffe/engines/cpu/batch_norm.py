@@ -52,7 +52,8 @@ class BatchNorm(operations.BatchNorm):
         _gradient_sums(dy, self._normalized, *self._affine, spec.relu, dgain, dshift)
         share = -self._slope * (spec.shape[1] / len(dy) if spec.batch_statistics else 0)
         rows = widen([self._slope, share * dgain, share * dshift], self._width, dy.dtype)
-        _input_gradient(dy, self._normalized, *self._affine, spec.relu, *rows, flat(dx))
+        apart = not np.may_share_memory(dy, dx)
+        _input_gradient(dy, self._normalized, *self._affine, spec.relu, *rows, apart, flat(dx))
         return dgain, dshift
 
     def _measure(self, x: ndarray, mean: ndarray, variance: ndarray) -> None:
@@ -145,6 +146,7 @@ def _input_gradient(
     slope: ndarray,
     tilt: ndarray,
     offset: ndarray,
+    rewrite_dy: bool,
     dx: ndarray,
 ) -> None:
     width = len(gain)
@@ -154,5 +156,7 @@ def _input_gradient(
             gradient, unit = load(dy, at + c, rest), load(normalized, at + c, rest)
             if relu:
                 gradient = _through_relu(gradient, unit, gain, shift, c, rest)
+            if rewrite_dy:
+                store(dy, at + c, gradient * load(gain, c, rest), rest)
             correction = fma(unit, load(tilt, c, rest), load(offset, c, rest))
             store(dx, at + c, fma(gradient, load(slope, c, rest), correction), rest)

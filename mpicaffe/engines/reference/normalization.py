@@ -21,7 +21,7 @@ class BatchNorm(operations.BatchNorm):
             variance[...] = x.var(axis=(0, 2))
         deviation = self.engine.xp.sqrt(variance + self.spec.eps)[:, None]
         self._normalized = (x - mean[:, None]) / deviation
-        self._slope = gain[:, None] / deviation
+        self._gain, self._deviation = gain[:, None].copy(), deviation
         result = self._normalized * gain[:, None] + shift[:, None]
         if self.spec.relu:
             self._active = result > 0
@@ -31,12 +31,13 @@ class BatchNorm(operations.BatchNorm):
     def backward(self, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         dy = self._by_channel(dy)
         if self.spec.relu:
-            dy = dy * self._active
+            dy *= self._active
         dgain, dshift = (dy * self._normalized).sum(axis=(0, 2)), dy.sum(axis=(0, 2))
+        dy *= self._gain
         if self.spec.batch_statistics:
             count = dy.size // len(dshift)
-            dy = dy - (dshift[:, None] + self._normalized * dgain[:, None]) / count
-        dx[...] = (dy * self._slope).reshape(dx.shape)
+            dy = dy - self._gain * (dshift[:, None] + self._normalized * dgain[:, None]) / count
+        dx[...] = (dy / self._deviation).reshape(dx.shape)
         return dgain, dshift
 
     def _by_channel(self, array: ndarray) -> ndarray:

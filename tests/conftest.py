@@ -1,0 +1,24 @@
+import logging
+
+import hypothesis
+import pytest
+from helpers import write_sample_database
+
+from mpicaffe.log import log
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory, but for the sample database `train_lmdb`."""
+    monkeypatch.chdir(tmp_path)
+    write_sample_database(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def logged(caplog):
+    caplog.set_level(logging.INFO, logger=log.name)
+    return caplog

@@ -1,0 +1,83 @@
+"""Layers that let tests watch a job from inside, or break it. `param_str` holds a rank."""
+
+import ctypes
+import os
+import signal
+import time
+
+import numpy as np
+
+import mpicaffe
+
+
+class Identity(mpicaffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = bottom[0].data
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = top[0].diff
+
+
+@mpicaffe.register_layer("Fault")
+class Fault(Identity):
+    """In the fourth pass of one rank: raise, crash, or send itself a signal."""
+
+    def forward(self, bottom, top):
+        super().forward(bottom, top)
+        action, rank = self.param.python_param.param_str.split()
+        if (self.progress.rounds, self.progress.slot) != (3, int(rank)):
+            return
+        if action == "raise":
+            raise ZeroDivisionError("a bug in a layer")
+        if action == "crash":
+            ctypes.string_at(0)
+        os.kill(os.getpid(), signal.Signals[action])
+
+
+@mpicaffe.register_layer("AwaitUpdate")
+class AwaitUpdate(Identity):
+    """Holds backward up until the solver has been handed a later layer's summed gradient."""
+
+    def backward(self, top, propagate_down, bottom):
+        deadline = time.monotonic() + float(self.param.python_param.param_str)
+        while not Recording.updates and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with open(f"during_backward_{self.progress.slot}", "w") as file:
+            file.write(repr(Recording.updates[:1]))
+        super().backward(top, propagate_down, bottom)
+
+
+@mpicaffe.register_solver("Recording")
+class Recording(mpicaffe.Solver):
+    updates = []  # noqa: RUF012
+
+    def compute_update(self, gradient, history, rate):
+        self.updates.append(gradient.tolist())
+        return rate * gradient
+
+
+@mpicaffe.register_solver("Broken")
+class Broken(mpicaffe.Solver):
+    def compute_update(self, gradient, history, rate):
+        if self.iter == 3 and self.sync.rank == 1:
+            raise ZeroDivisionError("a bug in a solver")
+        return rate * gradient
+
+
+@mpicaffe.register_layer("RankBias")
+class RankBias(Identity):
+    """Its parameter starts at 10 + rank, and has the gradient 1 + rank."""
+
+    def setup(self, bottom, top):
+        self.add_parameter(1).data[...] = 10 + self.progress.slot
+
+    def forward(self, bottom, top):
+        super().forward(bottom, top)
+        np.save(f"seen_by_{self.progress.slot}", self.blobs[0].data)
+
+    def backward(self, top, propagate_down, bottom):
+        super().backward(top, propagate_down, bottom)
+        self.blobs[0].diff += 1 + self.progress.slot

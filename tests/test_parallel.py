@@ -1,0 +1,204 @@
+"""Jobs of several real ranks."""
+
+import ast
+import os
+import re
+import signal
+from pathlib import Path
+
+import cases
+import numpy as np
+import pytest
+from caffe_runs import assert_same_log, assert_weights_match, caffe_log, solver_text
+from cases import data_layer, layer
+from helpers import (
+    FIXTURES,
+    TESTS,
+    assert_close,
+    assert_same_bits,
+    command,
+    datum,
+    failure,
+    messages,
+    run,
+    sample_records,
+    saved,
+    started,
+    write_job,
+    write_lmdb,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from random_job import RANDOM_SOLVER, random_net
+
+from mpicaffe.core.parameters import Span
+from mpicaffe.parallel.buckets import plan_buckets
+from mpicaffe.parallel.threads import thread_budget
+
+pytestmark = pytest.mark.usefixtures("folder")
+TRAIN = ("train", "solver.prototxt", f"--plugin={TESTS}/plugins/probes.py")
+NET = cases.training_net(cases.RANK_BATCH)
+BASIC = 'net: "net.prototxt" lr_policy: "fixed" base_lr: 0.01 '
+FINAL = "solver_iter_12.caffemodel.h5"
+
+
+def probe(kind, bottom, top, argument=""):
+    return layer(kind, bottom, top, f'python_param {{ param_str: "{argument}" }}')
+
+
+def snapshots():
+    return sorted(int(path.name.split("_")[2].split(".")[0]) for path in Path().glob("*state.h5"))
+
+
+@pytest.mark.parametrize("name", cases.SOLVER_CASES)
+def test_three_ranks_match_caffe_with_three_times_the_batch(name):
+    write_job(solver_text(name) + cases.TESTING, NET)
+    log = run(*TRAIN, ranks=3)
+    assert_weights_match("solver_iter_10.caffemodel.h5", name)
+    assert_same_log(messages(log), caffe_log(name))
+    assert re.search(r'Global batch of "data": (12|24|36) \(batch_size 4 x 3 rank', log)
+
+
+@pytest.mark.parametrize(("setting", "count"), [("reduce_buckets: 2", 2), ("", 5)])
+def test_reduce_buckets_sets_their_number(setting, count):
+    write_job(solver_text("sgd"), NET + setting)
+    assert f"in {count} bucket(s)" in run(*TRAIN, ranks=3)
+    assert_weights_match("solver_iter_10.caffemodel.h5", "sgd")
+
+
+@pytest.mark.parametrize(
+    ("setting", "patience", "expected"), [("", 60, [[1.5]]), ("layer_wise_reduce: false", 0.5, [])]
+)
+def test_the_first_bucket_is_reduced_before_backward_ends(setting, patience, expected):
+    net = (
+        data_layer(2)
+        + layer("Scale", "data", "early")
+        + probe("AwaitUpdate", "early", "held", patience)
+        + layer("RankBias", "held", "late", "loss_weight: 1")
+    )
+    write_job(BASIC + f'type: "Recording" max_iter: 1 {setting}', net)
+    run(*TRAIN, ranks=2)
+    for rank in range(2):  # the ranks' gradients were 1 and 2
+        assert ast.literal_eval(Path(f"during_backward_{rank}").read_text()) == expected
+        assert np.load(f"seen_by_{rank}.npy") == 10  # rank 0's value was broadcast
+
+
+def test_a_resumed_job_ends_on_the_same_bits():
+    write_job(RANDOM_SOLVER, random_net(4))
+    unbroken = run(*TRAIN, ranks=3)
+    expected = saved(FINAL)
+    os.remove(FINAL)
+    resumed = run(*TRAIN, "--snapshot", "solver_iter_5.solverstate.h5", ranks=3)
+    assert_same_bits(saved(FINAL), expected)
+    assert messages(resumed)[-3:] == messages(unbroken)[-3:]
+
+
+def test_the_logged_seed_repeats_the_job_on_another_rank_count():
+    write_job(RANDOM_SOLVER, random_net(3, batch_norm=False))
+    (seed,) = re.findall(r"Random seed: (\d+)", run(*TRAIN, ranks=4))
+    expected = saved(FINAL)
+    write_job(RANDOM_SOLVER + f"random_seed: {seed}", random_net(12, batch_norm=False))
+    run(*TRAIN)
+    for key, array in saved(FINAL).items():
+        assert_close(array, expected[key], what=key)
+    write_job(RANDOM_SOLVER)
+    assert f"Random seed: {seed}" not in run(*TRAIN)
+
+
+def test_batch_norm_statistics_are_averaged_over_the_ranks():
+    write_job(BASIC + "max_iter: 1", data_layer(4, transform="") + layer("BatchNorm", "data", "y"))
+    run(*TRAIN, ranks=3)
+    weights = saved("solver_iter_1.caffemodel.h5")
+    assert_close(weights["y/0"], sample_records()[0][:12].mean(axis=(0, 2, 3)), 1e-6)
+    assert weights["y/2"] == 1
+
+
+def test_scores_do_not_depend_on_the_rank_count():
+    write_job("", NET)
+
+    def scores(ranks):
+        log = run(
+            "test", "net.prototxt", FIXTURES / "start.caffemodel", "-iterations=3", ranks=ranks
+        )
+        return messages(log[log.index("Running for") :])[1:]
+
+    assert scores(1) == scores(2) == scores(4)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "expected"),
+    [
+        ("SIGINT", [], [4]),
+        ("SIGHUP", [], [4, 8]),
+        ("SIGINT", ["--sigint_effect=none"], [8]),
+        ("SIGHUP", ["-sighup_effect", "stop"], [4]),
+    ],
+)
+def test_a_signal_to_one_rank_acts_on_all(name, flags, expected):
+    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", f"{name} 1"))
+    log = run(*TRAIN, *flags, ranks=2)
+    assert snapshots() == expected
+    assert ("Optimization stopped early." in log) == (expected == [4])
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_ctrl_c_stops_with_a_snapshot(ranks):
+    write_job(BASIC + "max_iter: 100000000 display: 50", NET)
+    with started(command(*TRAIN, ranks=ranks)) as job:
+        assert any("Iteration 50" in line for line in job.stdout)
+        job.send_signal(signal.SIGINT)
+        assert "Optimization stopped early." in job.communicate(timeout=60)[0]
+    assert job.returncode == 0 and len(snapshots()) == 1
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_an_exception_on_one_rank_ends_the_job(rank):
+    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", f"raise {rank}"))
+    log = run(*TRAIN, ranks=3, status=1)
+    assert log.count("ZeroDivisionError: a bug in a layer") == 1 and f"on rank {rank}" in log
+
+
+def test_an_exception_on_the_update_thread_ends_the_job():
+    write_job(BASIC + 'max_iter: 8 type: "Broken"', NET)
+    assert run(*TRAIN, ranks=3, status=1).count("ZeroDivisionError: a bug in a solver") == 1
+
+
+def test_a_bad_record_on_one_ranks_prefetch_thread_ends_the_job():
+    records = list(map(datum, *sample_records()))
+    records[30] = b"\xff"
+    write_lmdb("bad", records)
+    write_job(BASIC + "max_iter: 8", NET.replace("train_lmdb", "bad"))
+    assert "bad: record '00000030': is not a Datum" in failure(*TRAIN, ranks=3)
+
+
+def test_a_crash_in_native_code_prints_a_backtrace():
+    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", "crash 1"))
+    log = run(*TRAIN, ranks=2, status=None)
+    assert "Segmentation fault" in log and re.search(r'probes.py", line \d+ in forward', log)
+
+
+def test_a_mistake_is_reported_once():
+    write_job(BASIC, NET.replace("ReLU", "Relu"))
+    assert failure(*TRAIN, ranks=4).startswith('net.prototxt: layer "relu" (Relu): unknown layer')
+    write_job(BASIC, NET)
+    assert failure(*TRAIN, "--weights=none", ranks=4).startswith("none: cannot be read")
+
+
+@given(st.lists(st.integers(1, 1000), min_size=1, max_size=20), st.integers(1, 25))
+def test_buckets_cover_the_buffer_in_order(sizes, count):
+    edges = np.cumsum([0, *sizes]).tolist()
+    spans = [Span(edges[index], edges[index + 1], (index,)) for index in range(len(sizes))]
+    buckets = plan_buckets(spans, count)
+    assert len(buckets) == min(count, len(sizes))
+    assert [index for bucket in buckets for index in bucket.parameters] == list(range(len(sizes)))
+    assert [bucket.start for bucket in buckets] + edges[-1:] == [0] + [b.stop for b in buckets]
+
+
+def test_ranks_share_the_cores_that_they_may_run_on(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    everything, half = frozenset(range(12)), frozenset(range(6))
+    assert thread_budget(everything, [everything] * 3) == 4
+    assert thread_budget(everything, [everything] * 20) == 1
+    assert thread_budget(half, [half, everything - half]) == 6
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    assert thread_budget(everything, [everything] * 3) == 5
