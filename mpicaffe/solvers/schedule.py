@@ -22,6 +22,7 @@ _FIELDS = {field for fields in _POLICIES.values() for field in fields}
 class Schedule:
     def __init__(self, param: SolverParameter) -> None:
         policy = param.lr_policy
+        require(policy, "lr_policy is missing")
         require(
             policy in _POLICIES,
             f'unknown lr_policy "{policy}"{suggestion(policy, _POLICIES)}; '
