@@ -12,17 +12,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from runs import Result, run_caffe, run_mpicaffe, run_torch
-from workload import NETS, Workload, prepare
-
-_SECONDS = 2.0  # of timed steps in each run
+from runs import LAYOUTS, Result, run_caffe, run_mpicaffe, run_torch, steps_for
+from workload import Workload, net_names, prepare
 
 
 def contenders(
     workload: Workload, options: argparse.Namespace
 ) -> dict[str, Callable[[int], Result]]:
     runs = {"mpicaffe": partial(run_mpicaffe, workload, engine=options.engine)}
-    for layout in ("contiguous_format", "channels_last"):
+    for layout in LAYOUTS:
         for mode in ("eager", "compiled")[: 1 + options.compiled]:
             runs[f"PyTorch {layout} {mode}"] = partial(
                 run_torch, workload, python=options.torch_python, layout=layout, mode=mode
@@ -34,10 +32,10 @@ def contenders(
 
 def measure(workload: Workload, options: argparse.Namespace) -> list[dict[str, Result]]:
     runs = contenders(workload, options)
-    steps = {name: max(2, round(_SECONDS / run(2).seconds)) for name, run in runs.items()}
+    steps = steps_for(workload)
     rounds = []
     for _ in range(options.rounds):
-        results = {name: run(steps[name]) for name, run in runs.items()}
+        results = {name: run(steps) for name, run in runs.items()}
         variants = [result for name, result in results.items() if name.startswith("PyTorch")]
         rounds.append(results | {"PyTorch": min(variants, key=lambda result: result.seconds)})
     return rounds
@@ -45,7 +43,7 @@ def measure(workload: Workload, options: argparse.Namespace) -> list[dict[str, R
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=sorted(path.stem for path in NETS.iterdir()))
+    parser.add_argument("nets", nargs="*", default=net_names())
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engine", default="tuned")
     parser.add_argument("--caffe", help="the caffe program; without it, Caffe is left out")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workload import Workload
 
+LAYOUTS = ("contiguous_format", "channels_last")
 HERE = Path(__file__).resolve().parent
 
 
@@ -26,6 +27,11 @@ def run_mpicaffe(
     command = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(steps))]
     command = [*(launcher if ranks > 1 else []), *command, f"--engine={engine}"]
     return _caffe_style(command, workload, steps, cores, max(1, cores // ranks))
+
+
+def steps_for(workload: Workload) -> int:
+    """The steps that take mpicaffe about a second on one core."""
+    return max(2, round(1 / run_mpicaffe(workload, 2).seconds))
 
 
 def run_caffe(workload: Workload, steps: int, caffe: str) -> Result:

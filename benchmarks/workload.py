@@ -42,6 +42,10 @@ class Workload:
         return path
 
 
+def net_names() -> list[str]:
+    return sorted(path.stem for path in NETS.iterdir())
+
+
 def prepare(name: str, folder: Path) -> Workload:
     param = prototxt.read_net(str(NETS / f"{name}.prototxt"))
     data = param.layer[0].data_param

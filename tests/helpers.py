@@ -27,15 +27,25 @@ PYTHON = sys.executable
 
 
 @functools.cache
-def engine(name="tuned", dtype="float32"):
-    return create_engine(name, dtype)
+def engine(name="tuned", dtype="float32", threads=1):
+    return create_engine(name, dtype, threads)
 
 
-def make_net(text, name="tuned", dtype="float32", phase=schema.TRAIN, rank=0, ranks=1, **options):
+def make_net(
+    text,
+    name="tuned",
+    dtype="float32",
+    phase=schema.TRAIN,
+    rank=0,
+    ranks=1,
+    threads=1,
+    keep_blobs=True,
+    **options,
+):
     param = text_format.Parse(text, schema.NetParameter())
     legacy.upgrade_net(param)
     param.state.phase = phase
-    return Net(param, Context(engine(name, dtype), 1, rank, ranks), **options)
+    return Net(param, Context(engine(name, dtype, threads), 1, rank, ranks, keep_blobs), **options)
 
 
 def make_solver(text, net=None, name="tuned", dtype="float32", seed=1):

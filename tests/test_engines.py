@@ -8,16 +8,35 @@ import cases
 import numpy as np
 import pytest
 from cases import inputs, layer
-from helpers import PYTHON, TESTS, assert_close, engine, execute, make_net, parameters
+from helpers import (
+    PYTHON,
+    TESTS,
+    assert_close,
+    assert_same_bits,
+    engine,
+    execute,
+    make_net,
+    parameters,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from mpicaffe.engines.cpu import gemm, jit
 
 sizes = st.integers
 channel_counts = st.sampled_from([1, 2, 3, 7, 16, 17, 32, 40])
 
 
-def results(text, name, dtype):
-    net = make_net("force_backward: true\n" + text, name, dtype)
+@pytest.fixture(autouse=True, scope="module")
+def threads_even_for_little_work():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jit, "_LEAST_PER_THREAD", 1)
+        patch.setattr(gemm, "_LEAST_PER_THREAD", 1)
+        yield
+
+
+def results(text, name, dtype, threads=1):
+    net = make_net("force_backward: true\n" + text, name, dtype, threads=threads)
     random = np.random.default_rng(0)
     blobs = net.blobs | parameters(net)
     for key in (*net.nodes[0].layer.param.top, *parameters(net)):
@@ -35,8 +54,8 @@ def results(text, name, dtype):
 
 def assert_engines_agree(text, dtype="float32", tolerance=1e-4):
     expected = results(text, "reference", "float64")
-    for name in ("tuned", "portable"):
-        for key, array in results(text, name, dtype).items():
+    for name, threads in (("tuned", 1), ("portable", 3)):
+        for key, array in results(text, name, dtype, threads).items():
             assert_close(array, expected[key], tolerance, what=f"{name}: {key}")
 
 
@@ -64,8 +83,96 @@ def test_convolutions_agree(text):
 
 
 def test_a_convolution_of_several_pieces_agrees():
-    options = "num_output: 6 kernel_size: 5 pad: 2 group: 2"
-    assert_engines_agree(cases.convolution_net((3, 32, 21, 20), options))
+    options = "num_output: 6 kernel_size: 4 pad: 2 group: 2"
+    assert_engines_agree(cases.convolution_net((5, 32, 21, 20), options))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "shape", "options"),
+    [
+        ("F(4, 3)", (9, 16, 32, 31), "num_output: 32 kernel_size: 3 pad: 1"),
+        ("F(4, 3)", (5, 40, 8, 7), "num_output: 150 kernel_size: 3 pad: [1, 3] group: 2"),
+        ("F(5, 3)", (7, 144, 12, 17), "num_output: 80 kernel_size: 3 bias_term: false"),
+        ("F(4, 5)", (20, 20, 12, 12), "num_output: 50 kernel_size: 5"),
+        ("F(4, 5)", (2, 70, 27, 11), "num_output: 9 kernel_size: 5 pad: [2, 6]"),
+    ],
+)
+def test_winograd_convolutions_agree(algorithm, shape, options):
+    text = cases.convolution_net(shape, options)
+    assert make_net(text).steps[1].implementation == f"Winograd {algorithm}"
+    assert_engines_agree(text, tolerance=3e-5)
+
+
+lengths = st.sampled_from([1, 2, 7, 16, 33, 50, 64, 130, 600])
+
+
+@settings(max_examples=150)
+@given(
+    lengths,
+    lengths,
+    lengths,
+    st.lists(st.booleans(), min_size=4, max_size=4),
+    sizes(0, 2),
+    sizes(1, 3),
+)
+def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
+    turn_left, turn_right, gaps, relu = choices
+    random = np.random.default_rng(0)
+
+    def matrix(rows, columns, turned=False):
+        if turned:
+            return matrix(columns, rows).T
+        return random.normal(size=(rows, columns + 3 * gaps)).astype(np.float32)[:, :columns]
+
+    left, right, out = matrix(m, k, turn_left), matrix(k, n, turn_right), matrix(m, n)
+    addend = [None, matrix(1, n)[0], out][addend_axes]
+    expected = left.astype(float) @ right + (0 if addend is None else addend)
+    beyond = out.base[:, n:].copy()
+    gemm.matmul(threads, left, right, out, addend, relu)
+    assert_close(out, np.maximum(expected, 0) if relu else expected, 1e-5)
+    np.testing.assert_array_equal(out.base[:, n:], beyond)
+
+
+def test_threads_work_without_openmp(monkeypatch):
+    monkeypatch.setattr(jit, "_openmp_launcher", lambda: 0)
+    assert_engines_agree(cases.LAYER_CASES["residual_block"])
+
+
+@pytest.mark.parametrize("name", ["reference", "tuned"])
+@pytest.mark.parametrize("case", ["resnet20", "squeezenet", *cases.LAYER_CASES])
+def test_sharing_memory_between_blobs_changes_no_result(case, name):
+    text = cases.LAYER_CASES.get(case) or benchmark_net(case)
+
+    def run(keep_blobs):
+        net = make_net("force_backward: true\n" + text, name, keep_blobs=keep_blobs)
+        random = np.random.default_rng(0)
+        sources = {key: net.blobs[key] for key in net.nodes[0].layer.param.top if key != "label"}
+        blobs = sources | net.outputs | parameters(net)
+        for _ in range(2):
+            for blob in blobs.values():
+                blob.data[...] = random.uniform(0.01, 0.02, blob.shape)
+                blob.diff[...] = random.normal(size=blob.shape)
+            net.forward()
+            net.backward()
+        return {key: np.stack([blob.data, blob.diff]) for key, blob in blobs.items()}
+
+    assert_same_bits(run(keep_blobs=False), run(keep_blobs=True))
+
+
+def test_sharing_halves_the_memory_and_then_allocates_nothing(monkeypatch):
+    zeros, allocated = engine().zeros, []
+
+    def counting(count, *rest):
+        allocated[-1] += count
+        return zeros(count, *rest)
+
+    nets = [make_net(benchmark_net("resnet20"), keep_blobs=keep) for keep in (True, False)]
+    monkeypatch.setattr(nets[0].context.engine, "zeros", counting)
+    for net in (nets[0], *[nets[1]] * 3):
+        allocated.append(0)
+        net.forward()
+        net.backward()
+    assert 0 < sum(allocated[1:]) < allocated[0] / 2 and allocated[-1] == 0
 
 
 @settings(max_examples=60)
@@ -107,11 +214,17 @@ def test_batch_norm_keeps_its_precision_far_from_zero():
     assert_close(net.nodes[1].layer.blobs[1].data, x.var(axis=(0, 2, 3), ddof=1, dtype=float))
 
 
-@pytest.mark.parametrize("name", ["lenet", "cifar_quick", "resnet20"])
-def test_whole_nets_agree(name):
+def benchmark_net(name):
+    """With an Input layer, and small images where the net allows them."""
     text = (TESTS.parent / "benchmarks" / "nets" / f"{name}.prototxt").read_text()
-    shape = [int(size) for size in re.search(r'source: "(\d+)x(\d+)x(\d+)', text).groups()]
-    text = re.sub(r'layer \{ name: "data".*', inputs(data=(2, *shape), label=(2,)), text)
+    channels, size = map(int, re.search(r'source: "(\d+)x(\d+)', text).groups())
+    shape = (2, channels, min(size, 67), min(size, 67))
+    return re.sub(r'layer \{ name: "data".*', inputs(data=shape, label=(2,)), text)
+
+
+@pytest.mark.parametrize("name", ["lenet", "cifar_quick", "resnet20", "squeezenet", "mobilenet"])
+def test_whole_nets_agree(name):
+    text = benchmark_net(name)
     # In float32, rounding flips a few ReLUs, and the gradients differ there.
     assert_engines_agree(text, "float64", 1e-9)
 

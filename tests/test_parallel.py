@@ -67,6 +67,43 @@ def test_reduce_buckets_sets_their_number(setting, count):
 
 
 @pytest.mark.parametrize(
+    ("ranks", "hosts", "method"),
+    [
+        (4, 2, "shared memory between 2 ranks on each of 2 host"),
+        (3, 2, "all-reduce"),
+        (3, 3, "all-reduce"),
+    ],
+)
+def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
+    write_job(
+        solver_text("adam") + "snapshot: 5", cases.training_net(3 * cases.RANK_BATCH // ranks)
+    )
+    split = os.environ | {"MPIR_CVAR_NUM_CLIQUES": str(hosts)}  # MPICH then sees that many hosts
+    assert f"by {method}" in run(*TRAIN, ranks=ranks, env=split)
+    assert_weights_match("solver_iter_10.caffemodel.h5", "adam")
+    os.remove("solver_iter_10.caffemodel.h5")
+    run(*TRAIN, "--snapshot=solver_iter_5.solverstate.h5", ranks=ranks, env=split)
+    assert_weights_match("solver_iter_10.caffemodel.h5", "adam")
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_built_in_solver_updates_while_backward_goes_on(hosts):
+    net = (
+        data_layer(2)
+        + layer("Scale", "data", "early")
+        + probe("AwaitWeights", "early", "held")
+        + layer("Scale", "held", "late", "loss_weight: 1", name="watched")
+    )
+    write_job(BASIC + "max_iter: 1", net)
+    run(*TRAIN, ranks=2, env=os.environ | {"MPIR_CVAR_NUM_CLIQUES": str(hosts)})
+    for rank in range(2):
+        seen = np.load(f"during_backward_{rank}.npy")
+        assert (seen != 1).all() and (
+            seen == saved("solver_iter_1.caffemodel.h5")["watched/0"]
+        ).all()
+
+
+@pytest.mark.parametrize(
     ("setting", "patience", "expected"), [("", 60, [[1.5]]), ("layer_wise_reduce: false", 0.5, [])]
 )
 def test_the_first_bucket_is_reduced_before_backward_ends(setting, patience, expected):

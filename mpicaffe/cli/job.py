@@ -26,7 +26,7 @@ class Job:
     def context(self, seed: int = -1) -> Context:
         """A negative seed is drawn from system entropy."""
         cores, communicator = threads.usable_cores(), self._communicator
-        on_host = communicator.gather_on_host(cores) if communicator else [cores]
+        on_host = communicator.host.gather(cores) if communicator else [cores]
         name, dtype = self._arguments.text("engine"), self._arguments.text("dtype")
         engine = create_engine(name, dtype, threads.thread_budget(cores, on_host))
         seed = self.sync.share(seed if seed >= 0 else secrets.randbits(63))
@@ -36,7 +36,7 @@ class Job:
             *(self.sync.ranks, engine.threads, engine.name, dtype),
         )
         log.info("Random seed: %d", seed)
-        return Context(engine, seed, self.sync.rank, self.sync.ranks)
+        return Context(engine, seed, self.sync.rank, self.sync.ranks, keep_blobs=False)
 
     def apply_state_flags(self, state: schema.NetState) -> None:
         if "level" in self._arguments.given:
@@ -48,4 +48,5 @@ class Job:
         param = prototxt.read_net(path)
         param.state.phase = phase
         self.apply_state_flags(param.state)
-        return Net(param, self.context(), origin=path, round_size=round_size)
+        context, scoring = self.context(), round_size is not None
+        return Net(param, context, origin=path, round_size=round_size, forward_only=scoring)

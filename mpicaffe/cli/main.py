@@ -38,7 +38,7 @@ def run(argv: Sequence[str]) -> int:
         status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
         report = _report(error, communicator)
         if communicator:
-            return communicator.fail(report, status, _show)
+            return communicator.failures.end_job(report, status, _show)
         _show(report)
         return status
     return 0

@@ -11,3 +11,6 @@ class Context:
     seed: int  # the same on all ranks
     rank: int = 0
     ranks: int = 1
+    # False promises that only a net's inputs, outputs and parameters are read between passes.
+    # Its other blobs then share memory.
+    keep_blobs: bool = True

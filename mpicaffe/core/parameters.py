@@ -29,7 +29,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Span:
-    """A run of the gradient buffer, and the parameters that lie in it."""
+    """A run of the gradient buffer, and the parameters that may lie in it."""
 
     start: int
     stop: int
@@ -44,7 +44,8 @@ class Span:
 class ParameterSpace:
     """Parameters with gradients come first, in the order in which backward finishes them.
 
-    Running statistics follow, and frozen weights come last. Each starts on a cache line.
+    Frozen weights follow. Running statistics, which differ between ranks, have an array of their
+    own. Each parameter starts on a cache line.
     """
 
     def __init__(self, parameters: Sequence[Parameter], engine: Engine) -> None:
@@ -58,24 +59,52 @@ class ParameterSpace:
         self.spans = {layer: self._place(owned) for layer, owned in by_layer.items()}
         gradient_size = self._size
         others = [parameter for parameter in parameters if not parameter.has_gradient]
-        statistics = self._place([parameter for parameter in others if parameter.is_statistic])
-        self._place([parameter for parameter in others if not parameter.is_statistic])
+        frozen = self._place([parameter for parameter in others if not parameter.is_statistic])
+        self._place([parameter for parameter in others if parameter.is_statistic])
 
-        self.values = engine.zeros(self._size)
-        self.statistics = self.values[statistics.start : statistics.stop]
+        self._engine = engine
+        self.values = engine.zeros(frozen.stop)
+        self.statistics = engine.zeros(self._size - frozen.stop)
         self.gradients = engine.zeros(gradient_size)
+        self.history: list[np.ndarray] = []  # the solver's, with room for every parameter
         for parameter in parameters:
-            parameter.blob.values.move_into(self.values[parameter.span])
-            if parameter.has_gradient:
-                parameter.blob.grads.move_into(self.gradients[parameter.span])
+            if not parameter.blob.values.is_cleared:
+                self._home(parameter)[...] = parameter.blob.values.read().reshape(-1)
+        self._settle()
+
+    def add_history(self, count: int) -> None:
+        self.history += [self._engine.zeros(self._size) for _ in range(count)]
+
+    def relocate(
+        self, values: np.ndarray, gradients: np.ndarray, history: list[np.ndarray]
+    ) -> None:
+        """Use these arrays from now on. `values` must hold the present ones."""
+        self.values, self.gradients, self.history = values, gradients, history
+        self._settle()
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters:
             parameter.blob.grads.clear()
 
-    def views(self, flat: np.ndarray) -> list[np.ndarray]:
-        """Each parameter's part of an array that is laid out like `values`."""
-        return [flat[parameter.span].reshape(parameter.blob.shape) for parameter in self.parameters]
+    def history_blobs(self) -> list[np.ndarray]:
+        """Views in Caffe's order: all first histories, then all second."""
+        return [
+            history[parameter.span].reshape(parameter.blob.shape)
+            for history in self.history
+            for parameter in self.parameters
+        ]
+
+    def _home(self, parameter: Parameter) -> np.ndarray:
+        start = parameter.offset - len(self.values)
+        if start < 0:
+            return self.values[parameter.span]
+        return self.statistics[start : start + parameter.blob.count]
+
+    def _settle(self) -> None:
+        for parameter in self.parameters:
+            parameter.blob.values.live_in(self._home(parameter))
+            if parameter.has_gradient:
+                parameter.blob.grads.live_in(self.gradients[parameter.span])
 
     def _place(self, parameters: list[Parameter]) -> Span:
         start = self._size

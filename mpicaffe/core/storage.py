@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from mpicaffe.core.pool import Pool
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Layout, Shape, layouts_coincide
 
@@ -16,6 +17,7 @@ class Storage:
     def __init__(self, engine: Engine) -> None:
         self.shape: Shape = (0,)
         self.exposed = False  # whether a user may be holding the C-order array
+        self.pool: Pool | None = None  # set if nothing reads the values after their last use
         self._engine = engine
         self._one_layout = True
         self._memory: dict[Layout, np.ndarray] = {}
@@ -26,6 +28,10 @@ class Storage:
     @property
     def is_cleared(self) -> bool:
         return not self._current
+
+    @property
+    def is_disposable(self) -> bool:
+        return self.pool is not None and not self.exposed
 
     def resize(self, shape: Shape) -> None:
         """As in Caffe, the values stay in C order as long as their memory is large enough."""
@@ -40,16 +46,30 @@ class Storage:
         self.shape, self._one_layout = shape, layouts_coincide(shape)
         self._arrays, self._addend = {}, None
 
-    def move_into(self, memory: np.ndarray) -> None:
-        """Live in `memory` from now on, taking along any values already written."""
-        if self._current:
-            memory[...] = self.read().reshape(-1)
+    def live_in(self, memory: np.ndarray) -> None:
+        """Take what `memory` holds as the values, in C order."""
         self._memory, self._arrays = {Layout.C_ORDER: memory}, {}
         self._current = [Layout.C_ORDER]
 
     def clear(self) -> None:
         """Make the values zero, without the pass over memory if they are overwritten next."""
         self._current = []
+
+    def release(self) -> None:
+        """Return the memory to the pool, if the values are disposable."""
+        if self.pool and not self.exposed:
+            for memory in self._memory.values():
+                self.pool.give(memory)
+            self._memory, self._arrays, self._current = {}, {}, []
+
+    def take_over(self, source: "Storage", layout: Layout) -> None:
+        """Get the values of a storage of the same shape, which may lose them. Seldom copies."""
+        if self.exposed or source.exposed:
+            self.write(layout)[...] = source.read(layout)
+            return
+        self._memory, source._memory = source._memory, self._memory
+        self._arrays, source._arrays = source._arrays, self._arrays
+        self._current, source._current = source._current, []
 
     def read(self, layout: Layout = Layout.C_ORDER) -> np.ndarray:
         if self._one_layout:
@@ -94,6 +114,7 @@ class Storage:
     def _array(self, layout: Layout) -> np.ndarray:
         if layout not in self._arrays:
             if layout not in self._memory:
-                self._memory[layout] = self._engine.zeros(math.prod(self.shape))
+                allocate = self.pool.take if self.pool else self._engine.zeros
+                self._memory[layout] = allocate(math.prod(self.shape))
             self._arrays[layout] = layout.view(self._memory[layout], self.shape)
         return self._arrays[layout]

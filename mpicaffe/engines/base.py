@@ -57,5 +57,23 @@ class Engine(ABC):
         pieces = (array[start : start + _PIECE] for start in range(0, len(array), _PIECE))
         return math.sqrt(sum(float((piece * piece).sum()) for piece in pieces))
 
-    def matmul(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-        self.xp.matmul(left, right, out=out)
+    def copy(self, source: np.ndarray, target: np.ndarray) -> None:
+        target[...] = source
+
+    def matmul(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        out: np.ndarray,
+        addend: np.ndarray | None = None,
+        relu: bool = False,
+    ) -> None:
+        """out = left @ right + addend, where the addend is one row, or `out` itself."""
+        if addend is not None and addend.ndim == 2:
+            out += left @ right
+        else:
+            self.xp.matmul(left, right, out=out)
+            if addend is not None:
+                out += addend
+        if relu:
+            self.xp.maximum(out, 0, out=out)

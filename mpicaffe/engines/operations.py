@@ -44,13 +44,40 @@ class Convolution(Operation[ConvolutionSpec], ABC):
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None: ...
 
     @abstractmethod
+    def backward(
+        self,
+        x: ndarray,
+        weights: ndarray,
+        dy: ndarray,
+        dx: ndarray | None,
+        dweights: ndarray | None,
+    ) -> None: ...
+
+    @abstractmethod
+    def backward_bias(self, dy: ndarray, dbias: ndarray) -> None: ...
+
+
+class TwoPassConvolution(Convolution):
+    """For algorithms whose two gradients share no work."""
+
+    def backward(
+        self,
+        x: ndarray,
+        weights: ndarray,
+        dy: ndarray,
+        dx: ndarray | None,
+        dweights: ndarray | None,
+    ) -> None:
+        if dweights is not None:
+            self.backward_weights(x, dy, dweights)
+        if dx is not None:
+            self.backward_input(dy, weights, dx)
+
+    @abstractmethod
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None: ...
 
     @abstractmethod
     def backward_weights(self, x: ndarray, dy: ndarray, dweights: ndarray) -> None: ...
-
-    @abstractmethod
-    def backward_bias(self, dy: ndarray, dbias: ndarray) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -110,7 +137,7 @@ class BatchNormSpec(Spec["BatchNorm"]):
 
 
 class BatchNorm(Operation[BatchNormSpec], ABC):
-    """`y` may be `x`, and `dx` may be `dy`."""
+    """`dx` may be `dy`. `y` may be `x` if no backward follows."""
 
     @abstractmethod
     def forward(
@@ -124,7 +151,7 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
     ) -> None: ...
 
     @abstractmethod
-    def backward(self, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         """Returns the gradients of gain and shift. As in-place Scale and ReLU layers would, it
         leaves in `dy` the gradient of the normalised values.
         """
@@ -142,7 +169,20 @@ class ReLU(Operation[ReLUSpec], ABC):
     def forward(self, x: ndarray, y: ndarray) -> None: ...
 
     @abstractmethod
-    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None: ...
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray, copy: ndarray | None = None) -> None:
+        """`copy` receives dx too."""
+
+
+@dataclass(frozen=True)
+class SumSpec(Spec["Sum"]):
+    relu: bool = False
+
+
+class Sum(Operation[SumSpec], ABC):
+    """Takes any one layout, and works in place."""
+
+    @abstractmethod
+    def apply(self, a: ndarray, b: ndarray, out: ndarray) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -158,7 +198,9 @@ class DropoutSpec(Spec["Dropout"]):
 class Dropout(Operation[DropoutSpec], ABC):
     @abstractmethod
     def apply(self, x: ndarray, y: ndarray, key: int, first: int) -> None:
-        """Forward or backward: element i is kept or dropped by a hash of (key, first + i)."""
+        """Forward or backward. A hash of (key, first + i) decides on element i, counted in
+        channels-last order whatever the layout.
+        """
 
 
 @dataclass(frozen=True)
@@ -186,6 +228,7 @@ class UpdateSpec(Spec["Update"]):
     momentum: float
     square_decay: float  # of the running mean of squared gradients
     delta: float
+    keep_step: bool = True  # false: the gradient may be left with any content
 
 
 class Update(Operation[UpdateSpec], ABC):

@@ -77,6 +77,10 @@ class Layer:
         self.blobs.append(blob)
         return blob
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        """The blobs whose values must last until backward."""
+        return [*bottom, *top]
+
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return True
 

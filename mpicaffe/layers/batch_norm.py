@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.core.blob import Blob
+from mpicaffe.core.storage import Storage
 from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
@@ -36,6 +37,7 @@ class BatchNorm(Layer):
             self.engine.zeros(channels) for _ in range(4)
         )
         self.ones += 1
+        self._saved = Storage(self.engine)  # the input, when working in place
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         channels = len(self._mean)
@@ -65,7 +67,13 @@ class BatchNorm(Layer):
         if not self.keeps_statistics:
             share = (weight != 0) / (weight + (weight == 0))
             self._mean[...], self._variance[...] = means * share, variances * share
-        x = source.values.read(op.layout)
+        self._input = source.values
+        if source is target and self.needs_backward:
+            self._input = self._saved
+            self._saved.pool = source.values.pool
+            self._saved.resize(source.shape)
+            self._saved.take_over(source.values, op.layout)
+        x = self._input.read(op.layout)
         op.forward(x, self._mean, self._variance, gain, shift, target.values.write(op.layout))
         if self.keeps_statistics:
             kept = self.param.batch_norm_param.moving_average_fraction
@@ -74,10 +82,21 @@ class BatchNorm(Layer):
             variances[...] = kept * variances + samples / max(samples - 1, 1) * self._variance
             weight[...] = kept * weight + 1
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return [] if bottom[0] is top[0] else bottom
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            layout = self.op.layout
-            self.op.backward(top[0].grads.modify(layout), bottom[0].grads.write(layout))
+            self.differentiate(self.op, top[0], bottom[0])
+
+    def differentiate(
+        self, op: operations.BatchNorm, target: Blob, source: Blob
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the gradients of gain and shift."""
+        dy = target.grads.modify(op.layout)
+        gradients = op.backward(self._input.read(op.layout), dy, source.grads.write(op.layout))
+        self._saved.release()
+        return gradients
 
 
 def _channels(blob: Blob) -> int:

@@ -37,10 +37,13 @@ class Concat(Layer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         y = top[0].values.write(self._layout)
         for blob, part in zip(bottom, self._parts, strict=True):
-            y[part] = blob.values.read(self._layout)
+            self.engine.copy(blob.values.read(self._layout), y[part])
+
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)
         for blob, wanted, part in zip(bottom, propagate_down, self._parts, strict=True):
             if wanted:
-                blob.grads.write(self._layout)[...] = dy[part]
+                self.engine.copy(dy[part], blob.grads.write(self._layout))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines import operations
@@ -57,6 +58,9 @@ class Convolution(Layer):
         y = target.values.write(op.layout).reshape(op.spec.output_shape)
         op.forward(x, self.parameter(0), self.parameter(1) if op.spec.bias else None, y)
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return bottom
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         op, spec = self.op, self.op.spec
         for target, wanted, source in zip(top, propagate_down, bottom, strict=True):
@@ -64,13 +68,11 @@ class Convolution(Layer):
             if spec.bias and self.param_propagate_down[1]:
                 with self.parameter_gradient(1) as gradient:
                     op.backward_bias(dy, gradient)
-            if self.param_propagate_down[0]:
-                x = source.values.read(op.layout).reshape(spec.input_shape)
-                with self.parameter_gradient(0) as gradient:
-                    op.backward_weights(x, dy, gradient)
-            if wanted:
-                dx = source.grads.write(op.layout).reshape(spec.input_shape)
-                op.backward_input(dy, self.parameter(0), dx)
+            x = source.values.read(op.layout).reshape(spec.input_shape)
+            dx = source.grads.write(op.layout).reshape(spec.input_shape) if wanted else None
+            learns = self.param_propagate_down[0]
+            with self.parameter_gradient(0) if learns else nullcontext() as dweights:
+                op.backward(x, self.parameter(0), dy, dx, dweights)
 
     def _describe(self, source: Blob) -> operations.ConvolutionSpec:
         options = self.param.convolution_param

@@ -21,12 +21,15 @@ class Dropout(Layer):
         self.op = self.engine.prepare(operations.DropoutSpec(ratio))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = bottom[0].layout
-        top[0].reshape_like(bottom[0])
+        self._layout = self.op.layout if self.phase == schema.TRAIN else bottom[0].layout
+        top[0].reshape(*bottom[0].shape, layout=self._layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._mask = self.random_key(self.progress.rounds), self.progress.slot * top[0].count
         self._apply(bottom[0].values, top[0].values)
+
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
@@ -34,6 +37,6 @@ class Dropout(Layer):
 
     def _apply(self, source: Storage, target: Storage) -> None:
         if self.phase == schema.TRAIN:
-            self.op.apply(source.read(), target.write(), *self._mask)
+            self.op.apply(source.read(self._layout), target.write(self._layout), *self._mask)
         elif source is not target:
             target.write(self._layout)[...] = source.read(self._layout)

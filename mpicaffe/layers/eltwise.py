@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import EltwiseParameter
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
@@ -25,6 +26,9 @@ class Eltwise(Layer):
         if not options.stable_prod_grad:
             self.report_ignored(options, ["stable_prod_grad"], "the stable form is always used")
         self._coefficients = list(options.coeff) or [1.0] * len(bottom)
+        self.is_plain_sum = self._operation == EltwiseParameter.SUM and self._coefficients == [1, 1]
+        self._sum = self.engine.prepare(operations.SumSpec())
+        self.op = self._sum if self.is_plain_sum else None
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(
@@ -38,7 +42,10 @@ class Eltwise(Layer):
         xp, inputs = self.xp, [blob.values.read(self._layout) for blob in bottom]
         if self._operation == EltwiseParameter.SUM:
             pairs = zip(self._coefficients, inputs, strict=True)
-            combine, inputs = xp.add, [x if factor == 1 else factor * x for factor, x in pairs]
+            combine, inputs = (
+                self._sum.apply,
+                [x if factor == 1 else factor * x for factor, x in pairs],
+            )
         elif self._operation == EltwiseParameter.PROD:
             combine = xp.multiply
             self._inputs = [self.retain(inputs[0], copy=bottom[0] is top[0]), *inputs[1:]]
@@ -48,9 +55,13 @@ class Eltwise(Layer):
                 # Caffe gives a tie between the first two to the second, and others to the earlier.
                 first = xp.stack([inputs[1], inputs[0], *inputs[2:]]).argmax(axis=0)
                 self._winners = xp.where(first < 2, 1 - first, first)
-        y = combine(inputs[0], inputs[1], out=top[0].values.write(self._layout))
+        y = top[0].values.write(self._layout)
+        combine(inputs[0], inputs[1], out=y)
         for x in inputs[2:]:
             combine(y, x, out=y)
+
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return bottom if self._operation == EltwiseParameter.PROD else []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)

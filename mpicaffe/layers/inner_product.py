@@ -39,6 +39,9 @@ class InnerProduct(Layer):
         if len(self.blobs) > 1:
             y += self.parameter(1)
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return bottom
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read().reshape(-1, self._outputs)
         if self.param_propagate_down[0]:

@@ -33,6 +33,9 @@ class LRN(Layer):
         self._x = self.retain(x, copy=bottom[0] is top[0])
         self.op.forward(x, top[0].values.write(self.op.layout))
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return bottom
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             layout = self.op.layout

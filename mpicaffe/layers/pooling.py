@@ -54,6 +54,9 @@ class Pooling(Layer):
         layout = self.op.layout
         self.op.forward(bottom[0].values.read(layout), top[0].values.write(layout))
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return []
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             layout = self.op.layout

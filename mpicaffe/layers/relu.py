@@ -27,9 +27,12 @@ class ReLU(Layer):
     def note_signs(self, blob: Blob, *, in_place: bool) -> None:
         # In place, the result has the input's signs unless the slope flips them.
         lost = in_place and (self.top_is_overwritten[0] or self.op.spec.negative_slope < 0)
-        self._signs = self.retain(blob.values.read(self._layout), copy=lost)
+        self.signs = self.retain(blob.values.read(self._layout), copy=lost)
+
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             dy = top[0].grads.read(self._layout)
-            self.op.backward(self._signs, dy, bottom[0].grads.write(self._layout))
+            self.op.backward(self.signs, dy, bottom[0].grads.write(self._layout))

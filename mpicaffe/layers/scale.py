@@ -55,6 +55,9 @@ class Scale(Layer):
         if self.param.scale_param.bias_term:
             y += self.parameter(-1).reshape(self._broadcast)
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return bottom
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)
         if self.param.scale_param.bias_term and self.param_propagate_down[-1]:

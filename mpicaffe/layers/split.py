@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mpicaffe.core.storage import Storage
+from mpicaffe.engines import operations
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
 
 
@@ -12,6 +13,10 @@ class Split(Layer):
     tops = (1, MANY)
     reads = ()
     works_in_place = False
+    op: operations.Sum
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.op = self.engine.prepare(operations.SumSpec())
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._layout = bottom[0].layout
@@ -25,16 +30,21 @@ class Split(Layer):
             if blob.values is not bottom[0].values:
                 blob.values.write(self._layout)[...] = bottom[0].values.read(self._layout)
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return []
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             self._add([blob.grads for blob in top if not blob.grads.is_cleared], bottom[0].grads)
 
     def _add(self, parts: list[Storage], target: Storage) -> None:
-        terms = [part.read(self._layout) for part in parts]
-        total = target.write(self._layout)
-        if len(terms) < 2:
-            total[...] = terms[0] if terms else 0
-            return
-        self.xp.add(terms[0], terms[1], out=total)
-        for term in terms[2:]:
-            total += term
+        layout = self._layout
+        if not parts:
+            target.clear()
+        elif parts[0].is_disposable:
+            target.take_over(parts[0], layout)
+        else:
+            target.write(layout)[...] = parts[0].read(layout)
+        for part in parts[1:]:
+            total = target.modify(layout)
+            self.op.apply(total, part.read(layout), total)

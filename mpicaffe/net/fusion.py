@@ -7,8 +7,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import cast
 
+from mpicaffe.core.blob import Blob
+from mpicaffe.engines.operations import SumSpec
 from mpicaffe.layers.batch_norm import BatchNorm
 from mpicaffe.layers.convolution import Convolution
+from mpicaffe.layers.eltwise import Eltwise
 from mpicaffe.layers.relu import ReLU
 from mpicaffe.layers.scale import Scale
 from mpicaffe.net.node import Node
@@ -40,6 +43,51 @@ class ConvolutionReLU(Step):
         super().backward()
 
 
+class SumReLU(Step):
+    """The end of a residual block."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._relu = cast(ReLU, nodes[1].layer)
+        self._op = self._relu.engine.prepare(SumSpec(relu=True))
+        self.reshape()
+
+    @staticmethod
+    def length(chain: Sequence[Node]) -> int:
+        head = chain[0]
+        if (
+            type(head.layer) is not Eltwise
+            or not head.layer.is_plain_sum
+            or head.top[0] in head.bottom
+        ):
+            return 0
+        return (
+            2
+            if head.propagate_down == [head.layer.needs_backward] * 2 and _is_relu(chain[1:])
+            else 0
+        )
+
+    def reshape(self) -> None:
+        super().reshape()
+        self._layout = self.head.top[0].layout
+
+    def forward(self) -> None:
+        (first, second), top, layout = self.head.bottom, self.head.top[0], self._layout
+        self._op.apply(
+            first.values.read(layout), second.values.read(layout), top.values.write(layout)
+        )
+        self._relu.note_signs(top, in_place=True)
+
+    def backward(self) -> None:
+        (first, second), gradient, layout = self.head.bottom, self.head.top[0].grads, self._layout
+        dy = gradient.modify(layout)
+        self._relu.op.backward(self._relu.signs, dy, dy, second.grads.write(layout))
+        if gradient.is_disposable:
+            first.grads.take_over(gradient, layout)
+        else:
+            first.grads.write(layout)[...] = dy
+
+
 class BatchNormChain(Step):
     """BatchNorm, then a per-channel Scale, a ReLU, or both."""
 
@@ -69,10 +117,11 @@ class BatchNormChain(Step):
                 affine[index] = self._scale.parameter(index)
         self._norm.normalize(self._op, self.head.bottom[0], affine[0], affine[1], self.head.top[0])
 
+    def backward_reads(self) -> list[Blob]:
+        return list(self._norm.backward_reads(self.head.bottom, self.head.top))
+
     def backward(self) -> None:
-        layout = self._op.layout
-        dy = self.head.top[0].grads.modify(layout)
-        gradients = self._op.backward(dy, self.head.bottom[0].grads.write(layout))
+        gradients = self._norm.differentiate(self._op, self.head.top[0], self.head.bottom[0])
         if self._scale:
             for index, wanted in enumerate(self._scale.param_propagate_down):
                 if wanted:
@@ -94,7 +143,7 @@ def _fused(nodes: Sequence[Node]) -> Step:
         if not _continues(chain[-1], node):
             break
         chain.append(node)
-    for kind in (ConvolutionReLU, BatchNormChain):
+    for kind in (ConvolutionReLU, SumReLU, BatchNormChain):
         length = kind.length(chain)
         if length > 1:
             return kind(chain[:length])

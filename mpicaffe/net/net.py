@@ -7,6 +7,7 @@ import numpy as np
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
+from mpicaffe.core.pool import Pool
 from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
@@ -15,6 +16,7 @@ from mpicaffe.layers.data import Data
 from mpicaffe.net import graph, report
 from mpicaffe.net.backward import mark_backward
 from mpicaffe.net.fusion import plan_steps
+from mpicaffe.net.lifetimes import plan_releases
 from mpicaffe.net.ownership import build_space
 from mpicaffe.net.steps import Step
 from mpicaffe.net.wiring import build_nodes
@@ -31,6 +33,7 @@ class Net:
         stream: str = "train",
         lender: "Net | None" = None,
         debug: bool = False,
+        forward_only: bool = False,
     ) -> None:
         """`origin` opens error messages. A test net gives its `test_iter` as `round_size`, a
         `stream` name for its random numbers, and the training net as `lender` of parameters.
@@ -47,11 +50,19 @@ class Net:
             require(layers, f"has no layers in the {schema.Phase.Name(param.state.phase)} phase")
             self.nodes, self.blobs = build_nodes(layers, context, self.progress)
             mark_backward(self.nodes, force=param.force_backward)
+            for node in self.nodes:
+                node.layer.needs_backward &= not forward_only
+                node.propagate_down = [
+                    wanted and not forward_only for wanted in node.propagate_down
+                ]
             self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
         fuse = context.engine.fuses and not (debug or param.debug_info)
         self.steps = plan_steps(self.nodes, fuse=fuse)
         self.outputs = self._unread_blobs()
         self.loss_weights = {blob: weight for step in self.steps for blob, weight in step.losses}
+        self._pool: Pool = lender._pool if lender else Pool(context.engine)
+        if not context.keep_blobs:
+            plan_releases(self.steps, [*self.outputs.values(), *self.loss_weights], self._pool)
         self.data_layers = {
             node.layer.param.top[0]: node.layer
             for node in self.nodes
@@ -86,6 +97,8 @@ class Net:
             raise UserError(f"{self._place(step)}: {error}") from None
         if self.debug_info:
             report.log_forward(step.head)
+        for storage in step.after_forward:
+            storage.release()
         return sum(weight * float(blob.values.read().sum()) for blob, weight in step.losses)
 
     def backward(self, on_final: Callable[[Span], None] | None = None) -> None:
@@ -116,6 +129,8 @@ class Net:
             raise UserError(f"{self._place(step)}: {error}") from None
         if self.debug_info:
             report.log_backward(step.head)
+        for storage in step.after_backward:
+            storage.release()
 
     def position(self) -> NetPosition:
         records = {name: layer.position for name, layer in self.data_layers.items()}

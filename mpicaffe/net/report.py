@@ -57,7 +57,8 @@ def log_norms(space: ParameterSpace) -> None:
 def first_non_finite(nodes: Sequence[Node]) -> int:
     """The index of the first layer with an infinity or a NaN in a top, or the layer count."""
     for index, node in enumerate(nodes):
-        if not all(np.isfinite(blob.values.read()).all() for blob in node.top):
+        remaining = (blob.values for blob in node.top if not blob.values.is_cleared)
+        if not all(np.isfinite(values.read()).all() for values in remaining):
             return index
     return len(nodes)
 

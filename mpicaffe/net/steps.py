@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from mpicaffe.core.blob import Blob
+from mpicaffe.core.storage import Storage
 from mpicaffe.net.node import Node
 
 
@@ -16,6 +18,9 @@ class Step:
             for blob, weight in zip(node.top, node.loss_weights, strict=True)
             if weight
         ]
+        # What it is the last to use: see lifetimes.py.
+        self.after_forward: list[Storage] = []
+        self.after_backward: list[Storage] = []
 
     @property
     def implementation(self) -> str:
@@ -27,6 +32,9 @@ class Step:
 
     def forward(self) -> None:
         self.head.layer.forward(self.head.bottom, self.head.top)
+
+    def backward_reads(self) -> list[Blob]:
+        return [b for node in self.nodes for b in node.layer.backward_reads(node.bottom, node.top)]
 
     def backward(self) -> None:
         self.head.layer.backward(self.head.top, self.head.propagate_down, self.head.bottom)

@@ -1,99 +1,79 @@
-"""MPI collectives that leave the processor to others while they wait, and a way to fail."""
+"""MPI collectives that leave the processor to others while they wait."""
 
 import os
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
-from mpicaffe.errors import UserError
+from mpicaffe.parallel.failure import Failures
 
 T = TypeVar("T")
 
 _MESSAGE_ELEMENTS = 1 << 20  # bounds MPI's temporary buffers, and keeps counts below 2**31
+_SMALL_BYTES = 4096  # such messages are sent without waiting for the receiver
 _YIELD_SECONDS = 200e-6  # poll eagerly for this long, then sleep between polls
 _LONGEST_SLEEP = 2e-3
-_ROOT_PATIENCE, _PEER_PATIENCE = 1.0, 5.0  # seconds: see `fail`
-
-
-class PeerFailure(UserError):
-    """Raised on rank 0 with another rank's report, which is ready to be shown."""
 
 
 class Communicator:
-    def __init__(self) -> None:
-        self._world = MPI.COMM_WORLD
-        self.rank, self.ranks = self._world.Get_rank(), self._world.Get_size()
-        self.library = "{} {}".format(MPI.get_vendor()[0], ".".join(map(str, MPI.get_vendor()[1])))
-        self._failures = self._world.Dup()
-        self._host = self._world.Split_type(MPI.COMM_TYPE_SHARED)
-        # One thread at a time is inside MPI, which is all that some libraries allow.
-        self._lock = threading.Lock()
-        self._failing = False
+    """All ranks of the job, or some of them."""
 
-    def gather_on_host(self, value: T) -> list[T]:
-        self.barrier()
-        with self._lock:
-            return self._host.allgather(value)
+    def __init__(
+        self, group: MPI.Intracomm = MPI.COMM_WORLD, failures: Failures | None = None
+    ) -> None:
+        self._group = group
+        self.rank, self.ranks = group.Get_rank(), group.Get_size()
+        self.failures = failures or Failures(group)
+        self._lock = self.failures.lock
+
+    @property
+    def library(self) -> str:
+        name, version = MPI.get_vendor()
+        return f"{name} {'.'.join(map(str, version))}"
+
+    @cached_property
+    def host(self) -> "Communicator":
+        """The ranks on this host. All ranks must first ask for it together."""
+        return Communicator(self._call(self._group.Split_type, MPI.COMM_TYPE_SHARED), self.failures)
+
+    @cached_property
+    def counterparts(self) -> "Communicator":
+        """The ranks that have this one's place on their hosts, on the same terms."""
+        return Communicator(self._call(self._group.Split, self.host.rank), self.failures)
 
     def gather(self, value: T) -> list[T]:
-        self.barrier()
-        with self._lock:
-            return self._world.allgather(value)
+        return self._call(self._group.allgather, value)
 
     def share(self, value: T) -> T:
-        self.barrier()
-        with self._lock:
-            return self._world.bcast(value)
+        return self._call(self._group.bcast, value)
 
     def broadcast(self, array: np.ndarray) -> None:
         self.barrier()
         for piece in _pieces(array):
-            self._run(self._world.Ibcast, piece, patient=False)
+            self._run(self._group.Ibcast, piece, patient=False)
 
     def add_up(self, array: np.ndarray) -> None:
         """Replace a flat array by its sum over the ranks."""
-        # Sleep until all ranks have come; after that, every poll moves data.
-        self.barrier()
+        small = array.nbytes <= _SMALL_BYTES
+        if not small:
+            self.barrier()  # sleep until all ranks have come; after that, every poll moves data
         for piece in _pieces(array):
-            self._run(self._world.Iallreduce, MPI.IN_PLACE, piece, patient=False)
+            self._run(self._group.Iallreduce, MPI.IN_PLACE, piece, patient=small)
 
     def barrier(self) -> None:
-        self._run(self._world.Ibarrier, patient=True)
+        self._run(self._group.Ibarrier, patient=True)
 
-    def fail(self, report: str, status: int, show: Callable[[str], None]) -> int:
-        """End the job, with `show` called once in all of it. Returns only if all ranks failed.
-
-        Most mistakes stop every rank at one place, and then they exit together. Otherwise
-        rank 0 shows the first report and aborts; if it stays busy, the failed rank does.
-        """
+    def _call(self, collective: Callable[..., Any], *arguments: Any) -> Any:
+        """A blocking collective spins and hears of no failure, so it starts once all are there."""
+        self.barrier()
         with self._lock:
-            self._failing = True
-            sent = self._failures.isend(report[-8000:], dest=0) if self.rank else None
-            meeting = self._failures.Ibarrier()
-        deadline = time.monotonic() + (_PEER_PATIENCE if self.rank else _ROOT_PATIENCE)
-        while not meeting.Test():
-            if time.monotonic() > deadline:
-                show(report)
-                self._abort(status)
-            time.sleep(0.005)
-        if self.rank == 0:
-            show(report)
-            sys.stderr.flush()
-        del sent
-        return status
+            return collective(*arguments)
 
-    def _abort(self, status: int) -> NoReturn:
-        sys.stderr.flush()
-        time.sleep(0.2)  # the launcher drops output that it has not forwarded yet
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # MPI's own notice
-        self._world.Abort(status)
-
-    def _run(self, start: Callable[..., Any], *arguments: Any, patient: bool) -> None:
+    def _run(self, start: Callable[..., MPI.Request], *arguments: Any, patient: bool) -> None:
         with self._lock:
             request = start(*arguments)
         began = time.perf_counter()
@@ -106,13 +86,8 @@ class Communicator:
 
     def _poll(self, request: MPI.Request) -> bool:
         with self._lock:
-            if self._failing:
-                raise SystemExit  # ends a thread that is still exchanging
-            if request.Test():
-                return True
-            if self.rank == 0 and self._failures.iprobe():
-                raise PeerFailure(self._failures.recv())
-            return False
+            self.failures.check()
+            return request.Test()
 
 
 def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:

@@ -27,7 +27,15 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
         definition.debug_info = param.debug_info
         size, stream = param.test_iter[index], f"test {index}"
         test_nets.append(
-            Net(definition, context, origin=place, round_size=size, stream=stream, lender=net)
+            Net(
+                definition,
+                context,
+                origin=place,
+                round_size=size,
+                stream=stream,
+                lender=net,
+                forward_only=True,
+            )
         )
     return net, test_nets
 

@@ -40,6 +40,16 @@ class _EngineSolver(Solver):
         else:
             self._op.apply(weights, gradient, history, scale, decay, self._corrected(rate))
 
+    def _is_divisible(self) -> bool:
+        nets = (self.net, *self.test_nets)
+        owners = [node.layer for net in nets for node in net.nodes if node.layer.blobs]
+        # A user's own layer may write to its weights.
+        built_in = all(type(layer).__module__.startswith("mpicaffe.") for layer in owners)
+        needs_whole = (
+            self._is_customised or self._op.spec.keep_step or self.param.clip_gradients >= 0
+        )
+        return built_in and not needs_whole
+
     def _corrected(self, rate: float) -> float:
         return rate
 
@@ -52,7 +62,10 @@ class _EngineSolver(Solver):
         param = self.param
         square_decay = param.rms_decay if self.rule == "rmsprop" else param.momentum2
         l1 = param.regularization_type == "L1"
-        spec = operations.UpdateSpec(self.rule, l1, param.momentum, square_decay, param.delta)
+        keep_step = param.snapshot_diff or self.context.keep_blobs
+        spec = operations.UpdateSpec(
+            self.rule, l1, param.momentum, square_decay, param.delta, keep_step
+        )
         return self.context.engine.prepare(spec)
 
     def _check_options(self) -> None:

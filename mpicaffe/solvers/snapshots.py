@@ -32,6 +32,7 @@ def start_nets(nets: Sequence[Net], paths: Sequence[str], sync: Sync) -> None:
             log.warning("Not in the weights, and left as filled: %s", ", ".join(missing))
     for net in nets:
         sync.broadcast(net.space.values)
+        sync.broadcast(net.space.statistics)
 
 
 class Snapshots:
@@ -62,7 +63,9 @@ class Snapshots:
         positions = [net.position() for net in self._nets]
         resume = Resume(solver.param.type, solver.net.progress.seed, positions)
         step = solver.schedule.current_step
-        state = SolverState(solver.iter, step, weights_path, self._history(), resume)
+        state = SolverState(
+            solver.iter, step, weights_path, solver.net.space.history_blobs(), resume
+        )
         weights = export_weights(
             solver.net.name, solver.net.nodes, diffs=solver.param.snapshot_diff
         )
@@ -75,7 +78,8 @@ class Snapshots:
         solver, sync = self._solver, self._solver.sync
         state = sync.share(self._load(path) if sync.rank == 0 else None)
         assert state is not None
-        for array in (solver.net.space.values, *solver.history):
+        space = solver.net.space
+        for array in (space.values, space.statistics, *space.history):
             sync.broadcast(array)
         solver.iter, solver.schedule.current_step = state.iteration, state.current_step
         seed = solver.context.seed
@@ -90,7 +94,7 @@ class Snapshots:
     def _load(self, path: str) -> SolverState:
         """Load weights and history on this rank, and return the rest of the state."""
         solver, state = self._solver, snapshot_files.read_state(path)
-        history = self._history()
+        history = solver.net.space.history_blobs()
         with located(path):
             if state.resume and state.resume.solver_type != solver.param.type:
                 log.warning(
@@ -120,10 +124,6 @@ class Snapshots:
         state.history = []
         return state
 
-    def _history(self) -> list[np.ndarray]:
-        space = self._solver.net.space
-        return [view for history in self._solver.history for view in space.views(history)]
-
     def _positions_of_unbroken_run(self) -> list[NetPosition]:
         """For snapshots that do not say how far the data had got, such as Caffe's."""
         param, iteration = self._solver.param, self._solver.iter
@@ -134,7 +134,7 @@ class Snapshots:
     def _refuse_non_finite(self) -> None:
         net = self._solver.net
         for parameter in net.space.parameters:
-            if not np.isfinite(net.space.values[parameter.span]).all():
+            if not np.isfinite(parameter.blob.values.read()).all():
                 layer = graph.describe(net.nodes[parameter.layer_index].layer.param)
                 raise UserError(
                     f"{net.origin}: training diverged: {layer} has non-finite parameters at "

@@ -62,13 +62,14 @@ class Solver:
             f"{self.net.origin}: reduce_buckets must be at least 1",
         )
         space = self.net.space
-        self.history = [context.engine.zeros(len(space.values)) for _ in range(self.history_size)]
+        space.add_history(self.history_size)
         with located(origin):
             self.snapshots = Snapshots(self)
         self.snapshots.start_from(
             [path.strip() for entry in param.weights for path in entry.split(",")]
         )
-        sync.attach(space, self.net.param.reduce_buckets if param.layer_wise_reduce else 1)
+        buckets = self.net.param.reduce_buckets if param.layer_wise_reduce else 1
+        sync.attach(space, buckets, divisible=self._is_divisible())
         log.info("Solver scaffolding done.")
 
     def compute_update(
@@ -90,8 +91,7 @@ class Solver:
             return
         if self._is_due(param.display):
             self.net.debug_info = False
-            self.sync.begin([self.net.forward()], None)
-            self._display.record(self.sync.finish()[0])
+            self._display.record(self.sync.finish([self.net.forward()])[0])
             log.info("Iteration %d, loss = %g", self.iter, self._display.smoothed_loss)
         if self._is_due(param.test_interval):
             self.test_all()
@@ -132,19 +132,19 @@ class Solver:
             loss += net.forward()
             net.backward()
         loss = (loss + net.forward()) / param.iter_size
+        suspect = len(net.nodes) if math.isfinite(loss) else report.first_non_finite(net.nodes)
 
         # Clipping needs the whole gradient, and debug_info must see it before it is used up.
         overlap = param.layer_wise_reduce and not net.debug_info
-        update_early = overlap and param.clip_gradients < 0
-        request = self.take_request()
-        votes = [float(kind in request) for kind in Request]
-        sync.begin([loss, *votes], self._update if update_early else None)
+        update_early = param.clip_gradients < 0
+        sync.begin(self._update if update_early else None)
         held: list[Span] = []
         net.backward(sync.submit if overlap else held.append)
         for span in held:
             sync.submit(span)
-        loss, *votes = sync.finish()
-        self._check_finite(loss)
+        request = self.take_request()
+        loss, *votes = sync.finish([loss, *(float(kind in request) for kind in Request)])
+        self._check_finite(loss, suspect)
 
         self._display.record(loss)
         if displaying:
@@ -160,12 +160,13 @@ class Solver:
         space = self.net.space
         scale = clip_factor / (self.sync.ranks * self.param.iter_size)
         for parameter in span.parameters:
-            if parameter.lr_mult:
-                part = parameter.span
+            whole = parameter.span
+            part = slice(max(whole.start, span.start), min(whole.stop, span.stop))
+            if parameter.lr_mult and part.start < part.stop:
                 self._update_parameter(
                     space.values[part],
                     space.gradients[part],
-                    [history[part] for history in self.history],
+                    [history[part] for history in space.history],
                     scale,
                     self.param.weight_decay * parameter.decay_mult,
                     self._rate * parameter.lr_mult,
@@ -185,6 +186,10 @@ class Solver:
         gradient[...] = self.compute_update(gradient, history, rate)
         weights -= gradient
 
+    def _is_divisible(self) -> bool:
+        """A user's own update rule gets whole parameters."""
+        return False
+
     def _clip_factor(self) -> float:
         limit = self.param.clip_gradients
         if limit < 0:
@@ -198,11 +203,11 @@ class Solver:
         )
         return limit / norm
 
-    def _check_finite(self, loss: float) -> None:
+    def _check_finite(self, loss: float, suspect: int) -> None:
         if math.isfinite(loss):
             return
         nodes = self.net.nodes
-        first = min(self.sync.gather(report.first_non_finite(nodes)))
+        first = min(self.sync.gather(suspect))
         where = f", first in {graph.describe(nodes[first].layer.param)}" if nodes[first:] else ""
         raise UserError(
             f"{self.net.origin}: training diverged: the loss is {loss} at iteration {self.iter}"

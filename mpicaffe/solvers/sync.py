@@ -28,22 +28,24 @@ class Sync:
     def broadcast(self, array: np.ndarray) -> None:
         """Overwrite `array` with rank 0's."""
 
-    def attach(self, space: ParameterSpace, buckets: int) -> None:
-        """Called once, before the first exchange."""
+    def attach(self, space: ParameterSpace, buckets: int, *, divisible: bool) -> None:
+        """Called once, before the first exchange. It may move the space's arrays.
 
-    def begin(self, figures: Sequence[float], on_summed: OnSummed | None) -> None:
-        """Start an iteration's exchange, after its last forward pass.
-
-        `figures` and the running statistics are averaged over the ranks. `on_summed` is called
-        for each part of the gradient once it holds the sum over the ranks, maybe on another thread.
+        `divisible` says that the update treats each element alone, and that nothing else writes
+        the weights or reads the summed gradient. Ranks can then share the work of updating.
         """
-        self._figures, self._on_summed = list(figures), on_summed
+
+    def begin(self, on_summed: OnSummed | None) -> None:
+        """Start an iteration's exchange. `on_summed` is called, maybe on another thread, for each
+        part of the gradient that this rank is to update, once it holds the sum over the ranks.
+        """
+        self._on_summed = on_summed
 
     def submit(self, span: Span) -> None:
         """Hand over a span that backward has finished with. Spans come in buffer order."""
         if self._on_summed:
             self._on_summed(span)
 
-    def finish(self) -> list[float]:
-        """Wait for all that was submitted, and return the averaged figures."""
-        return self._figures
+    def finish(self, figures: Sequence[float]) -> list[float]:
+        """Wait for all that was submitted. Average the running statistics, and `figures`."""
+        return list(figures)

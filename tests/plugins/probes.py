@@ -1,6 +1,7 @@
 """Layers that let tests watch a job from inside, or break it. `param_str` holds a rank."""
 
 import ctypes
+import gc
 import os
 import signal
 import time
@@ -47,6 +48,20 @@ class AwaitUpdate(Identity):
             time.sleep(0.01)
         with open(f"during_backward_{self.progress.slot}", "w") as file:
             file.write(repr(Recording.updates[:1]))
+        super().backward(top, propagate_down, bottom)
+
+
+@mpicaffe.register_layer("AwaitWeights")
+class AwaitWeights(Identity):
+    """Holds backward up until the last layer's weights, which start as ones, have changed."""
+
+    def backward(self, top, propagate_down, bottom):
+        solver = next(item for item in gc.get_objects() if isinstance(item, mpicaffe.Solver))
+        weights = solver.net.nodes[-1].layer.blobs[0].data
+        deadline = time.monotonic() + 60
+        while (weights == 1).any() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        np.save(f"during_backward_{self.progress.slot}", weights)
         super().backward(top, propagate_down, bottom)
 
 

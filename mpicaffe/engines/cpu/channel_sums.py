@@ -4,16 +4,22 @@ Several pixels are taken as one wide row, with the per-channel values repeated t
 that thin layers too fill their vectors and keep many sums in flight.
 """
 
+import functools
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.jit import inline, kernel
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, parts_for, share, subroutine
+from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, store
 
-_ROW_ELEMENTS = 512
-BLOCK_ROWS = 64  # summed in the array's own precision before going into a float64 total
+_ROW_ELEMENTS = 256
+_BLOCK_ROWS = 128  # summed in the array's own precision before going into a float64 total
 
 
+@functools.lru_cache(maxsize=1024)
 def row_width(count: int, channels: int) -> int:
     pixels = count // channels
     most = max(1, _ROW_ELEMENTS // channels)
@@ -21,36 +27,55 @@ def row_width(count: int, channels: int) -> int:
 
 
 def widen(values: list[ndarray], width: int, dtype: np.dtype) -> ndarray:
-    """One wide row for each per-channel array."""
-    rows = np.empty((len(values), width // len(values[0]), len(values[0])), dtype)
-    for row, value in zip(rows, values, strict=True):
-        row[...] = value
+    """One wide row for each per-channel array, valid until the next call."""
+    rows = scratch("rows", len(values) * width, dtype).reshape(len(values), -1, len(values[0]))
+    rows[...] = np.array(values)[:, None]
     return rows.reshape(len(values), width)
 
 
-def sum_channels(x: ndarray, out: ndarray) -> None:
-    """out[c] = the sum of channel c of the flat array x."""
-    totals = np.zeros(len(out))
-    _sum(x, row_width(len(x), len(out)), totals)
-    out[...] = totals
+def channel_totals(engine: Engine, summing: Kernel, channels: int, *arguments: Any) -> ndarray:
+    """Run a kernel that keeps two sums for each channel of its first argument, and return them."""
+    x = arguments[0]
+    parts, width = parts_for(engine, len(x)), row_width(len(x), channels)
+    partials = scratch("partials", parts * 2 * width, x.dtype).reshape(parts, 2, width)
+    partials[...] = 0
+    totals = np.zeros((parts, 2, channels))
+    summing(parts, partials, totals, *arguments)
+    return totals.sum(axis=0)
+
+
+def sum_channels(engine: Engine, x: ndarray, out: ndarray) -> None:
+    out[...] = channel_totals(engine, _sum, len(out), x)[0]
 
 
 @inline
-def flush(partial: ndarray, totals: ndarray) -> None:
-    """Move a wide row of sums into the per-channel totals."""
-    for start in range(0, len(partial), len(totals)):
-        part = partial[start : start + len(totals)]
-        for c in range(len(totals)):
-            totals[c] += part[c]
-            part[c] = 0
+def own_rows(count: int, width: int, part: int, parts: int) -> range:
+    """Where each of this part's wide rows starts."""
+    start, stop = share(count // width, part, parts)
+    return range(start * width, stop * width, width)
+
+
+@subroutine
+def flush_when_due(rows: int, partials: ndarray, totals: ndarray) -> None:
+    """Move the wide rows of sums into the totals, if `rows` to go is a whole number of blocks."""
+    if rows % _BLOCK_ROWS:
+        return
+    channels = totals.shape[1]
+    for index in range(2):
+        total = totals[index]
+        for start in range(0, partials.shape[1], channels):
+            piece = partials[index, start : start + channels]
+            for c in range(channels):
+                total[c] += piece[c]
+                piece[c] = 0
 
 
 @kernel
-def _sum(x: ndarray, width: int, totals: ndarray) -> None:
-    partial = np.zeros(width, x.dtype)
-    for block in range(0, len(x), BLOCK_ROWS * width):
-        for at in range(block, min(block + BLOCK_ROWS * width, len(x)), width):
-            for c in range(0, width, LANES):
-                rest = width - c
-                store(partial, c, load(partial, c, rest) + load(x, at + c, rest), rest)
-        flush(partial, totals)
+def _sum(part: int, parts: int, partials: ndarray, totals: ndarray, x: ndarray) -> None:
+    partial, width = partials[part, 0], partials.shape[2]
+    rows = own_rows(len(x), width, part, parts)
+    for done, at in enumerate(rows):
+        for c in range(0, width, LANES):
+            rest = width - c
+            store(partial, c, load(partial, c, rest) + load(x, at + c, rest), rest)
+        flush_when_due(len(rows) - done - 1, partials[part], totals[part])

@@ -11,4 +11,4 @@ class ChannelsLastConvolution(operations.Convolution):
     layout = Layout.CHANNELS_LAST
 
     def backward_bias(self, dy: ndarray, dbias: ndarray) -> None:
-        sum_channels(flat(dy), dbias)
+        sum_channels(self.engine, flat(dy), dbias)

@@ -1,12 +1,12 @@
-"""ReLU and dropout."""
+"""ReLU, sums and dropout."""
 
 import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.jit import inline, kernel
+from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, load, store, where
-from mpicaffe.engines.layout import flat
+from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.elementwise import DROPOUT_MULTIPLIERS
 
 
@@ -14,28 +14,63 @@ class ReLU(operations.ReLU):
     name = "compiled"
 
     def forward(self, x: ndarray, y: ndarray) -> None:
-        values = flat(x)
-        _gate(values, values, self.spec.negative_slope, flat(y))
+        self.backward(x, x, y)
 
-    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None:
-        _gate(flat(x), flat(dy), self.spec.negative_slope, flat(dx))
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray, copy: ndarray | None = None) -> None:
+        second = flat(dx)[:0] if copy is None else flat(copy)
+        parts = parts_for(self.engine, x.size)
+        _gate(parts, flat(x), flat(dy), self.spec.negative_slope, flat(dx), second)
+
+
+class Sum(operations.Sum):
+    name = "compiled"
+
+    def apply(self, a: ndarray, b: ndarray, out: ndarray) -> None:
+        _add(parts_for(self.engine, a.size), flat(a), flat(b), self.spec.relu, flat(out))
 
 
 class Dropout(operations.Dropout):
     name = "compiled"
+    layout = Layout.CHANNELS_LAST
 
     def apply(self, x: ndarray, y: ndarray, key: int, first: int) -> None:
-        high, low = divmod(key, 2**32)
+        hashing = (*divmod(key, 2**32), first % 2**32, self.spec.threshold)
         gain = y.dtype.type(1 / (1 - self.spec.ratio))
-        _drop(flat(x), flat(y), high, low, first % 2**32, self.spec.threshold, gain)
+        _drop(parts_for(self.engine, x.size), flat(x), flat(y), hashing, gain)
+
+
+@inline
+def own_vectors(count: int, part: int, parts: int) -> range:
+    """Where each of this part's vectors starts."""
+    start, stop = share(-(-count // LANES), part, parts)
+    return range(start * LANES, stop * LANES, LANES)
 
 
 @kernel
-def _gate(signs: ndarray, values: ndarray, slope: float, out: ndarray) -> None:
-    for i in range(0, len(out), LANES):
+def _gate(
+    part: int,
+    parts: int,
+    signs: ndarray,
+    values: ndarray,
+    slope: float,
+    out: ndarray,
+    copy: ndarray,
+) -> None:
+    for i in own_vectors(len(out), part, parts):
         rest = len(out) - i
         value = load(values, i, rest)
-        store(out, i, where(load(signs, i, rest) > 0, value, value * slope), rest)
+        value = where(load(signs, i, rest) > 0, value, value * slope)
+        store(out, i, value, rest)
+        if len(copy):
+            store(copy, i, value, rest)
+
+
+@kernel
+def _add(part: int, parts: int, a: ndarray, b: ndarray, relu: bool, out: ndarray) -> None:
+    for i in own_vectors(len(out), part, parts):
+        rest = len(out) - i
+        total = load(a, i, rest) + load(b, i, rest)
+        store(out, i, where(total < 0, 0, total) if relu else total, rest)
 
 
 @inline
@@ -48,9 +83,12 @@ def _mix(bits: np.uint32, half: int, multiplier: int) -> np.uint32:
 
 @kernel
 def _drop(
-    x: ndarray, y: ndarray, high: int, low: int, first: int, threshold: int, gain: float
+    part: int, parts: int, x: ndarray, y: ndarray, hashing: tuple[int, ...], gain: float
 ) -> None:
+    high, low, first, threshold = hashing
+    start, stop = share(len(y), part, parts)
+    x, y = x[start:stop], y[start:stop]
     for i in range(len(y)):
-        bits = _mix(np.uint32(first + i), high, DROPOUT_MULTIPLIERS[0])
+        bits = _mix(np.uint32(first + start + i), high, DROPOUT_MULTIPLIERS[0])
         bits = _mix(bits, low, DROPOUT_MULTIPLIERS[1])
         y[i] = x[i] * (gain * y.dtype.type(bits >= np.uint32(threshold)))

@@ -9,9 +9,21 @@ import numpy as np
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.base import Op_co, Spec
-from mpicaffe.engines.cpu import batch_norm, elementwise, lrn, onednn, pooling, transform, update
+from mpicaffe.engines.cpu import (
+    batch_norm,
+    copying,
+    elementwise,
+    gemm,
+    lrn,
+    onednn,
+    pooling,
+    transform,
+    update,
+)
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
+from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
+from mpicaffe.engines.cpu.winograd_convolution import WinogradConvolution, choose_tile
 from mpicaffe.engines.reference import ReferenceEngine
 
 
@@ -27,17 +39,34 @@ class CpuEngine(ReferenceEngine):
         implementation = self._choose(spec)
         return implementation(spec, self) if implementation else super().prepare(spec)
 
-    def matmul(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-        # oneDNN's threads and OpenBLAS's would spin against each other: keep to one pool.
-        if self._onednn:
-            self._onednn.matmul(left, right, out)
+    def copy(self, source: np.ndarray, target: np.ndarray) -> None:
+        if not copying.copy_channels(self, source, target):
+            super().copy(source, target)
+
+    def matmul(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        out: np.ndarray,
+        addend: np.ndarray | None = None,
+        relu: bool = False,
+    ) -> None:
+        if self.dtype == np.float32 and HAS_AVX2:
+            gemm.matmul(self.threads, left, right, out, addend, relu)
         else:
-            super().matmul(left, right, out)
+            super().matmul(left, right, out, addend, relu)
+
+    def _choose_convolution(self, spec: operations.ConvolutionSpec) -> Any:
+        if self.dtype == np.float32 and choose_tile(spec):
+            return WinogradConvolution
+        if self._onednn is None or (spec.kernel == (1, 1) and spec.groups == 1):
+            return Im2colConvolution
+        return OneDnnConvolution
 
     def _choose(self, spec: Spec[Any]) -> Any:
         match spec:
             case operations.ConvolutionSpec(c_order_only=False) if len(spec.kernel) == 2:
-                return OneDnnConvolution if self._onednn else Im2colConvolution
+                return self._choose_convolution(spec)
             case operations.PoolingSpec():
                 return pooling.MaxPooling if spec.method == "max" else pooling.AveragePooling
             case operations.LRNSpec(across_channels=True, beta=0.75):
@@ -46,6 +75,8 @@ class CpuEngine(ReferenceEngine):
                 return batch_norm.BatchNorm
             case operations.ReLUSpec():
                 return elementwise.ReLU
+            case operations.SumSpec():
+                return elementwise.Sum
             case operations.DropoutSpec():
                 return elementwise.Dropout
             case operations.TransformSpec():

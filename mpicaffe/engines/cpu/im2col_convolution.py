@@ -1,35 +1,33 @@
-"""Convolution as BLAS products with patches that are unfolded a cache-sized piece at a time."""
+"""Convolution as matrix products with patches that are unfolded a cache-sized piece at a time."""
 
 import math
 from collections.abc import Iterator
 from functools import cached_property
 
-import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.channel_sums import row_width, widen
+from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.jit import kernel
+from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
-from mpicaffe.engines.cpu.simd import LANES, load, splat, store, where
+from mpicaffe.engines.cpu.simd import LANES, load, splat, store
 from mpicaffe.engines.layout import flat
 
-_PIECE_ELEMENTS = 128 * 1024
-_FEWEST_ROWS = 512  # BLAS repacks the weights for every piece
+_PIECE_ELEMENTS = 96 * 1024  # for each thread
+_FEWEST_ROWS = 512  # the weights are repacked for every piece
 
 
-class Im2colConvolution(ChannelsLastConvolution):
-    name = "im2col"
+class Im2colConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "matrix product" if self._pointwise else "im2col"
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
-        packed, x, y = self._pack(weights), flat(x), flat(y)
-        outputs = self._by_group(y)
+        packed, x, outputs = self._pack(weights), flat(x), self._by_group(flat(y))
         for group, rows in self._pieces():
-            self.engine.matmul(self._unfold(x, group, rows), packed[group].T, outputs[rows, group])
-        if bias is not None or self.spec.relu:
-            offsets = np.zeros(self.spec.outputs) if bias is None else bias
-            row = widen([offsets], row_width(len(y), len(offsets)), y.dtype)[0]
-            _add_bias(y, row, self.spec.relu)
+            offsets = None if bias is None else bias.reshape(self.spec.groups, -1)[group]
+            patches, out = self._unfold(x, group, rows), outputs[rows, group]
+            self.engine.matmul(patches, packed[group].T, out, offsets, self.spec.relu)
 
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
         packed, gradients, dx = self._pack(weights), self._by_group(flat(dy)), flat(dx)
@@ -39,20 +37,20 @@ class Im2colConvolution(ChannelsLastConvolution):
             patches = self._by_group(dx)[rows, group] if self._pointwise else self._patches(rows)
             self.engine.matmul(gradients[rows, group], packed[group], patches)
             if not self._pointwise:
-                _move(dx, flat(patches), self._geometry, group, rows.start, True)
+                # Threads may add into the image together only where patches cannot overlap.
+                parts = parts_for(self.engine, patches.size) if self._single_tap else 1
+                _move(parts, dx, patches, self._geometry, group, rows.start, True)
 
     def backward_weights(self, x: ndarray, dy: ndarray, dweights: ndarray) -> None:
         x, gradients = flat(x), self._by_group(flat(dy))
         total = flat(dweights) if self._single_tap else scratch("weights", dweights.size, x.dtype)
         total = total.reshape(self.spec.groups, -1, self._patch_size)
-        part = scratch("part", total[0].size, x.dtype).reshape(total[0].shape)
         for group, rows in self._pieces():
-            target = part if rows.start else total[group]
-            self.engine.matmul(gradients[rows, group].T, self._unfold(x, group, rows), target)
-            if rows.start:
-                total[group] += part
+            left, right = gradients[rows, group].T, self._unfold(x, group, rows)
+            self.engine.matmul(left, right, total[group], total[group] if rows.start else None)
         if not self._single_tap:
-            _swap_last_axes(total.reshape(len(dweights), -1, dweights.shape[1]), flat(dweights))
+            by_tap = total.reshape(len(dweights), -1, dweights.shape[1])
+            _swap_last_axes(parts_for(self.engine, total.size), by_tap, flat(dweights))
 
     @cached_property
     def _single_tap(self) -> bool:
@@ -78,8 +76,8 @@ class Im2colConvolution(ChannelsLastConvolution):
         return (*sizes, *spec.kernel, *spec.stride, *spec.pad, *spec.dilation)
 
     def _pieces(self) -> Iterator[tuple[int, slice]]:
-        step = max(_FEWEST_ROWS, _PIECE_ELEMENTS // self._patch_size)
-        step = self._pixels if self._pointwise else step
+        step = max(_FEWEST_ROWS, _PIECE_ELEMENTS // self._patch_size) * self.engine.threads
+        step = self._pixels if self._single_tap else step
         for start in range(0, self._pixels, step):
             for group in range(self.spec.groups):
                 yield group, slice(start, min(start + step, self._pixels))
@@ -92,7 +90,8 @@ class Im2colConvolution(ChannelsLastConvolution):
         packed = weights
         if not self._single_tap:
             packed = scratch("weights", weights.size, weights.dtype)
-            _swap_last_axes(weights.reshape(*weights.shape[:2], -1), packed)
+            by_channel = weights.reshape(*weights.shape[:2], -1)
+            _swap_last_axes(parts_for(self.engine, weights.size), by_channel, packed)
         return packed.reshape(self.spec.groups, -1, self._patch_size)
 
     def _patches(self, rows: slice) -> ndarray:
@@ -103,21 +102,30 @@ class Im2colConvolution(ChannelsLastConvolution):
         if self._pointwise:
             return self._by_group(x)[rows, group]
         patches = self._patches(rows)
-        _move(x, flat(patches), self._geometry, group, rows.start, False)
+        parts = parts_for(self.engine, patches.size)
+        _move(parts, x, patches, self._geometry, group, rows.start, False)
         return patches
 
 
 @kernel
 def _move(
-    image: ndarray, patches: ndarray, geometry: tuple[int, ...], group: int, first: int, fold: bool
+    part: int,
+    parts: int,
+    image: ndarray,
+    patches: ndarray,
+    geometry: tuple[int, ...],
+    group: int,
+    first: int,
+    fold: bool,
 ) -> None:
     """Copy the patches of output pixels from `first` on out of the image, or add them into it."""
     channels, height, width, out_height, out_width, span = geometry[:6]
     kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w = geometry[6:]
     adjacent = span == channels and dilation_w == 1
-    n, i, j = first // (out_height * out_width), first // out_width % out_height, first % out_width
-    at = 0
-    while at < len(patches):
+    start, stop = share(len(patches), part, parts)
+    n, i = divmod((first + start) // out_width, out_height)
+    j, at = (first + start) % out_width, start * patches.shape[1]
+    for _ in range(start, stop):
         left = j * stride_w - pad_w
         # Away from the sides, a whole kernel row is one run in memory.
         taps = kernel_w if adjacent and left >= 0 and left + kernel_w <= width else 1
@@ -145,19 +153,11 @@ def _move(
 
 
 @kernel
-def _swap_last_axes(source: ndarray, target: ndarray) -> None:
+def _swap_last_axes(part: int, parts: int, source: ndarray, target: ndarray) -> None:
     count, rows, columns = source.shape
-    for n in range(count):
+    start, stop = share(count, part, parts)
+    for n in range(start, stop):
         for column in range(columns):
             line = target[(n * columns + column) * rows :]
             for row in range(rows):
                 line[row] = source[n, row, column]
-
-
-@kernel
-def _add_bias(y: ndarray, bias: ndarray, relu: bool) -> None:
-    for at in range(0, len(y), len(bias)):
-        for c in range(0, len(bias), LANES):
-            rest = len(bias) - c
-            value = load(y, at + c, rest) + load(bias, c, rest)
-            store(y, at + c, where(value < 0, 0, value) if relu else value, rest)

@@ -1,46 +1,99 @@
-"""Compiling kernels with numba, on first use, into a cache on disk."""
+"""Compiling kernels with numba, on first use, into a cache on disk, and running their parts.
 
-import types
-import zlib
+A kernel is `function(part, parts, *arguments)`, and does share `part` of the work. It neither
+allocates nor raises. It is called as `kernel(parts, *arguments)`.
+"""
+
+import ctypes
+import functools
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
 import numpy as np
 
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
-# Numba notices an edit to a kernel's own file, but not to the vector code inlined into it.
-_SIMD_VERSION = zlib.crc32(Path(__file__).with_name("simd.py").read_bytes())
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu.code_cache import compile_cached
+from mpicaffe.engines.cpu.fan_out import fan_out
 
-inline: Callable[[Callable[..., Any]], Any] = numba.njit(inline="always", **_OPTIONS)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+_LEAST_PER_THREAD = 1 << 15  # elements; waking a thread for fewer costs more than it saves
+
+Decorator = Callable[[Callable[..., Any]], Any]
+inline: Decorator = numba.njit(forceinline=True, **_INNER)
+
+
+def subroutine(function: Callable[..., Any], variant: str = "") -> Any:
+    """A function that kernels call. For a closure, `variant` must name all that it captures.
+
+    Cached code from different runs is linked by function name, so namesakes would get mixed up.
+    """
+    assert variant or not function.__closure__, "a closure needs a variant"
+    function.__qualname__ = function.__name__ + variant
+    return numba.njit(**_INNER)(function)
+
+
+@inline
+def share(count: int, part: int, parts: int) -> tuple[int, int]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def parts_for(engine: Engine, elements: int) -> int:
+    return max(1, min(engine.threads, elements // _LEAST_PER_THREAD))
+
+
+@functools.cache
+def _openmp_launcher() -> int:
+    """The address of GOMP_parallel, or 0. It shares oneDNN's threads, so no second pool spins."""
+    for name in ("libgomp.so.1", "libomp.so", "libomp.dylib"):
+        try:
+            return ctypes.cast(ctypes.CDLL(name).GOMP_parallel, ctypes.c_void_p).value or 0
+        except (OSError, AttributeError):
+            continue
+    return 0
+
+
+_python_threads = functools.cache(ThreadPoolExecutor)
+
+
+def _entry(launcher: int, first: int, stop: int, parts: int, arguments: Any) -> None:
+    fan_out(body, launcher, first, stop, parts, arguments)  # type: ignore[name-defined]  # noqa: F821
 
 
 class Kernel:
-    """A function compiled once for each combination of array types.
+    """Compiled once for each combination of array types. Other arguments keep their types."""
 
-    Each combination gets cache files of its own: jobs that add different signatures to one
-    numba cache at the same moment can leave its index pointing at each other's code.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., None], variant: str = "") -> None:
+        self._body = subroutine(function, variant)
+        self._name = f"{function.__module__.rpartition('.')[2]}{function.__name__}{variant}"
         self._compiled: dict[str, Any] = {}
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, parts: int, *arguments: Any) -> None:
         key = "".join([item.dtype.char for item in arguments if type(item) is np.ndarray])
         if key not in self._compiled:
-            self._compiled[key] = self._compile(key)
-        return self._compiled[key](*arguments)
+            self._compiled[key] = self._compile(key, arguments)
+        entry = self._compiled[key]
+        if parts == 1:
+            entry(0, 0, 1, 1, arguments)
+        elif launcher := _openmp_launcher():
+            entry(launcher, 0, parts, parts, arguments)
+        else:
+            pool = _python_threads(parts)
+            list(pool.map(lambda part: entry(0, part, part + 1, parts, arguments), range(parts)))
 
-    def _compile(self, key: str) -> Any:
-        source = self._function
-        copy = types.FunctionType(source.__code__, source.__globals__, source.__name__)
-        copy.__qualname__ = f"{source.__name__}_{key.encode().hex()}_{_SIMD_VERSION:x}"
-        try:
-            return numba.njit(cache=True, **_OPTIONS)(copy)
-        except RuntimeError:  # no folder to write a cache in
-            return numba.njit(**_OPTIONS)(copy)
+    def _compile(self, key: str, arguments: tuple[Any, ...]) -> Any:
+        signature = numba.void(*[numba.intp] * 4, numba.typeof(arguments))
+        compiler = functools.partial(numba.njit, signature, no_cfunc_wrapper=True, **_OPTIONS)
+        return compile_cached(
+            _entry, f"{self._name}_{key.encode().hex()}", compiler, body=self._body
+        )
+
+
+def compile_function(function: Callable[..., Any], name: str, signature: Any) -> Any:
+    """With the C calling convention."""
+    return compile_cached(function, name, functools.partial(numba.cfunc, signature))
 
 
 kernel = Kernel

@@ -6,9 +6,12 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.jit import inline, kernel
+from mpicaffe.engines.cpu.channel_sums import own_rows
+from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
 from mpicaffe.engines.cpu.simd import LANES, fma, load, sqrt, store
 from mpicaffe.engines.layout import Layout, flat
+
+Settings = tuple[int, int, float, float]  # channels, window size, alpha / size, k
 
 
 class LRN(operations.LRN):
@@ -16,13 +19,16 @@ class LRN(operations.LRN):
     layout = Layout.CHANNELS_LAST
 
     def forward(self, x: ndarray, y: ndarray) -> None:
-        spec = self.spec
-        _forward(flat(x), spec.shape[1], spec.size, spec.alpha / spec.size, spec.k, flat(y))
+        _forward(*self._arguments(x), flat(y))
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None:
-        spec = self.spec
-        weight = spec.alpha / spec.size
-        _backward(flat(x), flat(dy), spec.shape[1], spec.size, weight, spec.k, flat(dx))
+        _backward(*self._arguments(x), flat(dy), flat(dx))
+
+    def _arguments(self, x: ndarray) -> tuple[int, ndarray, Settings, ndarray]:
+        spec, parts = self.spec, parts_for(self.engine, x.size)
+        padded_pixels = np.zeros((parts, 2, spec.shape[1] + spec.size + LANES), x.dtype)
+        settings = (spec.shape[1], spec.size, spec.alpha / spec.size, spec.k)
+        return parts, padded_pixels, settings, flat(x)
 
 
 @inline
@@ -41,9 +47,12 @@ def _square_pixel(x: ndarray, at: int, channels: int, size: int, padded: ndarray
 
 
 @kernel
-def _forward(x: ndarray, channels: int, size: int, weight: float, k: float, y: ndarray) -> None:
-    squares = np.zeros(channels + size + LANES, x.dtype)
-    for at in range(0, len(x), channels):
+def _forward(
+    part: int, parts: int, space: ndarray, settings: Settings, x: ndarray, y: ndarray
+) -> None:
+    channels, size, weight, k = settings
+    squares = space[part, 0]
+    for at in own_rows(len(x), channels, part, parts):
         _square_pixel(x, at, channels, size, squares)
         for c in range(0, channels, LANES):
             root = sqrt(fma(_window_sum(squares, c, size), weight, k))
@@ -52,11 +61,11 @@ def _forward(x: ndarray, channels: int, size: int, weight: float, k: float, y: n
 
 @kernel
 def _backward(
-    x: ndarray, dy: ndarray, channels: int, size: int, weight: float, k: float, dx: ndarray
+    part: int, parts: int, space: ndarray, settings: Settings, x: ndarray, dy: ndarray, dx: ndarray
 ) -> None:
-    squares = np.zeros(channels + size + LANES, x.dtype)
-    ratios = np.zeros(channels + size + LANES, x.dtype)
-    for at in range(0, len(x), channels):
+    channels, size, weight, k = settings
+    squares, ratios = space[part, 0], space[part, 1]
+    for at in own_rows(len(x), channels, part, parts):
         _square_pixel(x, at, channels, size, squares)
         for c in range(0, channels, LANES):
             rest = channels - c

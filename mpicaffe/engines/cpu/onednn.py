@@ -4,7 +4,7 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Sequence
-from ctypes import byref, c_char, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
 from importlib import metadata
 from typing import Any
 
@@ -38,10 +38,6 @@ class Library:
         self._native = ctypes.CDLL(path)
         self._native.dnnl_memory_desc_get_size.restype = c_size_t
         self._native.dnnl_primitive_desc_query_md.restype = c_void_p
-        self._native.dnnl_sgemm.argtypes = [
-            *(c_char, c_char, c_int64, c_int64, c_int64, c_float),
-            *(c_void_p, c_int64, c_void_p, c_int64, c_float, c_void_p, c_int64),
-        ]
         self.engine = self.create("engine", "create", _CPU, c_size_t(0))
         self.stream = self.create("stream", "create", self.engine, _IN_ORDER)
 
@@ -86,25 +82,6 @@ class Library:
         arguments = (source, self.engine, target, self.engine, self.attributes())
         description = self.create("primitive_desc", "create", *arguments, variety="reorder")
         return Primitive(self, description, {_ARG_FROM: source, _ARG_TO: target})
-
-    def matmul(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-        """For float32 matrices with contiguous rows; the operands may be transposed."""
-        (left_order, left_step), (right_order, right_step) = _order(left), _order(right)
-        self.call(
-            "sgemm",
-            *(left_order, right_order, *out.shape, left.shape[1], 1.0),
-            *(left.ctypes.data, left_step, right.ctypes.data, right_step),
-            *(0.0, out.ctypes.data, _order(out)[1]),
-        )
-
-
-def _order(matrix: np.ndarray) -> tuple[bytes, int]:
-    # NumPy gives an axis of length 1 an arbitrary stride.
-    rows, columns = matrix.shape
-    row_step, column_step = (stride // matrix.itemsize for stride in matrix.strides)
-    if column_step == 1 or columns == 1:
-        return b"N", max(row_step, columns)
-    return b"T", max(column_step, rows)
 
 
 class Primitive:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from mpicaffe.engines import operations
 from mpicaffe.engines.cpu import onednn
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.onednn import Primitive, dims
@@ -21,7 +22,7 @@ _SRC, _DST, _WEIGHTS, _BIAS = 1, 17, 33, 41
 _DIFF_SRC, _DIFF_DST, _DIFF_WEIGHTS = 129, 145, 161
 
 
-class OneDnnConvolution(ChannelsLastConvolution):
+class OneDnnConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
     name = "oneDNN"
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.jit import kernel
+from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.pooling import LOWEST
@@ -16,6 +16,10 @@ from mpicaffe.engines.reference.pooling import LOWEST
 class _Pooling(operations.Pooling):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
+
+    @cached_property
+    def _parts(self) -> int:
+        return parts_for(self.engine, math.prod(self.spec.input_shape))
 
     def _starts(self, axis: int) -> ndarray:
         spec = self.spec
@@ -52,11 +56,13 @@ class MaxPooling(_Pooling):
 
     def forward(self, x: ndarray, y: ndarray) -> None:
         width = self.spec.kernel[1]
-        _max_forward(flat(x), x.shape, *self._windows, width, self._winners, flat(y))
+        _max_forward(self._parts, flat(x), x.shape, *self._windows, width, self._winners, flat(y))
 
     def backward(self, dy: ndarray, dx: ndarray) -> None:
         tables = (*self._covers, *self._windows)
-        _max_backward(flat(dy), dy.shape, *tables, self.spec.kernel[1], self._winners, flat(dx))
+        _max_backward(
+            self._parts, flat(dy), dy.shape, *tables, self.spec.kernel[1], self._winners, flat(dx)
+        )
 
 
 class AveragePooling(_Pooling):
@@ -66,14 +72,16 @@ class AveragePooling(_Pooling):
         return (1 / areas).astype(self.engine.dtype)
 
     def forward(self, x: ndarray, y: ndarray) -> None:
-        _gather_sum(flat(x), x.shape, *self._windows, self._shares, False, flat(y))
+        _gather_sum(self._parts, flat(x), x.shape, *self._windows, self._shares, False, flat(y))
 
     def backward(self, dy: ndarray, dx: ndarray) -> None:
-        _gather_sum(flat(dy), dy.shape, *self._covers, self._shares, True, flat(dx))
+        _gather_sum(self._parts, flat(dy), dy.shape, *self._covers, self._shares, True, flat(dx))
 
 
 @kernel
 def _max_forward(
+    part: int,
+    parts: int,
     x: ndarray,
     shape: tuple[int, int, int, int],
     rows: ndarray,
@@ -83,8 +91,9 @@ def _max_forward(
     y: ndarray,
 ) -> None:
     images, channels, height, width = shape
-    at = 0
-    for n in range(images):
+    first, stop = share(images, part, parts)
+    at = first * len(rows) * len(columns) * channels
+    for n in range(first, stop):
         for i in range(len(rows)):
             for j in range(len(columns)):
                 origin = rows[i, 2] * kernel_width + columns[j, 2] - 1
@@ -105,6 +114,8 @@ def _max_forward(
 
 @kernel
 def _max_backward(
+    part: int,
+    parts: int,
     dy: ndarray,
     shape: tuple[int, int, int, int],
     row_covers: ndarray,
@@ -116,8 +127,9 @@ def _max_backward(
     dx: ndarray,
 ) -> None:
     images, channels, height, width = shape
-    at = 0
-    for n in range(images):
+    first, stop = share(images, part, parts)
+    at = first * len(row_covers) * len(column_covers) * channels
+    for n in range(first, stop):
         for row in range(len(row_covers)):
             for column in range(len(column_covers)):
                 for c in range(0, channels, LANES):
@@ -135,6 +147,8 @@ def _max_backward(
 
 @kernel
 def _gather_sum(
+    part: int,
+    parts: int,
     x: ndarray,
     shape: tuple[int, int, int, int],
     rows: ndarray,
@@ -144,8 +158,9 @@ def _gather_sum(
     y: ndarray,
 ) -> None:
     images, channels, height, width = shape
-    at = 0
-    for n in range(images):
+    first, stop = share(images, part, parts)
+    at = first * len(rows) * len(columns) * channels
+    for n in range(first, stop):
         for i in range(len(rows)):
             for j in range(len(columns)):
                 for c in range(0, channels, LANES):
@@ -153,8 +168,8 @@ def _gather_sum(
                     total = splat(x, 0)
                     for row in range(rows[i, 0], rows[i, 1]):
                         for column in range(columns[j, 0], columns[j, 1]):
-                            share = shares[row, column] if shares_follow_source else shares[i, j]
+                            weight = shares[row, column] if shares_follow_source else shares[i, j]
                             source = ((n * height + row) * width + column) * channels + c
-                            total = fma(load(x, source, rest), share, total)
+                            total = fma(load(x, source, rest), weight, total)
                     store(y, at + c, total, rest)
                 at += channels

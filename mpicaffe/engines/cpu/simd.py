@@ -17,15 +17,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-_FEATURES = config.CPU_FEATURES
-_FEATURES = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
-HAS_AVX512 = "+avx512f" in _FEATURES
-LANES = 16 if HAS_AVX512 else 8
+from mpicaffe.engines.cpu import vector_ir
 
-_I32 = ir.IntType(32)
+LANES = vector_ir.LANES
 
 
 class Vector(types.Type):
@@ -38,24 +35,18 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.element).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, LANES))
+        super().__init__(manager, vector, vector_ir.vector_type(element))
 
 
 def _vector_of(array: Any) -> Vector:
     return Vector(array.dtype if isinstance(array.dtype, types.Float) else types.float32)
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    first = builder.insert_element(empty, scalar, _I32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, LANES), None))
-
-
 def _as_vectors(context: Any, builder: Any, values: Any, given: Any, vector: Vector) -> list[Any]:
     return [
         value
         if isinstance(kind, Vector)
-        else _broadcast(builder, context.cast(builder, value, kind, vector.element))
+        else vector_ir.broadcast(builder, context.cast(builder, value, kind, vector.element))
         for value, kind in zip(values, given, strict=True)
     ]
 
@@ -64,46 +55,14 @@ def _first_vector(*kinds: Any) -> Any:
     return next((kind for kind in kinds if isinstance(kind, Vector)), None)
 
 
-def _call(builder: Any, name: str, result: Any, arguments: list[Any], vector: Any) -> Any:
-    element = vector.element.intrinsic_name
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = name.format(f"v{LANES}{element}")
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    element = builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
-    vector = ir.VectorType(context.get_data_type(array_type.dtype), LANES)
-    return builder.bitcast(element, vector.as_pointer()), vector
-
-
-def _first_lanes(builder: Any, count: Any) -> Any:
-    lanes = ir.Constant(ir.VectorType(_I32, LANES), list(range(LANES)))
-    count = builder.select(
-        builder.icmp_signed("<", count, count.type(LANES)), count, count.type(LANES)
-    )
-    return builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, _I32)))
-
-
 @intrinsic
 def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
     """array[index : index + min(count, LANES)], and zeros in the other lanes."""
     result = _vector_of(array)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, stored = _address(context, builder, array, *arguments[:2])
-        slot = cgutils.alloca_once(builder, stored)
-        whole = builder.icmp_signed(">=", arguments[2], arguments[2].type(LANES))
-        with builder.if_else(whole, likely=True) as (then, otherwise):
-            with then:
-                builder.store(builder.load(pointer, align=1, typ=stored), slot)
-            with otherwise:
-                mask, zeros = _first_lanes(builder, arguments[2]), ir.Constant(stored, None)
-                operands = [pointer, _I32(1), mask, zeros]
-                builder.store(
-                    _call(builder, "llvm.masked.load.{}.p0", stored, operands, stored), slot
-                )
-        value = builder.load(slot)
+        pointer = vector_ir.data_pointer(context, builder, array, *arguments[:2])
+        value = vector_ir.load_first(builder, pointer, arguments[2])
         if isinstance(array.dtype, types.Float):
             return value
         return builder.uitofp(value, context.get_value_type(result))
@@ -116,21 +75,62 @@ def store(typing: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     """Write the first min(count, LANES) lanes at array[index]."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, stored = _address(context, builder, array, *arguments[:2])
+        pointer = vector_ir.data_pointer(context, builder, array, *arguments[:2])
         lanes = arguments[2]
         if not isinstance(array.dtype, types.Float):
-            lanes = builder.fptoui(lanes, stored)
-        whole = builder.icmp_signed(">=", arguments[3], arguments[3].type(LANES))
-        with builder.if_else(whole, likely=True) as (then, otherwise):
-            with then:
-                builder.store(lanes, pointer, align=1)
-            with otherwise:
-                operands = [lanes, pointer, _I32(1), _first_lanes(builder, arguments[3])]
-                _call(builder, "llvm.masked.store.{}.p0", ir.VoidType(), operands, stored)
+            lanes = builder.fptoui(lanes, vector_ir.vector_type(pointer.type.pointee))
+        vector_ir.store_first(builder, pointer, lanes, arguments[3])
 
     if value != _vector_of(array):
         return None
     return types.none(array, types.intp, value, types.intp), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching array[index], which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector_ir.prefetch(builder, vector_ir.data_pointer(context, builder, array, *arguments))
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, block: Any, target: Any, place: Any) -> Any:
+    """Copy up to LANES x LANES elements, turning rows into columns.
+
+    `block` is (index, row stride, rows, columns) in the source, and `place` is (index, row stride,
+    columns) in the target. Target columns beyond the source's rows repeat its last row.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start, stride, rows, columns = cgutils.unpack_tuple(builder, arguments[1])
+        at, target_stride, width = cgutils.unpack_tuple(builder, arguments[3])
+        pointer = vector_ir.data_pointer(context, builder, source, arguments[0], start)
+        mask, lines = vector_ir.first_lanes(builder, columns), []
+        for row in range(LANES):
+            lines.append(vector_ir.load(builder, pointer, mask))
+            more = builder.icmp_signed("<", rows.type(row + 1), rows)
+            pointer = builder.gep(pointer, [builder.select(more, stride, stride.type(0))])
+        # Interleaving the two halves of the rows log2(LANES) times is a transposition.
+        half = LANES // 2
+        orders = [[s + i // 2 + i % 2 * LANES for i in range(LANES)] for s in (0, half)]
+        shuffles = [ir.Constant(vector_ir.vector_type(vector_ir.I32), order) for order in orders]
+        for _ in range(LANES.bit_length() - 1):
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [builder.shuffle_vector(*pair, order) for pair in pairs for order in shuffles]
+        pointer = vector_ir.data_pointer(context, builder, target, arguments[2], at)
+        for row, line in enumerate(lines):
+            with builder.if_then(builder.icmp_signed("<", columns.type(row), columns), likely=True):
+                address = vector_ir.step(builder, pointer, target_stride, row)
+                vector_ir.store_first(builder, address, line, width)
+
+    return types.none(source, indices(4), target, indices(3)), emit
+
+
+def indices(count: int) -> Any:
+    return types.UniTuple(types.intp, count)
 
 
 @intrinsic
@@ -151,7 +151,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         operands = _as_vectors(context, builder, arguments, (a, b, c), result)
-        return _call(builder, "llvm.fmuladd.{}", operands[0].type, operands, operands[0].type)
+        return vector_ir.multiply_add(builder, *operands)
 
     return result(a, b, c), emit
 
@@ -160,7 +160,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 def sqrt(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = arguments[0].type
-        return _call(builder, "llvm.sqrt.{}", kind, list(arguments), kind)
+        return vector_ir.call(builder, "llvm.sqrt.{}", kind, list(arguments), kind)
 
     return vector(vector), emit
 
@@ -191,7 +191,7 @@ def _define_operator(functions: list[Any], instruction: Callable[..., Any], comp
         return (lambda left, right: lanewise(left, right)) if _first_vector(left, right) else None
 
     for function in functions:
-        overload(function)(choose)
+        overload(function, jit_options={"forceinline": True})(choose)
 
 
 _define_operator([operator.add, operator.iadd], ir.IRBuilder.fadd, compares=False)

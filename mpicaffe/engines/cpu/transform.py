@@ -3,7 +3,7 @@
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.jit import kernel
+from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.layout import Layout, flat
 
 
@@ -12,14 +12,24 @@ class Transform(operations.Transform):
     layout = Layout.CHANNELS_LAST
 
     def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
-        _transform(crops, placement, mean, y.dtype.type(self.spec.scale), flat(y))
+        parts = parts_for(self.engine, y.size)
+        _transform(parts, crops, placement, mean, y.dtype.type(self.spec.scale), flat(y))
 
 
 @kernel
-def _transform(crops: ndarray, placement: ndarray, mean: ndarray, scale: float, y: ndarray) -> None:
+def _transform(
+    part: int,
+    parts: int,
+    crops: ndarray,
+    placement: ndarray,
+    mean: ndarray,
+    scale: float,
+    y: ndarray,
+) -> None:
     images, channels, height, width = crops.shape
     spread = 0 if mean.shape[1] == mean.shape[2] == 1 else 1
-    for n in range(images):
+    first, stop = share(images, part, parts)
+    for n in range(first, stop):
         top, left, mirror = placement[n, 0], placement[n, 1], placement[n, 2]
         step = -channels if mirror else channels
         for row in range(height):

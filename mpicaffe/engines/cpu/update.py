@@ -1,13 +1,15 @@
 """Scaling, weight decay and the step of any update rule, in one pass over the parameters."""
 
+import threading
 from collections.abc import Sequence
 from typing import get_args
 
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.jit import kernel
-from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, sqrt, store, where
+from mpicaffe.engines.cpu.elementwise import own_vectors
+from mpicaffe.engines.cpu.jit import kernel, parts_for
+from mpicaffe.engines.cpu.simd import fma, load, splat, sqrt, store, where
 
 _RULES = get_args(operations.UpdateRule)
 _SGD, _NESTEROV, _ADAGRAD, _RMSPROP, _ADADELTA, _ADAM = range(len(_RULES))
@@ -27,11 +29,17 @@ class Update(operations.Update):
     ) -> None:
         spec = self.spec
         rule = (_RULES.index(spec.rule), spec.momentum, spec.square_decay, spec.delta)
-        _update(weights, gradient, history[0], history[-1], rule, scale, decay, spec.l1, rate)
+        # On a thread of its own it runs beside backward, which has the other cores.
+        alone = threading.current_thread() is threading.main_thread()
+        parts = parts_for(self.engine, len(weights)) if alone else 1
+        arrays = (weights, gradient, history[0], history[-1])
+        _update(parts, *arrays, rule, scale, decay, spec.l1, rate, spec.keep_step)
 
 
 @kernel
 def _update(
+    part: int,
+    parts: int,
     weights: ndarray,
     gradient: ndarray,
     first: ndarray,
@@ -41,9 +49,10 @@ def _update(
     decay: float,
     l1: bool,
     rate: float,
+    keep_step: bool,
 ) -> None:
     rule, momentum, square_decay, delta = settings
-    for i in range(0, len(weights), LANES):
+    for i in own_vectors(len(weights), part, parts):
         rest = len(weights) - i
         w, h = load(weights, i, rest), load(first, i, rest)
         penalty = where(w > 0, 1, where(w < 0, -1, splat(weights, 0))) if l1 else w
@@ -73,5 +82,6 @@ def _update(
             )
             step = g * rate / (sqrt(h) + delta)
         store(first, i, h, rest)
-        store(gradient, i, step, rest)
+        if keep_step:
+            store(gradient, i, step, rest)
         store(weights, i, w - step, rest)

@@ -13,6 +13,7 @@ _IMPLEMENTATIONS: dict[type, Any] = {
     operations.LRNSpec: normalization.LRN,
     operations.PoolingSpec: pooling.Pooling,
     operations.ReLUSpec: elementwise.ReLU,
+    operations.SumSpec: elementwise.Sum,
     operations.TransformSpec: elementwise.Transform,
     operations.UpdateSpec: update.Update,
 }

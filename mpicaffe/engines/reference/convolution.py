@@ -8,7 +8,7 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.reference.windows import Index, interior, taps
 
 
-class Convolution(operations.Convolution):
+class Convolution(operations.TwoPassConvolution):
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
         y[...] = (self._grouped(weights) @ self._unfold(x)).reshape(y.shape)
         if bias is not None:

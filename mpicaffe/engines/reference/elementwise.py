@@ -1,9 +1,10 @@
-"""ReLU, dropout and the data transform."""
+"""ReLU, sums, dropout and the data transform."""
 
 import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
+from mpicaffe.engines.layout import Layout
 
 # Two rounds of multiply and shift, each keyed by one half of the 64-bit key.
 DROPOUT_MULTIPLIERS = (0x85EBCA6B, 0xC2B2AE35)
@@ -14,8 +15,17 @@ class ReLU(operations.ReLU):
         xp = self.engine.xp
         y[...] = xp.maximum(x, 0) + self.spec.negative_slope * xp.minimum(x, 0)
 
-    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None:
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray, copy: ndarray | None = None) -> None:
         dx[...] = self.engine.xp.where(x > 0, dy, dy * self.spec.negative_slope)
+        if copy is not None:
+            copy[...] = dx
+
+
+class Sum(operations.Sum):
+    def apply(self, a: ndarray, b: ndarray, out: ndarray) -> None:
+        self.engine.xp.add(a, b, out=out)
+        if self.spec.relu:
+            self.engine.xp.maximum(out, 0, out=out)
 
 
 class Dropout(operations.Dropout):
@@ -27,7 +37,7 @@ class Dropout(operations.Dropout):
             bits *= np.uint32(multiplier)
             bits ^= bits >> np.uint32(13)
             bits *= np.uint32(multiplier)
-        kept = (bits >= self.spec.threshold).reshape(x.shape)
+        kept = Layout.CHANNELS_LAST.view(bits >= self.spec.threshold, x.shape)
         y[...] = x * kept * (1 / (1 - self.spec.ratio))
 
 

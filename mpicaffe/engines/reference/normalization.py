@@ -28,7 +28,7 @@ class BatchNorm(operations.BatchNorm):
             result = result * self._active
         y[...] = result.reshape(y.shape)
 
-    def backward(self, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
+    def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         dy = self._by_channel(dy)
         if self.spec.relu:
             dy *= self._active

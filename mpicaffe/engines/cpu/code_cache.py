@@ -1,0 +1,53 @@
+"""Numba's cache on disk, made safe and quick for many ranks that start at once."""
+
+import fcntl
+import os
+import tempfile
+import time
+import types
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# Numba watches only the file of the function that it caches, not the code inlined into it.
+_VERSION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_PATIENCE = 60  # seconds
+
+
+def compile_cached(
+    function: Callable[..., Any], name: str, compiler: Callable[..., Any], **names: Any
+) -> Any:
+    """Compile a copy of `function`, with `names` added to its globals, by `compiler(cache=...)`.
+
+    `name` must be different for every signature: jobs that add different signatures to one
+    numba cache at the same moment can leave its index pointing at each other's code.
+    """
+    copy = types.FunctionType(function.__code__, function.__globals__ | names)
+    copy.__qualname__ = f"{name}_{_VERSION:x}"
+    try:
+        folder = Path(numba.njit(cache=True)(copy).stats.cache_path)
+    except RuntimeError:  # no folder to write a cache in
+        return compiler(cache=False)(copy)
+    with _one_compiler(lambda: any(folder.glob(f"*.{copy.__qualname__}-*.nbc"))):
+        return compiler(cache=True)(copy)
+
+
+@contextmanager
+def _one_compiler(is_cached: Callable[[], bool]) -> Iterator[None]:
+    """Let one of a host's ranks compile, while the others wait for its result."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # without the lock, every rank compiles
+            path = os.path.join(tempfile.gettempdir(), f"mpicaffe-{os.getuid()}.lock")
+            lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+            stack.callback(os.close, lock)
+            deadline = time.monotonic() + _PATIENCE
+            while not is_cached() and time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.05)
+        yield

@@ -1,0 +1,53 @@
+"""Strided matrices as flat arrays, and copying between them."""
+
+from numpy import ndarray
+from numpy.lib.stride_tricks import as_strided
+
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu.jit import kernel, parts_for, share
+from mpicaffe.engines.cpu.simd import LANES, load, store
+
+
+def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
+    """The memory that a matrix spans, and its strides in elements."""
+    # NumPy gives an axis of length 1 an arbitrary stride.
+    (rows, columns), size = matrix.shape, matrix.itemsize
+    strides = (matrix.strides[0] // size, matrix.strides[1] // size if columns > 1 else 1)
+    if matrix.flags.forc:
+        return matrix.ravel("K"), strides
+    span = (rows - 1) * strides[0] + (columns - 1) * strides[1] + 1
+    return as_strided(matrix, (span,), (size,)), strides
+
+
+def copy_channels(engine: Engine, source: ndarray, target: ndarray) -> bool:
+    """Copy, if both are runs of channels in channels-last images. Returns whether they are."""
+    matrices = []
+    for array in (source, target):
+        if array.ndim != 4 or array.strides[1] != array.itemsize or not array.size:
+            return False
+        (images, channels, height, width), pixel = array.shape, array.strides[3]
+        if array.strides[::2] != (height * width * pixel, width * pixel):
+            return False
+        shape = (images * height * width, channels)
+        memory, (stride, _) = flatten(as_strided(array, shape, (pixel, array.itemsize)))
+        matrices += [memory, stride]
+    _copy(parts_for(engine, source.size), *matrices, *shape)
+    return True
+
+
+@kernel
+def _copy(
+    part: int,
+    parts: int,
+    source: ndarray,
+    source_stride: int,
+    target: ndarray,
+    target_stride: int,
+    rows: int,
+    columns: int,
+) -> None:
+    first, stop = share(rows, part, parts)
+    for row in range(first, stop):
+        for c in range(0, columns, LANES):
+            value = load(source, row * source_stride + c, columns - c)
+            store(target, row * target_stride + c, value, columns - c)

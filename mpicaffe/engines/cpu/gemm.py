@@ -1,0 +1,131 @@
+"""Matrix products for float32, shaped for training: skinny, transposed, with bias and ReLU.
+
+Unlike BLAS it does not pack a row-major left operand, which in a net is usually the large one.
+"""
+
+from numpy import ndarray
+
+from mpicaffe.engines.cpu.copying import flatten
+from mpicaffe.engines.cpu.jit import kernel, share, subroutine
+from mpicaffe.engines.cpu.microkernel import ADD, PANEL, RELU, ROWS, link, multiply_panel
+from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.simd import LANES, load, prefetch, store, transpose
+
+_BLOCK = 64 * 1024  # packed elements of the right operand: a part of the level 2 cache
+_DEPTH = 256
+_STRIP = 48  # rows that meet all panels of a block before the next rows do
+_FEW_ROWS = 32  # below this, memory is the limit: read the right operand in long runs
+_LEAST_PER_THREAD = 1 << 20  # multiplications
+_BY_ROWS, _BY_COLUMNS, _BY_DEPTH = range(3)
+
+
+def matmul(
+    threads: int, left: ndarray, right: ndarray, out: ndarray, addend: ndarray | None, relu: bool
+) -> None:
+    """Each operand has contiguous rows or columns, and `out` contiguous rows."""
+    (m, k), n = left.shape, out.shape[1]
+    plain = addend is None and not relu
+    (a, a_strides), (b, b_strides), (c, c_strides) = map(flatten, (left, right, out))
+    if plain and m <= _FEW_ROWS < n and b_strides[1] != 1:
+        # Turn the product round, so that the large matrix need not be transposed.
+        turned = scratch("turned", m * n, out.dtype).reshape(n, m)
+        matmul(threads, right.T, left.T, turned, None, False)
+        out[...] = turned.T
+        return
+
+    padded = -(-n // LANES) * LANES
+    depth = _FEW_ROWS if m <= _FEW_ROWS < n else _DEPTH
+    depth = _even_blocks(k, max(depth, _BLOCK // padded) if a_strides[1] == 1 else depth)
+    columns = _even_blocks(-(-n // PANEL), max(1, _BLOCK // (depth * PANEL))) * PANEL
+    parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
+    split = _BY_DEPTH if plain and k > 4 * max(m, n) else _BY_ROWS if m >= n else _BY_COLUMNS
+    in_pieces = split == _BY_DEPTH and parts > 1
+    if in_pieces:
+        c, c_strides = scratch("sums", parts * m * n, out.dtype), (n, 1)
+    space = scratch("packed", parts * depth * (columns + _STRIP), out.dtype)
+    flags = ADD * (addend is not None) + RELU * relu
+    bias = addend if addend is not None and addend.ndim == 1 else c[:0]
+    settings = (m, n, k, *a_strides, *b_strides, c_strides[0], depth, columns, split, flags)
+    link()
+    _multiply(parts, a, b, bias, c, space, settings)
+    if in_pieces:
+        c.reshape(parts, m, n).sum(axis=0, out=out)
+
+
+def _even_blocks(count: int, most: int) -> int:
+    return -(-count // -(-count // most))
+
+
+@subroutine
+def _pack(
+    source: ndarray,
+    place: tuple[int, int, int],
+    rows: int,
+    columns: int,
+    target: ndarray,
+    at: int,
+    width: int,
+) -> None:
+    """Copy a block into panels of `rows` x `width`."""
+    start, row_stride, column_stride = place
+    if column_stride == 1:
+        for row in range(rows):
+            for first in range(0, columns, width):
+                origin = start + row * row_stride + first
+                line = at + first * rows + row * width
+                for column in range(0, min(width, columns - first), LANES):
+                    prefetch(source, origin + column + 4 * row_stride)
+                    value = load(source, origin + column, columns - first - column)
+                    store(target, line + column, value, LANES)
+        return
+    for column in range(0, columns, LANES):
+        line = at + column // width * width * rows + column % width
+        for row in range(0, rows, LANES):
+            origin = start + column * column_stride + row
+            block = (origin, column_stride, columns - column, rows - row)
+            transpose(source, block, target, (line + row * width, width, LANES))
+
+
+@kernel
+def _multiply(
+    part: int,
+    parts: int,
+    a: ndarray,
+    b: ndarray,
+    bias: ndarray,
+    c: ndarray,
+    space: ndarray,
+    settings: tuple[int, ...],
+) -> None:
+    m, n, k, a_row, a_column, b_row, b_column, c_row, depth, columns, split, flags = settings
+    m0, m1 = share(m, part, parts) if split == _BY_ROWS else (0, m)
+    k0, k1 = share(k, part, parts) if split == _BY_DEPTH else (0, k)
+    n0, n1 = share(-(-n // PANEL), part, parts) if split == _BY_COLUMNS else (0, n)
+    n0, n1 = n0 * PANEL, min(n1 * PANEL, n)
+    c_start = part * m * n if split == _BY_DEPTH else 0
+    packed_b = part * depth * (columns + _STRIP)
+    packed_a = packed_b + depth * columns
+    width = min(PANEL, -(-n // LANES) * LANES)
+    # A shallow product is bound by writing its result, which goes fastest in few, long runs.
+    strip = ROWS if k <= _FEW_ROWS else _STRIP
+    for left in range(n0, n1, columns):
+        block = min(columns, n1 - left)
+        for p in range(k0, k1, depth):
+            deep = min(depth, k1 - p)
+            origin = p * b_row + left * b_column
+            _pack(b, (origin, b_row, b_column), deep, block, space, packed_b, width)
+            wanted = (flags & ADD if p == k0 else ADD) | (flags & RELU if p + deep == k1 else 0)
+            biased = p == k0 and len(bias) > 0
+            addend = bias if biased else c
+            for top in range(m0, m1, strip):
+                rows = min(strip, m1 - top)
+                source, a_at = a, (top * a_row + p * a_column, a_row, a_column)
+                if a_column != 1:
+                    _pack(a, (a_at[0], a_column, a_row), deep, rows, space, packed_a, _STRIP)
+                    source, a_at = space, (packed_a, 1, _STRIP)
+                for j in range(0, block, PANEL):
+                    c_at = (c_start + top * c_row + left + j, c_row)
+                    addend_at = (left + j, 0) if biased else c_at
+                    sizes = (rows, min(PANEL, block - j), deep, wanted)
+                    b_at = (packed_b + j * deep, width)
+                    multiply_panel(source, a_at, space, b_at, addend, addend_at, c, c_at, sizes)

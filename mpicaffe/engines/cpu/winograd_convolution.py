@@ -1,0 +1,165 @@
+"""Square filters at stride 1 by Winograd's algorithm, which saves most of the multiplications."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from mpicaffe.engines.cpu import winograd_kernels
+from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.jit import parts_for
+from mpicaffe.engines.cpu.microkernel import PANEL, ROWS
+from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.simd import LANES
+from mpicaffe.engines.cpu.winograd_kernels import Side
+from mpicaffe.engines.layout import Shape, flat
+from mpicaffe.engines.operations import ConvolutionSpec
+
+# Outputs along a tile, by filter size. These round to about 1e-5, and larger ones worse.
+_TILES = {3: (4, 5), 5: (4,)}
+_CHUNK_ELEMENTS = 96 * 1024
+_FEWEST_TILES = 64  # each chunk reads all the weights once
+_MOST_SUM_ELEMENTS = 1 << 26  # bounds the threads' separate weight gradients
+
+# Costs in vector multiplications, for each element of a tile and vector of channels.
+_TRANSFORM_COST = 8
+_WEIGHT_COST = 16
+
+
+def choose_tile(spec: ConvolutionSpec) -> int | None:
+    """The cheapest tile, or None if direct convolution is about as cheap."""
+    r = spec.kernel[0]
+    if r not in _TILES or spec.kernel != (r, r) or spec.stride != (1, 1) or spec.dilation != (1, 1):
+        return None
+    images, _, height, width = spec.output_shape
+    inputs, outputs = spec.weight_shape[1], spec.outputs // spec.groups
+    products = inputs * math.ceil(outputs / LANES)
+    transforms = _TRANSFORM_COST * (math.ceil(inputs / LANES) + math.ceil(outputs / LANES))
+
+    def cost(m: int) -> int:
+        tiles = images * math.ceil(height / m) * math.ceil(width / m)
+        return (m + r - 1) ** 2 * (tiles * (products + transforms) + _WEIGHT_COST * products)
+
+    best = min(_TILES[r], key=cost)
+    return best if cost(best) < 0.8 * images * height * width * r * r * products else None
+
+
+class WinogradConvolution(ChannelsLastConvolution):
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"Winograd F({self._m}, {self.spec.kernel[0]})"
+
+    def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
+        kernels, (outputs, inputs) = self._kernels, self._channels
+        bias = np.zeros(self.spec.outputs, x.dtype) if bias is None else bias
+        floor = 0.0 if self.spec.relu else -math.inf
+        parts = parts_for(self.engine, y.size)
+        for sides, filters in zip(self._sides, self._by_group(weights), strict=True):
+            packed = self._packed("weights", inputs, outputs)
+            self._convert(kernels.pack, filters, packed, self._plane(inputs, outputs))
+            arrays = (flat(x), packed, bias, floor, flat(y), self._space(parts))
+            kernels.forward(parts, *arrays, *sides, len(x), self._chunk)
+
+    def backward(
+        self,
+        x: ndarray,
+        weights: ndarray,
+        dy: ndarray,
+        dx: ndarray | None,
+        dweights: ndarray | None,
+    ) -> None:
+        kernels, (outputs, inputs) = self._kernels, self._channels
+        plane, nothing = self._plane(inputs, outputs), np.empty(0, dy.dtype)
+        most = max(1, _MOST_SUM_ELEMENTS // (plane * self._planes))
+        parts = min(parts_for(self.engine, dy.size), len(dy), most)
+        for group, sides in enumerate(self._sides):
+            transposed = nothing if dx is None else self._packed("weights", outputs, inputs)
+            if dx is not None:
+                filters = self._by_group(weights)[group]
+                self._convert(
+                    kernels.pack_transposed, filters, transposed, self._plane(outputs, inputs)
+                )
+            sums = nothing if dweights is None else self._packed("sums", inputs, outputs, parts)
+            arrays = (flat(x), flat(dy), transposed, nothing if dx is None else flat(dx), sums)
+            kernels.backward(parts, *arrays, self._space(parts), *sides, len(dy), self._chunk)
+            if dweights is not None:
+                self._convert(kernels.unpack, sums, self._by_group(dweights)[group], plane)
+
+    @cached_property
+    def _m(self) -> int:
+        m = choose_tile(self.spec)
+        assert m is not None
+        return m
+
+    @cached_property
+    def _planes(self) -> int:
+        return (self._m + self.spec.kernel[0] - 1) ** 2
+
+    @cached_property
+    def _channels(self) -> tuple[int, int]:
+        """The outputs and inputs of one group."""
+        return self.spec.outputs // self.spec.groups, self.spec.weight_shape[1]
+
+    @cached_property
+    def _kernels(self) -> winograd_kernels.Kernels:
+        ragged = any(count % LANES for count in self._channels)
+        return winograd_kernels.kernels(self._m, self.spec.kernel[0], ragged)
+
+    @cached_property
+    def _grid(self) -> list[int]:
+        return [math.ceil(size / self._m) for size in self.spec.output_shape[2:]]
+
+    @cached_property
+    def _chunk(self) -> int:
+        fitting = _CHUNK_ELEMENTS // (self._planes * sum(map(_round_up, self._channels)))
+        tiles = self.spec.input_shape[0] * math.prod(self._grid)
+        chunks = max(1, tiles // max(fitting, _FEWEST_TILES))
+        return _round_up(math.ceil(tiles / chunks), ROWS)
+
+    @cached_property
+    def _sides(self) -> list[tuple[Side, Side]]:
+        spec = self.spec
+        return [
+            (
+                self._side(spec.input_shape, spec.pad, group),
+                self._side(spec.output_shape, (0, 0), group),
+            )
+            for group in range(spec.groups)
+        ]
+
+    def _side(self, shape: Shape, pad: Shape, group: int) -> Side:
+        channels = shape[1] // self.spec.groups
+        row = _round_up(channels)
+        row = _odd_vectors(row) if row > PANEL else row
+        image = (*shape[2:], shape[1], group * channels, channels, *pad, *self._grid)
+        return Side._make((*image, row, _odd_vectors(row * self._chunk)))
+
+    def _by_group(self, weights: ndarray) -> ndarray:
+        return weights.reshape(self.spec.groups, -1)
+
+    def _plane(self, rows: int, columns: int) -> int:
+        return _odd_vectors(rows * _round_up(columns, PANEL if columns > PANEL else LANES))
+
+    def _packed(self, slot: str, rows: int, columns: int, copies: int = 1) -> ndarray:
+        return scratch(slot, copies * self._planes * self._plane(rows, columns), self.engine.dtype)
+
+    def _space(self, parts: int) -> ndarray:
+        count = parts * self._planes * sum(side.plane for side in self._sides[0])
+        return scratch("patches", count, self.engine.dtype)
+
+    def _convert(
+        self, kernel: winograd_kernels.Kernel, source: ndarray, target: ndarray, plane: int
+    ) -> None:
+        parts = parts_for(self.engine, plane * self._planes)
+        space = scratch("packed", parts * math.prod(self.spec.kernel) * LANES**2, source.dtype)
+        kernel(parts, source, target, space, (*self._channels, plane))
+
+
+def _round_up(count: int, multiple: int = LANES) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _odd_vectors(count: int) -> int:
+    """A stride of an odd number of cache lines spreads over all cache sets."""
+    return count | 16

@@ -1,0 +1,175 @@
+"""The matrices of Winograd's F(m, r), and intrinsics that apply one to both axes of a tile.
+
+For a tile d of m + r - 1 inputs and a filter g of r weights, the m outputs are
+A'[(G g) * (B' d)]: a product of polynomials, evaluated at a few points and at infinity.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.polynomial.polynomial import polyfromroots
+
+from mpicaffe.engines.cpu import vector_ir
+from mpicaffe.engines.cpu.simd import LANES, Vector, indices
+
+# By tile size. Points near 1 keep rounding errors small, and opposite ones share their sums.
+POINTS = {
+    6: (0, 0.625, -0.625, 1.5, -1.5),
+    7: (0, 0.5, -0.5, 1, -1, 2),
+    8: (0, 0.5, -0.5, 1, -1, 2, -2),
+}
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Each leads into the transformed domain, and its transpose leads out."""
+
+    inputs: np.ndarray  # B'
+    weights: np.ndarray  # G
+    outputs: np.ndarray  # A
+
+
+def matrices(m: int, r: int) -> Matrices:
+    points = np.array(POINTS[m + r - 1], float)
+    others = [np.delete(points, index) for index in range(len(points))]
+    inputs = [[*polyfromroots(rest), 0] for rest in others] + [polyfromroots(points)]
+    scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)] + [1]
+
+    def powers(count: int) -> np.ndarray:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    return Matrices(np.array(inputs), powers(r) / np.array(scales)[:, None], powers(m))
+
+
+def define_transform(
+    matrix: np.ndarray, *, clipped: str = "", masked: bool = False, finish: str = "store"
+) -> Any:
+    """An intrinsic for target = matrix . source . matrix', on one vector of channels.
+
+    Places are (index, row stride, column stride). The `clipped` side, "source" or "target", is
+    an image: it exists only in `window`, (first row, end row, first column, end column), and
+    if `masked` only in the first `lanes` lanes. `finish` is "store", "add" (to the target), or
+    "activate": add `bias`, and raise to at least `floor`.
+    """
+
+    @intrinsic
+    def transform(
+        typing: Any,
+        source: Any,
+        source_place: Any,
+        target: Any,
+        target_place: Any,
+        window: Any,
+        lanes: Any,
+        bias: Any,
+        floor: Any,
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            mask = vector_ir.first_lanes(builder, values[5]) if masked else None
+            sides = {}
+            for side, kind, at, size in (("source", source, 0, 1), ("target", target, 2, 0)):
+                start, *strides = cgutils.unpack_tuple(builder, values[at + 1])
+                origin = vector_ir.data_pointer(context, builder, kind, values[at], start)
+                limits = (values[4], mask) if side == clipped else (None, None)
+                sides[side] = _Tile(builder, origin, strides, matrix.shape[size], *limits)
+            span = range(matrix.shape[1])
+            half = [
+                _apply(builder, matrix, [sides["source"].load(i, j) for i in span]) for j in span
+            ]
+            for i, line in enumerate(zip(*half, strict=True)):
+                for j, value in enumerate(_apply(builder, matrix, list(line))):
+                    if finish == "add":
+                        value = builder.fadd(value, sides["target"].load(i, j))
+                    if finish == "activate":
+                        value = vector_ir.at_least(
+                            builder, builder.fadd(value, values[6]), values[7]
+                        )
+                    sides["target"].store(i, j, value)
+
+        places = (source, indices(3), target, indices(3), indices(4), types.intp)
+        return types.none(*places, Vector(target.dtype), Vector(target.dtype)), emit
+
+    return transform
+
+
+class _Tile:
+    """Elements outside the window lead to a vector of zeros on the stack, without a branch."""
+
+    def __init__(
+        self, builder: Any, origin: Any, strides: Any, size: int, window: Any, mask: Any
+    ) -> None:
+        self._builder, self._origin, self._strides, self._mask = builder, origin, strides, mask
+        self._inside = None
+        if window is not None:
+            top, bottom, left, right = cgutils.unpack_tuple(builder, window)
+            self._inside = [
+                [
+                    builder.icmp_unsigned(
+                        "<", builder.sub(first.type(i), first), builder.sub(end, first)
+                    )
+                    for i in range(size)
+                ]
+                for first, end in ((top, bottom), (left, right))
+            ]
+            zeros = ir.Constant(vector_ir.vector_type(origin.type.pointee), None)
+            self._nowhere = builder.bitcast(cgutils.alloca_once_value(builder, zeros), origin.type)
+
+    def load(self, row: int, column: int) -> Any:
+        return vector_ir.load(self._builder, self._address(row, column), self._mask)
+
+    def store(self, row: int, column: int, value: Any) -> None:
+        vector_ir.store(self._builder, self._address(row, column), value, self._mask)
+
+    def _address(self, row: int, column: int) -> Any:
+        builder = self._builder
+        line = vector_ir.step(builder, self._origin, self._strides[0], row)
+        address = vector_ir.step(builder, line, self._strides[1], column)
+        if self._inside is None:
+            return address
+        inside = builder.and_(self._inside[0][row], self._inside[1][column])
+        return builder.select(inside, address, self._nowhere)
+
+
+def _apply(builder: Any, matrix: np.ndarray, values: list[Any]) -> list[Any]:
+    """matrix . values, sharing the work of rows, or columns, that differ only in signs."""
+    matrix = matrix.copy()
+    if not _twins(matrix):
+        for i, j in _twins(matrix.T):
+            same = matrix[:, i] == matrix[:, j]
+            values[i], values[j] = (
+                builder.fadd(values[i], values[j]),
+                builder.fsub(values[i], values[j]),
+            )
+            matrix[:, i], matrix[:, j] = matrix[:, i] * same, matrix[:, i] * ~same
+    results = {}
+    for i, j in _twins(matrix):
+        same = matrix[i] == matrix[j]
+        even, odd = (_combine(builder, matrix[i] * keep, values) for keep in (same, ~same))
+        results[i], results[j] = builder.fadd(even, odd), builder.fsub(even, odd)
+    return [results.get(i) or _combine(builder, row, values) for i, row in enumerate(matrix)]
+
+
+def _twins(matrix: np.ndarray) -> list[tuple[int, int]]:
+    sizes = np.abs(matrix)
+    return [(i, i + 1) for i in range(1, len(matrix) - 1, 2) if (sizes[i] == sizes[i + 1]).all()]
+
+
+def _combine(builder: Any, weights: np.ndarray, values: list[Any]) -> Any:
+    terms = [
+        (float(weight), value) for weight, value in zip(weights, values, strict=True) if weight
+    ]
+    total = None
+    for weight, value in sorted(terms, key=lambda term: term[0] != 1):
+        factor = ir.Constant(value.type, [weight] * LANES)
+        if total is None:
+            total = value if weight == 1 else builder.fmul(value, factor)
+        elif abs(weight) == 1:
+            total = (builder.fadd if weight > 0 else builder.fsub)(total, value)
+        else:
+            total = vector_ir.multiply_add(builder, value, factor, total)
+    return ir.Constant(values[0].type, None) if total is None else total
