@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -74,7 +75,20 @@ def test_time_lists_every_layer():
     log = run("time", "net.prototxt", "--iterations=2", "--phase=TEST")
     for name in ("conv", "relu", "score", "accuracy"):
         assert re.search(rf" {name}\tforward: \S+ ms.*\n.* {name}\tbackward: \S+ ms", log)
+    assert re.search(r"score\tbackward: .*matrix product, \d+ GFLOP/s", log)
     assert "fused into conv" in log and "Average Forward-Backward" in log
+
+
+def test_a_trace_shows_every_kind_of_work_on_every_rank():
+    write_job(solver_text("sgd"), NET)
+    run("train", "solver.prototxt", "--trace=trace.json", ranks=2)
+    events = [
+        e for e in json.loads(Path("trace.json").read_text())["traceEvents"] if e["ph"] == "X"
+    ]
+    kinds = ("forward", "backward", "exchange", "update", "data", "wait")
+    assert {(e["pid"], e["cat"]) for e in events} == {(r, kind) for r in (0, 1) for kind in kinds}
+    assert sum((e["cat"], e["name"]) == ("backward", "conv") for e in events) == 20
+    assert "cannot be written" in failure("train", "solver.prototxt", "--trace=none/t", ranks=2)
 
 
 def test_version_and_help():

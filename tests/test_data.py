@@ -12,6 +12,7 @@ from helpers import FIXTURES, assert_close, datum, make_net, recorded, sample_re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mpicaffe.core.trace import Trace
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.sampler import Sampler
 from mpicaffe.errors import UserError
@@ -107,7 +108,7 @@ def test_the_prefetch_thread_fills_a_fixed_set_of_batches_ahead():
         filled.append((id(batch), number, threading.current_thread().name))
         ahead.release()
 
-    prefetcher = Prefetcher(fill, depth=3)
+    prefetcher = Prefetcher(fill, depth=3, trace=Trace())
     assert all(ahead.acquire(timeout=30) for _ in range(3))
     for _ in range(7):
         with prefetcher.next_batch():

@@ -33,7 +33,7 @@ from random_job import RANDOM_SOLVER, random_net
 
 from mpicaffe.core.parameters import Span
 from mpicaffe.parallel.buckets import plan_buckets
-from mpicaffe.parallel.threads import thread_budget
+from mpicaffe.parallel.threads import pinned_core, thread_budget
 
 pytestmark = pytest.mark.usefixtures("folder")
 TRAIN = ("train", "solver.prototxt", f"--plugin={TESTS}/plugins/probes.py")
@@ -239,3 +239,10 @@ def test_ranks_share_the_cores_that_they_may_run_on(monkeypatch):
     assert thread_budget(half, [half, everything - half]) == 6
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     assert thread_budget(everything, [everything] * 3) == 5
+
+
+def test_ranks_are_pinned_only_when_they_fill_the_cores_evenly():
+    cores = frozenset({4, 6})
+    assert [pinned_core([cores] * 4, rank) for rank in range(4)] == [4, 6, 4, 6]
+    assert pinned_core([cores], 0) is pinned_core([cores] * 3, 0) is None
+    assert pinned_core([cores, frozenset({1, 2})], 0) is None

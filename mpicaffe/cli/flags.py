@@ -25,6 +25,7 @@ FLAGS = {
     "stage": Flag("the net's stages, separated by commas"),
     "sigint_effect": Flag("what SIGINT does", "stop", _EFFECTS),
     "sighup_effect": Flag("what SIGHUP does", "snapshot", _EFFECTS),
+    "trace": Flag("a file for a Chrome trace of every rank's threads"),
     "dtype": Flag("the precision", "float32", ("float32", "float64")),
     "engine": Flag("the implementation", "tuned", ("tuned", "portable", "reference")),
     "plugin": Flag("Python files or modules that register layers or solvers, separated by commas"),

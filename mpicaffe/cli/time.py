@@ -65,6 +65,14 @@ def _log_layers(
         for node in step.nodes:
             first = node is step.head
             how = step.implementation if first else f"fused into {step.head.name}"
-            for direction, totals in (("forward", forward), ("backward", backward)):
+            layer = node.layer
+            gradients = any(node.propagate_down) + any(layer.param_propagate_down[:1])
+            passes = (
+                ("forward", forward, 1),
+                ("backward", backward, gradients * layer.needs_backward),
+            )
+            for direction, totals, products in passes:
                 milliseconds = totals[step] / iterations if first else 0
-                log.info("%10s\t%s: %g ms.\t(%s)", node.name, direction, milliseconds, how)
+                flops = products * layer.forward_flops
+                rate = f", {flops / milliseconds / 1e6:.0f} GFLOP/s" if flops and first else ""
+                log.info("%10s\t%s: %g ms.\t(%s%s)", node.name, direction, milliseconds, how, rate)

@@ -1,6 +1,7 @@
 """mpicaffe train"""
 
 import signal
+from contextlib import nullcontext
 
 from google.protobuf import text_format
 
@@ -18,7 +19,7 @@ class Train(Command):
     """train or fine-tune a model"""
 
     positional = ("solver",)
-    flags = ("solver", "snapshot", "weights", "sigint_effect", "sighup_effect")
+    flags = ("solver", "snapshot", "weights", "sigint_effect", "sighup_effect", "trace")
 
     def run(self) -> None:
         arguments = self.arguments
@@ -39,7 +40,10 @@ class Train(Command):
             solver.snapshots.restore(snapshot)
         _log_global_batch(solver)
         log.info("Starting Optimization")
-        solver.solve()
+        with (
+            self.job.tracing(arguments.text("trace")) if arguments.text("trace") else nullcontext()
+        ):
+            solver.solve()
 
     def _read_solver(self, path: str) -> SolverParameter:
         snapshot, weights = self.arguments.text("snapshot"), self.arguments.items("weights")

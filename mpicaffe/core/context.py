@@ -1,7 +1,8 @@
 """What a net needs to know about the process that runs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from mpicaffe.core.trace import Trace
 from mpicaffe.engines.base import Engine
 
 
@@ -14,3 +15,4 @@ class Context:
     # False promises that only a net's inputs, outputs and parameters are read between passes.
     # Its other blobs then share memory.
     keep_blobs: bool = True
+    trace: Trace = field(default_factory=Trace)

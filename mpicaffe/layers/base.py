@@ -47,6 +47,7 @@ class Layer:
         self.param_propagate_down: list[bool] = []
         self.engine = context.engine
         self.xp = context.engine.xp
+        self.trace = context.trace
         self.progress = progress
         self.index = index
         self.fillers: dict[int, schema.FillerParameter] = {}
@@ -87,6 +88,11 @@ class Layer:
     @property
     def implementation(self) -> str:
         return self.op.name if self.op else "array code"
+
+    @property
+    def forward_flops(self) -> int:
+        """Of the plain algorithm, for layers that are matrix products; otherwise 0."""
+        return 0
 
     def parameter(self, index: int) -> np.ndarray:
         blob = self.blobs[index]

@@ -74,6 +74,11 @@ class Convolution(Layer):
             with self.parameter_gradient(0) if learns else nullcontext() as dweights:
                 op.backward(x, self.parameter(0), dy, dx, dweights)
 
+    @property
+    def forward_flops(self) -> int:
+        spec = self.op.spec
+        return 2 * len(self.param.top) * math.prod((*spec.output_shape, *spec.weight_shape[1:]))
+
     def _describe(self, source: Blob) -> operations.ConvolutionSpec:
         options = self.param.convolution_param
         axis = source.axis(options.axis)

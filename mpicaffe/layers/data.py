@@ -67,6 +67,7 @@ class Data(SourceLayer):
         return Prefetcher(
             lambda batch, number: transformer.fill(batch, source, sampler.positions(number), key),
             self.param.data_param.prefetch,
+            self.trace,
         )
 
     def _check_options(self) -> None:

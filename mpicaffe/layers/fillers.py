@@ -74,15 +74,22 @@ def _bilinear(array: np.ndarray, options: FillerParameter, random: Generator) ->
     array[...] = np.outer(ramp, ramp)
 
 
-# Drawing in float32 gives a seed the same values in both precisions.
+def _draw(array: np.ndarray, distribution: Callable[..., np.ndarray]) -> None:
+    """Always in float32, so that a seed gives the same values in both precisions."""
+    if array.dtype == np.float32:
+        distribution(dtype=np.float32, out=array)
+    else:
+        array[...] = distribution(array.shape, np.float32)
+
+
 def _draw_uniform(array: np.ndarray, low: float, high: float, random: Generator) -> None:
-    array[...] = random.random(array.shape, np.float32)
+    _draw(array, random.random)
     array *= high - low
     array += low
 
 
 def _draw_normal(array: np.ndarray, mean: float, deviation: float, random: Generator) -> None:
-    array[...] = random.standard_normal(array.shape, np.float32)
+    _draw(array, random.standard_normal)
     array *= deviation
     array += mean
 

@@ -31,6 +31,7 @@ class InnerProduct(Layer):
             bottom[0].count and math.prod(bottom[0].shape[axis:]) == self._inputs,
             f"{self.describe_bottoms(bottom)}, but the weights are for {self._inputs} inputs",
         )
+        self._rows = bottom[0].count // self._inputs
         top[0].reshape(*bottom[0].shape[:axis], self._outputs)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
@@ -54,6 +55,10 @@ class InnerProduct(Layer):
                 dy.sum(axis=0, out=gradient)
         if propagate_down[0]:
             self.engine.matmul(dy, self._weights(), bottom[0].grads.write().reshape(len(dy), -1))
+
+    @property
+    def forward_flops(self) -> int:
+        return 2 * self._rows * self.blobs[0].count
 
     @property
     def implementation(self) -> str:

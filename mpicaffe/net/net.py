@@ -92,7 +92,8 @@ class Net:
         try:
             if step.head.shaped_for != [blob.shape for blob in step.head.bottom]:
                 step.reshape()
-            step.forward()
+            with self.context.trace.span("forward", step.head.name):
+                step.forward()
         except UserError as error:
             raise UserError(f"{self._place(step)}: {error}") from None
         if self.debug_info:
@@ -124,7 +125,8 @@ class Net:
         for blob, weight in step.losses:
             blob.grads.modify()[...] += weight
         try:
-            step.backward()
+            with self.context.trace.span("backward", step.head.name):
+                step.backward()
         except UserError as error:
             raise UserError(f"{self._place(step)}: {error}") from None
         if self.debug_info:

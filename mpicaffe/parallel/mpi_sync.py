@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from mpicaffe.core.parameters import ParameterSpace, Span
+from mpicaffe.core.trace import Trace
 from mpicaffe.log import log
 from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.exchange import AllReduce, SharedOnHost
@@ -20,7 +21,8 @@ T = TypeVar("T")
 
 
 class MpiSync(Sync):
-    def __init__(self, world: "Communicator") -> None:
+    def __init__(self, world: "Communicator", trace: Trace) -> None:
+        self._trace = trace
         self._world = world
         self.rank, self.ranks = world.rank, world.ranks
         self._full_buckets: SimpleQueue[Span | None] = SimpleQueue()  # None ends an iteration
@@ -70,7 +72,8 @@ class MpiSync(Sync):
             with np.errstate(all="ignore"):
                 while True:
                     while bucket := self._full_buckets.get():
-                        self._exchange.add_up(bucket, self._on_summed)
+                        with self._trace.span("exchange", f"{bucket.stop - bucket.start} values"):
+                            self._exchange.add_up(bucket, self._on_summed)
                     self._failures.put(None)
         except BaseException as error:
             self._failures.put(error)

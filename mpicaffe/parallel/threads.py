@@ -1,4 +1,4 @@
-"""How many threads one rank may compute with."""
+"""Which cores one rank computes on, and with how many threads."""
 
 import os
 from collections import Counter
@@ -18,3 +18,14 @@ def thread_budget(own: frozenset[int], on_host: Sequence[frozenset[int]]) -> int
         return int(requested)
     users = Counter(core for cores in on_host for core in cores)
     return max(1, int(sum(1 / users[core] for core in own) + 1e-9))
+
+
+def pinned_core(on_host: Sequence[frozenset[int]], rank_on_host: int) -> int | None:
+    """A core of its own for a rank, if unbound ranks fill all cores evenly.
+
+    Left to itself, the scheduler wakes one rank's helper threads on another rank's core.
+    """
+    cores = sorted(on_host[0])
+    if len(set(on_host)) > 1 or len(cores) == 1 or len(on_host) % len(cores):
+        return None
+    return cores[rank_on_host % len(cores)]

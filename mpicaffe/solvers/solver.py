@@ -143,7 +143,8 @@ class Solver:
         for span in held:
             sync.submit(span)
         request = self.take_request()
-        loss, *votes = sync.finish([loss, *(float(kind in request) for kind in Request)])
+        with self.context.trace.span("wait", "exchange"):
+            loss, *votes = sync.finish([loss, *(float(kind in request) for kind in Request)])
         self._check_finite(loss, suspect)
 
         self._display.record(loss)
@@ -163,14 +164,10 @@ class Solver:
             whole = parameter.span
             part = slice(max(whole.start, span.start), min(whole.stop, span.stop))
             if parameter.lr_mult and part.start < part.stop:
-                self._update_parameter(
-                    space.values[part],
-                    space.gradients[part],
-                    [history[part] for history in space.history],
-                    scale,
-                    self.param.weight_decay * parameter.decay_mult,
-                    self._rate * parameter.lr_mult,
-                )
+                arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
+                decay = self.param.weight_decay * parameter.decay_mult
+                with self.context.trace.span("update", self.net.nodes[parameter.layer_index].name):
+                    self._update_parameter(*arrays, scale, decay, self._rate * parameter.lr_mult)
 
     def _update_parameter(
         self,

@@ -1,4 +1,4 @@
-"""Channels-last pooling. Both directions gather, so each result is written once."""
+"""Channels-last pooling."""
 
 import math
 from functools import cached_property
@@ -35,6 +35,32 @@ class _Pooling(operations.Pooling):
             tables.append(np.stack([np.maximum(start, 0), stop, start], axis=1))
         return tables
 
+
+class MaxPooling(_Pooling):
+    @cached_property
+    def _winners(self) -> ndarray:
+        """Where in its window each maximum lay, counting from 1."""
+        small = math.prod(self.spec.kernel) < 256
+        count = math.prod(self.spec.output_shape)
+        return self.engine.zeros(count, np.uint8 if small else np.uint32)
+
+    @cached_property
+    def _offsets(self) -> ndarray:
+        """For each winner: its distance in the input from its window's corner."""
+        _, channels, _, width = self.spec.input_shape
+        row, column = np.divmod(np.arange(-1, math.prod(self.spec.kernel)), self.spec.kernel[1])
+        return (row * width + column) * channels
+
+    def forward(self, x: ndarray, y: ndarray) -> None:
+        width = self.spec.kernel[1]
+        _max_forward(self._parts, flat(x), x.shape, *self._windows, width, self._winners, flat(y))
+
+    def backward(self, dy: ndarray, dx: ndarray) -> None:
+        tables = (*self._windows, self._offsets, self._winners)
+        _max_backward(self._parts, flat(dy), dx.shape, *tables, flat(dx))
+
+
+class AveragePooling(_Pooling):
     @cached_property
     def _covers(self) -> list[ndarray]:
         """For each axis and input position: the range of outputs whose windows hold it."""
@@ -45,27 +71,6 @@ class _Pooling(operations.Pooling):
             tables.append(np.stack([first, np.searchsorted(start, inputs, side="right")], axis=1))
         return tables
 
-
-class MaxPooling(_Pooling):
-    @cached_property
-    def _winners(self) -> ndarray:
-        """Where in its window each maximum lay, counting from 1."""
-        small = math.prod(self.spec.kernel) < 256
-        count = math.prod(self.spec.output_shape)
-        return self.engine.zeros(count, np.uint8 if small else np.uint32)
-
-    def forward(self, x: ndarray, y: ndarray) -> None:
-        width = self.spec.kernel[1]
-        _max_forward(self._parts, flat(x), x.shape, *self._windows, width, self._winners, flat(y))
-
-    def backward(self, dy: ndarray, dx: ndarray) -> None:
-        tables = (*self._covers, *self._windows)
-        _max_backward(
-            self._parts, flat(dy), dy.shape, *tables, self.spec.kernel[1], self._winners, flat(dx)
-        )
-
-
-class AveragePooling(_Pooling):
     @cached_property
     def _shares(self) -> ndarray:
         areas = np.outer(self.spec.extents(0), self.spec.extents(1))
@@ -118,30 +123,29 @@ def _max_backward(
     parts: int,
     dy: ndarray,
     shape: tuple[int, int, int, int],
-    row_covers: ndarray,
-    column_covers: ndarray,
     rows: ndarray,
     columns: ndarray,
-    kernel_width: int,
+    offsets: ndarray,
     winners: ndarray,
     dx: ndarray,
 ) -> None:
     images, channels, height, width = shape
     first, stop = share(images, part, parts)
-    at = first * len(row_covers) * len(column_covers) * channels
+    at, line = first * len(rows) * len(columns) * channels, width * channels
+    cleared = first * height * line
     for n in range(first, stop):
-        for row in range(len(row_covers)):
-            for column in range(len(column_covers)):
-                for c in range(0, channels, LANES):
-                    rest = channels - c
-                    total = splat(dy, 0)
-                    for i in range(row_covers[row, 0], row_covers[row, 1]):
-                        for j in range(column_covers[column, 0], column_covers[column, 1]):
-                            here = (row - rows[i, 2]) * kernel_width + column - columns[j, 2] + 1
-                            source = ((n * height + i) * width + j) * channels + c
-                            won = load(winners, source, rest) == here
-                            total += where(won, load(dy, source, rest), 0)
-                    store(dx, at + c, total, rest)
+        for i in range(len(rows)):
+            # Clear the rows just before they are used, while they stay in cache.
+            end = (n * height + (rows[i, 1] if i + 1 < len(rows) else height)) * line
+            for c in range(cleared, end, LANES):
+                store(dx, c, splat(dx, 0), end - c)
+            cleared = end
+            for j in range(len(columns)):
+                corner = (n * height + rows[i, 2]) * line + columns[j, 2] * channels
+                values, places = dy[at : at + channels], winners[at : at + channels]
+                for c in range(len(values)):
+                    if places[c]:
+                        dx[np.uintp(corner + offsets[places[c]] + c)] += values[c]
                 at += channels
 
 

@@ -1,0 +1,56 @@
+"""A timeline of what each of a rank's threads did, in Chrome's trace format."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+_NOTHING = nullcontext()
+
+
+class Trace:
+    """Records nothing until it is started."""
+
+    LIMIT = 200_000  # events on one rank
+
+    def __init__(self) -> None:
+        self._origin: float | None = None
+        self._events: list[tuple[str, str, str, float, float]] = []
+
+    def start(self) -> None:
+        self._origin = time.perf_counter()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._events) >= self.LIMIT
+
+    def span(self, category: str, name: str) -> AbstractContextManager[None]:
+        if self._origin is None or self.is_full:
+            return _NOTHING
+        return self._recording(category, name, self._origin)
+
+    def events(self, rank: int) -> list[dict[str, Any]]:
+        recorded = list(self._events)  # the prefetch thread may still be adding
+        threads = dict.fromkeys(thread for thread, *_ in recorded)
+        numbers = {thread: number for number, thread in enumerate(threads)}
+        label = {"ph": "M", "pid": rank}
+        return [
+            label | {"name": "process_name", "args": {"name": f"rank {rank}"}},
+            *(
+                label | {"name": "thread_name", "tid": numbers[t], "args": {"name": t}}
+                for t in threads
+            ),
+            *(
+                {"ph": "X", "pid": rank, "tid": numbers[thread], "cat": category, "name": name}
+                | {"ts": round(start * 1e6, 1), "dur": round((end - start) * 1e6, 1)}
+                for thread, category, name, start, end in recorded
+            ),
+        ]
+
+    @contextmanager
+    def _recording(self, category: str, name: str, origin: float) -> Iterator[None]:
+        start = time.perf_counter() - origin
+        yield
+        thread = threading.current_thread().name
+        self._events.append((thread, category, name, start, time.perf_counter() - origin))
