@@ -21,7 +21,7 @@ from helpers import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpicaffe.engines.cpu import gemm, jit
+from mpicaffe.engines.cpu import gemm, jit, vector_ir
 
 sizes = st.integers
 channel_counts = st.sampled_from([1, 2, 3, 7, 16, 17, 32, 40])
@@ -241,12 +241,14 @@ def test_the_portable_engine_stays_clear_of_onednn():
     assert net.steps[1].implementation != "oneDNN" and engine("portable").name == "portable"
 
 
-def test_kernels_are_right_on_a_processor_without_wide_vectors(tmp_path):
-    options = {
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
-        "NUMBA_CACHE_DIR": str(tmp_path),
-    }
-    pick = "test_matches_caffe and portable-float32 and (pooling_max_p or lrn- or chain or groups)"
-    argv = [PYTHON, "-m", "pytest", "-q", str(Path(TESTS, "test_layers.py")), "-k", pick]
-    assert "7 passed" in execute(argv, env=os.environ | options)
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
+def test_kernels_are_right_on_lesser_processors(features):
+    if features and not vector_ir.HAS_AVX512:
+        pytest.skip("this processor has no more than AVX2, which the other tests cover")
+    target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    layers = "matches_caffe and portable-float32 and (pooling_max_p or lrn- or chain or groups)"
+    pick = f"({layers}) or (winograd and shape1) or matrix_products"
+    files = [__file__, Path(TESTS, "test_layers.py")]
+    assert "9 passed" in execute(
+        [PYTHON, "-m", "pytest", "-q", *files, "-k", pick], env=os.environ | target
+    )

@@ -24,7 +24,7 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
         log.info("Creating test net (#%d) %s", index, _describe(test))
         state = param.test_state[index] if param.test_state else NetState()
         definition, place = _in_state(test, schema.TEST, state, origin)
-        definition.debug_info = param.debug_info
+        definition.debug_info |= param.debug_info
         size, stream = param.test_iter[index], f"test {index}"
         test_nets.append(
             Net(

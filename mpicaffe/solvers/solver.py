@@ -124,7 +124,7 @@ class Solver:
     def _iterate(self) -> Request:
         param, net, sync = self.param, self.net, self.sync
         displaying = self._is_due(param.display)
-        net.debug_info = displaying and param.debug_info
+        net.debug_info = displaying and (param.debug_info or net.param.debug_info)
         self._rate = self.schedule.rate(self.iter)
         net.space.clear_gradients()
         loss = 0.0

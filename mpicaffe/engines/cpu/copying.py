@@ -13,6 +13,8 @@ def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
     # NumPy gives an axis of length 1 an arbitrary stride.
     (rows, columns), size = matrix.shape, matrix.itemsize
     strides = (matrix.strides[0] // size, matrix.strides[1] // size if columns > 1 else 1)
+    if rows == 1 and strides[1] != 1:
+        strides = (1, strides[1])
     if matrix.flags.forc:
         return matrix.ravel("K"), strides
     span = (rows - 1) * strides[0] + (columns - 1) * strides[1] + 1
