@@ -8,11 +8,12 @@ from numpy import ndarray
 
 from mpicaffe.engines.cpu import winograd_kernels
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.jit import parts_for
+from mpicaffe.engines.cpu.jit import Kernel, parts_for
 from mpicaffe.engines.cpu.microkernel import PANEL, ROWS
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES
 from mpicaffe.engines.cpu.winograd_kernels import Side
+from mpicaffe.engines.cpu.winograd_weights import weight_kernels
 from mpicaffe.engines.layout import Shape, flat
 from mpicaffe.engines.operations import ConvolutionSpec
 
@@ -52,12 +53,13 @@ class WinogradConvolution(ChannelsLastConvolution):
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
         kernels, (outputs, inputs) = self._kernels, self._channels
+        converters = weight_kernels(self._m, self.spec.kernel[0])
         bias = np.zeros(self.spec.outputs, x.dtype) if bias is None else bias
         floor = 0.0 if self.spec.relu else -math.inf
         parts = parts_for(self.engine, y.size)
         for sides, filters in zip(self._sides, self._by_group(weights), strict=True):
             packed = self._packed("weights", inputs, outputs)
-            self._convert(kernels.pack, filters, packed, self._plane(inputs, outputs))
+            self._convert(converters.pack, filters, packed, self._plane(inputs, outputs))
             arrays = (flat(x), packed, bias, floor, flat(y), self._space(parts))
             kernels.forward(parts, *arrays, *sides, len(x), self._chunk)
 
@@ -70,6 +72,7 @@ class WinogradConvolution(ChannelsLastConvolution):
         dweights: ndarray | None,
     ) -> None:
         kernels, (outputs, inputs) = self._kernels, self._channels
+        converters = weight_kernels(self._m, self.spec.kernel[0])
         plane, nothing = self._plane(inputs, outputs), np.empty(0, dy.dtype)
         most = max(1, _MOST_SUM_ELEMENTS // (plane * self._planes))
         parts = min(parts_for(self.engine, dy.size), len(dy), most)
@@ -78,13 +81,13 @@ class WinogradConvolution(ChannelsLastConvolution):
             if dx is not None:
                 filters = self._by_group(weights)[group]
                 self._convert(
-                    kernels.pack_transposed, filters, transposed, self._plane(outputs, inputs)
+                    converters.pack_transposed, filters, transposed, self._plane(outputs, inputs)
                 )
             sums = nothing if dweights is None else self._packed("sums", inputs, outputs, parts)
             arrays = (flat(x), flat(dy), transposed, nothing if dx is None else flat(dx), sums)
             kernels.backward(parts, *arrays, self._space(parts), *sides, len(dy), self._chunk)
             if dweights is not None:
-                self._convert(kernels.unpack, sums, self._by_group(dweights)[group], plane)
+                self._convert(converters.unpack, sums, self._by_group(dweights)[group], plane)
 
     @cached_property
     def _m(self) -> int:
@@ -148,9 +151,7 @@ class WinogradConvolution(ChannelsLastConvolution):
         count = parts * self._planes * sum(side.plane for side in self._sides[0])
         return scratch("patches", count, self.engine.dtype)
 
-    def _convert(
-        self, kernel: winograd_kernels.Kernel, source: ndarray, target: ndarray, plane: int
-    ) -> None:
+    def _convert(self, kernel: Kernel, source: ndarray, target: ndarray, plane: int) -> None:
         parts = parts_for(self.engine, plane * self._planes)
         space = scratch("packed", parts * math.prod(self.spec.kernel) * LANES**2, source.dtype)
         kernel(parts, source, target, space, (*self._channels, plane))

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numpy.polynomial.polynomial import polyfromroots
 
 from mpicaffe.engines.cpu import vector_ir
-from mpicaffe.engines.cpu.simd import LANES, Vector, indices
+from mpicaffe.engines.cpu.simd import LANES, indices
 
 # By tile size. Points near 1 keep rounding errors small, and opposite ones share their sums.
 POINTS = {
@@ -52,30 +52,26 @@ def define_transform(
     """An intrinsic for target = matrix . source . matrix', on one vector of channels.
 
     Places are (index, row stride, column stride). The `clipped` side, "source" or "target", is
-    an image: it exists only in `window`, (first row, end row, first column, end column), and
-    if `masked` only in the first `lanes` lanes. `finish` is "store", "add" (to the target), or
-    "activate": add `bias`, and raise to at least `floor`.
+    an image, and the call's `edge` is then (window, lanes, bias, floor) instead of None. The image
+    exists only in the window, (first row, end row, first column, end column), and if `masked`
+    only in the first lanes. `finish` is "store", "add" (to the target), or "activate": add the
+    bias, and raise to at least the floor.
     """
 
     @intrinsic
     def transform(
-        typing: Any,
-        source: Any,
-        source_place: Any,
-        target: Any,
-        target_place: Any,
-        window: Any,
-        lanes: Any,
-        bias: Any,
-        floor: Any,
+        typing: Any, source: Any, source_place: Any, target: Any, target_place: Any, edge: Any
     ) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            mask = vector_ir.first_lanes(builder, values[5]) if masked else None
+            window, lanes, bias, floor = (
+                cgutils.unpack_tuple(builder, values[4]) if clipped else [None] * 4
+            )
+            mask = vector_ir.first_lanes(builder, lanes) if masked else None
             sides = {}
             for side, kind, at, size in (("source", source, 0, 1), ("target", target, 2, 0)):
                 start, *strides = cgutils.unpack_tuple(builder, values[at + 1])
                 origin = vector_ir.data_pointer(context, builder, kind, values[at], start)
-                limits = (values[4], mask) if side == clipped else (None, None)
+                limits = (window, mask) if side == clipped else (None, None)
                 sides[side] = _Tile(builder, origin, strides, matrix.shape[size], *limits)
             span = range(matrix.shape[1])
             half = [
@@ -86,13 +82,10 @@ def define_transform(
                     if finish == "add":
                         value = builder.fadd(value, sides["target"].load(i, j))
                     if finish == "activate":
-                        value = vector_ir.at_least(
-                            builder, builder.fadd(value, values[6]), values[7]
-                        )
+                        value = vector_ir.at_least(builder, builder.fadd(value, bias), floor)
                     sides["target"].store(i, j, value)
 
-        places = (source, indices(3), target, indices(3), indices(4), types.intp)
-        return types.none(*places, Vector(target.dtype), Vector(target.dtype)), emit
+        return types.none(source, indices(3), target, indices(3), edge), emit
 
     return transform
 

@@ -1,0 +1,128 @@
+"""How much of the gradient exchange the buckets hide behind backward, over a slow link.
+
+Two ranks run in two network namespaces, joined by a link that is slowed until the exchange takes
+about half as long as backward. Needs root, iproute2 and MPICH.
+
+Times come from `--trace`, in units of the same run's forward pass, which cancels most of a shared
+machine's changes in speed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from runs import steps_for
+from workload import Workload, prepare
+
+_DEVICE = "link0"
+# Make MPICH treat the ranks as two hosts, and use TCP between them.
+_OVER_TCP = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": _DEVICE}
+_OVER_TCP |= {"UCX_TLS": "tcp", "UCX_NET_DEVICES": _DEVICE, "OMP_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Median seconds in one iteration, on the rank that waited less."""
+
+    forward: float
+    backward: float
+    waiting: float
+    step: float
+
+
+def _shell(command: str) -> None:
+    subprocess.run(command.split(), check=True)
+
+
+@contextmanager
+def linked_namespaces() -> Iterator[list[str]]:
+    names = [f"mpicaffe-{os.getpid()}-{side}" for side in range(2)]
+    with ExitStack() as stack:
+        for name in names:
+            _shell(f"ip netns add {name}")
+            stack.callback(_shell, f"ip netns delete {name}")
+        _shell(f"ip -n {names[0]} link add {_DEVICE} type veth peer {_DEVICE} netns {names[1]}")
+        for host, name in enumerate(names, 1):
+            _shell(f"ip -n {name} address add 192.0.2.{host}/24 dev {_DEVICE}")
+            for device in (_DEVICE, "lo"):
+                _shell(f"ip -n {name} link set {device} up")
+        yield names
+
+
+def limit_link(names: list[str], bits_per_second: float) -> None:
+    bucket = f"tbf rate {bits_per_second:.0f}bit burst 64kb latency 500ms"
+    for name in names:
+        _shell(f"tc -n {name} qdisc replace dev {_DEVICE} root {bucket}")
+
+
+def train(names: list[str], workload: Workload, steps: int, *, overlap: bool) -> tuple[Timing, int]:
+    """Returns the gradient's size in bytes too."""
+    solver = workload.solver(steps, f"layer_wise_reduce: {overlap}")
+    program = [sys.executable, "-m", "mpicaffe", "train", str(solver), "--trace=trace.json"]
+    first, second = (["-np", "1", "ip", "netns", "exec", name, *program] for name in names)
+    launcher = [Path(sys.executable).with_name("mpirun"), "-bind-to", "core"]
+    job = subprocess.run(
+        [*launcher, *first, ":", *second],
+        cwd=workload.folder,
+        env=os.environ | _OVER_TCP,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    if job.returncode:
+        sys.exit(job.stderr[-3000:])
+    events = json.loads((workload.folder / "trace.json").read_text())["traceEvents"]
+    ranks = [[e for e in events if e["ph"] == "X" and e["pid"] == rank] for rank in range(2)]
+    sent = sum(int(e["name"].split()[0]) for e in ranks[0] if e["cat"] == "exchange")
+    return min(map(_timing, ranks), key=lambda timing: timing.waiting), 4 * sent // (2 * steps + 1)
+
+
+def _timing(events: list[dict]) -> Timing:
+    starts = [e["ts"] for e in events if (e["cat"], e["name"]) == ("forward", "data")]
+    iterations = []
+    for start, end in pairwise(starts[2:]):
+        totals: dict[str, float] = defaultdict(float)
+        for event in events:
+            if start <= event["ts"] < end:
+                totals[event["cat"]] += event["dur"]
+        iterations.append((totals["forward"], totals["backward"], totals["wait"], end - start))
+    return Timing(*(statistics.median(column) / 1e6 for column in zip(*iterations, strict=True)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nets", nargs="*", default=["resnet20", "squeezenet", "resnet50"])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    print("| net | link, Mbit/s | exchange over backward | share hidden |\n|---|---|---|---|")
+    for name in options.nets:
+        with tempfile.TemporaryDirectory() as folder, linked_namespaces() as names:
+            workload = prepare(name, Path(folder))
+            steps = max(3, steps_for(workload))
+            fast, size = train(names, workload, steps, overlap=False)
+            rate = 8 * size / (fast.backward / 2)
+            limit_link(names, rate)
+            exchange, hidden = [], []
+            for _ in range(options.rounds):
+                after, during = (
+                    train(names, workload, steps, overlap=on)[0] for on in (False, True)
+                )
+                saved = after.step / after.forward - during.step / during.forward
+                exchange.append(after.waiting / after.backward)
+                hidden.append(saved / (after.waiting / after.forward))
+        medians = statistics.median(exchange), statistics.median(hidden)
+        print(f"| {name} | {rate / 1e6:.0f} | {medians[0]:.2f} | {medians[1]:.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
