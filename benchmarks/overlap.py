@@ -1,7 +1,7 @@
 """How much of the gradient exchange the buckets hide behind backward, over a slow link.
 
-Two ranks run in two network namespaces, joined by a link that is slowed until the exchange takes
-about half as long as backward. Needs root, iproute2 and MPICH.
+Two ranks run in two network namespaces. Their link has jumbo frames, and is slowed until the
+exchange takes about half as long as backward. Needs root, iproute2 and MPICH.
 
 Times come from `--trace`, in units of the same run's forward pass, which cancels most of a shared
 machine's changes in speed.
@@ -55,7 +55,7 @@ def linked_namespaces() -> Iterator[list[str]]:
         for host, name in enumerate(names, 1):
             _shell(f"ip -n {name} address add 192.0.2.{host}/24 dev {_DEVICE}")
             for device in (_DEVICE, "lo"):
-                _shell(f"ip -n {name} link set {device} up")
+                _shell(f"ip -n {name} link set {device} mtu 9000 up")
         yield names
 
 
