@@ -1,0 +1,108 @@
+"""Images as Caffe loads them: through OpenCV, as rows, columns and B, G, R channels of bytes."""
+
+import functools
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from mpicaffe.errors import UserError
+from mpicaffe.formats.files import read_bytes
+from mpicaffe.log import log
+
+MAX_PIXELS = 1 << 28  # 16384 x 16384
+MAX_FILE_BYTES = 1 << 30
+
+_TOO_LARGE = f"is larger than the limit of {MAX_PIXELS} pixels"
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_import_lock = threading.Lock()
+
+
+@functools.cache
+def opencv() -> Any:
+    """The cv2 module, imported on first use."""
+    # OpenCV reads its limit as it loads, and checks it against each header before decoding.
+    setting = "OPENCV_IO_MAX_IMAGE_PIXELS"
+    with _import_lock:
+        unset = setting not in os.environ
+        os.environ.setdefault(setting, str(MAX_PIXELS))
+        try:
+            import cv2
+        finally:
+            if unset:
+                del os.environ[setting]
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    cv2.setNumThreads(0)  # images are spread over threads, so no second pool is wanted
+    return cv2
+
+
+def read_image(
+    path: str, *, color: bool | None = True, height: int = 0, width: int = 0
+) -> np.ndarray:
+    """The image in a file, resized if both sizes are given."""
+    image = decode_image(read_image_file(path), path, color=color)
+    return resize_image(image, height, width) if height and width else image
+
+
+def read_image_file(path: str) -> bytes:
+    if "\0" in path:
+        raise UserError(f"{path!r} is not a file name")
+    # Reading a pipe or a device might never end.
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UserError(f"{path}: is not a file")
+    if os.path.isfile(path) and os.path.getsize(path) > MAX_FILE_BYTES:
+        raise UserError(f"{path}: is larger than the limit of {MAX_FILE_BYTES} bytes for an image")
+    return read_bytes(path)
+
+
+def decode_image(content: bytes, name: str, *, color: bool | None = True) -> np.ndarray:
+    """Rows x columns x channels: 3 with `color`, 1 without, and as stored for None.
+
+    `name` is for messages. As in Caffe, None also leaves a photo's EXIF rotation unapplied.
+    """
+    cv2 = opencv()
+    flags = {True: cv2.IMREAD_COLOR, False: cv2.IMREAD_GRAYSCALE, None: cv2.IMREAD_UNCHANGED}[color]
+    if content.startswith(b"\x89PNG"):
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION  # the OpenCV of Caffe's time did not rotate PNGs
+    image = _decode(content, name, flags)
+    if image is None and content.startswith(_JPEG_START) and not content.endswith(_JPEG_END):
+        image = _decode(content + _JPEG_END, name, flags)
+        if image is not None:
+            log.warning("%s: the JPEG is cut short; as in Caffe, what is missing is grey", name)
+    if image is None:
+        reason = "it is damaged, or in an unknown format" if content else "it is empty"
+        raise UserError(f"{name}: is not a readable image: {reason}")
+    if image.dtype != np.uint8:
+        raise UserError(
+            f"{name}: has {8 * image.itemsize}-bit values; "
+            "force_color or force_gray in transform_param makes bytes of them"
+        )
+    return np.atleast_3d(image)
+
+
+def resize_image(
+    image: np.ndarray, height: int, width: int, interpolation: str = "LINEAR"
+) -> np.ndarray:
+    """`interpolation` is the name of one of OpenCV's methods, without INTER_."""
+    if image.shape[:2] == (height, width):
+        return image
+    if height * width > MAX_PIXELS:
+        raise UserError(f"an image resized to {height}x{width} {_TOO_LARGE}")
+    cv2 = opencv()
+    method = getattr(cv2, f"INTER_{interpolation}")
+    return np.atleast_3d(cv2.resize(image, (width, height), interpolation=method))
+
+
+def _decode(content: bytes, name: str, flags: int) -> np.ndarray | None:
+    cv2 = opencv()
+    try:
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise UserError(f"{name}: {_TOO_LARGE}") from None
+        return None
+    # A program that imported OpenCV before us has only OpenCV's own, higher limit.
+    if image is not None and image.shape[0] * image.shape[1] > MAX_PIXELS:
+        raise UserError(f"{name}: {_TOO_LARGE}")
+    return image
