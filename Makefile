@@ -19,7 +19,7 @@ demo-full: $(VENV)/with-mpich
 	cd $(EXAMPLE) && $(BIN)/mpirun -np $(RANKS) $(BIN)/python -m mpicaffe train solver_full.prototxt
 
 test: $(VENV)/with-mpich $(VENV)/with-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
 """The one exception for mistakes in a user's files, flags and data."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class UserError(Exception):
@@ -21,6 +23,17 @@ def located(place: str) -> Iterator[None]:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """An optional library, or an error that says how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f'{purpose} needs {module} ({error}): install mpicaffe with its extra "{extra}", '
+            f'as in pip install ".[{extra}]"'
+        ) from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -22,6 +22,7 @@ from mpicaffe.solvers import create_solver
 
 TESTS = Path(__file__).resolve().parent
 FIXTURES = TESTS / "fixtures"
+CORPUS = TESTS.parent.parent / "shared" / "corpus"  # other people's models, which may be absent
 ENGINES = ("reference", "tuned", "portable")
 PYTHON = sys.executable
 

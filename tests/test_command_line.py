@@ -22,7 +22,7 @@ from helpers import (
 )
 
 import mpicaffe
-from mpicaffe.cli import flags
+from mpicaffe.cli.parsing import parse
 
 pytestmark = pytest.mark.usefixtures("folder")
 NET = cases.training_net(3 * cases.RANK_BATCH)
@@ -32,8 +32,8 @@ START = FIXTURES / "start.caffemodel"
 @pytest.mark.parametrize("words", ["-solver x", "--solver x", "-solver=x", "--solver=x"])
 def test_flag_spellings(words):
     for argv in (f"train {words} -level -2", f"{words} --level=-2 train"):
-        arguments = flags.parse(argv.split())
-        assert (arguments.words, arguments.given) == (["train"], {"solver": "x", "level": "-2"})
+        arguments = parse(argv.split())
+        assert (arguments.command, arguments.given) == ("train", {"solver": "x", "level": "-2"})
 
 
 def test_train_logs_in_caffes_format():
@@ -95,8 +95,9 @@ def test_version_and_help():
     script = Path(PYTHON).with_name("mpicaffe")
     assert execute([script, "--version"]) == f"mpicaffe version {mpicaffe.__version__}\n"
     usage = run("--help")
-    assert all(word in usage for word in ("train SOLVER", "test MODEL WEIGHTS", "time", "--dtype"))
-    assert "--iterations" not in run("train", "-h")
+    assert all(f"\n  {name} " in usage for name in ("train", "test", "time"))
+    usage = run("train", "-h")
+    assert "train SOLVER" in usage and "--dtype" in usage and "--iterations" not in usage
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mpicaffe import __version__
-from mpicaffe.cli import flags, test, time, train  # noqa: F401  (they register the commands)
-from mpicaffe.cli.commands import COMMANDS, COMMON_FLAGS
+from mpicaffe.cli.command import find_command
+from mpicaffe.cli.flags import Arguments
 from mpicaffe.cli.job import Job
+from mpicaffe.cli.parsing import QUERIES, parse
 from mpicaffe.cli.plugins import load_plugin
 from mpicaffe.cli.usage import usage
 from mpicaffe.errors import UserError, require
@@ -29,7 +30,7 @@ def run(argv: Sequence[str]) -> int:
         faulthandler.enable(sys.__stderr__ or 2)
         if communicator and communicator.rank:
             log_to_stderr(errors_only=True)
-        _dispatch(flags.parse(argv), communicator)
+        status = _dispatch(parse(argv), communicator)
         if communicator:
             communicator.barrier()  # rank 0 may still hear of a failure
     except BaseException as error:
@@ -40,33 +41,26 @@ def run(argv: Sequence[str]) -> int:
         if communicator:
             return communicator.failures.end_job(report, status, _show)
         _show(report)
-        return status
-    return 0
+    return status
 
 
-def _dispatch(arguments: flags.Arguments, communicator: "Communicator | None") -> None:
-    name, *values = arguments.words or [""]
-    if not name or arguments.given.keys() & set(flags.SWITCHES):
-        asked = arguments.given.keys() & set(flags.SWITCHES)
-        if not (communicator and communicator.rank):
-            print(f"mpicaffe version {__version__}" if "version" in asked else usage(name or None))
+def _dispatch(arguments: Arguments, communicator: "Communicator | None") -> int:
+    is_root = not (communicator and communicator.rank)
+    asked = arguments.given.keys() & set(QUERIES)
+    if asked or not arguments.command:
+        if is_root:
+            version = f"mpicaffe version {__version__}"
+            print(version if "version" in asked else usage(arguments.command))
         require(asked, "give a command")
-        return
-    command = COMMANDS[name]
-    require(
-        len(values) <= len(command.positional),
-        f"{name} takes no further argument: {' '.join(values[len(command.positional) :])}",
-    )
-    for flag, value in zip(command.positional, values, strict=False):
-        require(flag not in arguments.given, f'--{flag} is given twice, once as "{value}"')
-        arguments.given[flag] = value
-    require(not arguments.text("gpu"), "--gpu cannot be used: this release runs on CPUs only")
-    for flag in arguments.given:
-        if flag not in command.flags + COMMON_FLAGS:
-            log.warning("--%s is ignored: %s does not use it", flag, name)
-    for plugin in arguments.items("plugin"):
+        return 0
+    command = find_command(arguments.command)
+    require(not arguments.given.get("gpu"), "--gpu cannot be used: this release runs on CPUs only")
+    if command.root_only and not is_root:
+        return 0
+    for plugin in arguments.items("plugin") if "plugin" in arguments.flags else ():
         load_plugin(plugin)
-    command(arguments, Job(arguments, communicator)).run()
+    job = Job(arguments, None if command.root_only else communicator)
+    return command(arguments, job).run() or 0
 
 
 def _report(error: BaseException, communicator: "Communicator | None") -> str:

@@ -1,6 +1,9 @@
 """What a net needs to know about the process that runs it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from mpicaffe.core.trace import Trace
 from mpicaffe.engines.base import Engine
@@ -16,3 +19,5 @@ class Context:
     # Its other blobs then share memory.
     keep_blobs: bool = True
     trace: Trace = field(default_factory=Trace)
+    # Sums a flat float64 NumPy array in place. If set, BatchNorm's statistics cover all ranks.
+    sum_over_ranks: Callable[[np.ndarray], None] | None = None

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mpicaffe.engines.layout import Layout, aligned_zeros
+from mpicaffe.engines.layout import Layout, Shape, aligned_zeros
 
 _PIECE = 1 << 16  # elements that fit in cache
 
@@ -51,6 +51,18 @@ class Engine(ABC):
 
     def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
         return aligned_zeros(count, np.dtype(dtype or self.dtype))
+
+    def host_array(self, shape: Shape, dtype: Any) -> np.ndarray:
+        """A reusable NumPy array that is quick to pass to `from_host`."""
+        return np.empty(shape, dtype)
+
+    def from_host(self, array: np.ndarray) -> np.ndarray:
+        """A NumPy array as one of the engine's, to be read only. It may be the same array."""
+        return array
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        """One of the engine's arrays as NumPy's, to be read only. It may be the same array."""
+        return array
 
     def norm(self, array: np.ndarray) -> float:
         """The L2 norm of a flat array. No thread count changes its bits, so all ranks agree."""

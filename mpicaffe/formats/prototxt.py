@@ -1,6 +1,5 @@
 """Solver and net definitions in protobuf's text format."""
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -11,7 +10,7 @@ from google.protobuf.message import Message
 
 from mpicaffe.errors import UserError, located, suggestion
 from mpicaffe.formats import legacy, schema
-from mpicaffe.formats.files import read_bytes
+from mpicaffe.formats.files import read_text
 
 M = TypeVar("M", bound=Message)
 
@@ -35,23 +34,13 @@ def read_solver(path: str) -> schema.SolverParameter:
 
 
 def _parse(path: str, message: M) -> M:
-    text = _decode(read_bytes(path))
+    text = read_text(path)
     if "\0" in text:
         raise UserError(f"{path}: is a binary file, not a prototxt")
     try:
         return text_format.Parse(text, message)
     except text_format.ParseError as error:
         raise UserError(_explain(path, error, message)) from None
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        # Caffe accepts comments in any encoding.
-        text = content.decode("utf-8-sig", errors="surrogateescape")
-    # A lone CR must end a comment, or the comment would swallow the rest of the file.
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def _explain(path: str, error: text_format.ParseError, root: Message) -> str:

@@ -1,39 +1,7 @@
 """Caffe's layers, written once for every engine. Importing this package registers them."""
 
-from mpicaffe.layers import (
-    accuracy,
-    batch_norm,
-    concat,
-    convolution,
-    data,
-    dropout,
-    eltwise,
-    inner_product,
-    inputs,
-    losses,
-    lrn,
-    pooling,
-    relu,
-    scale,
-    softmax,
-    split,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "accuracy",
-    "batch_norm",
-    "concat",
-    "convolution",
-    "data",
-    "dropout",
-    "eltwise",
-    "inner_product",
-    "inputs",
-    "losses",
-    "lrn",
-    "pooling",
-    "relu",
-    "scale",
-    "softmax",
-    "split",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

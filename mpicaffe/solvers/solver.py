@@ -17,6 +17,7 @@ from mpicaffe.log import log
 from mpicaffe.net import graph, report
 from mpicaffe.solvers.display import Display
 from mpicaffe.solvers.nets import build_nets
+from mpicaffe.solvers.observer import Observer
 from mpicaffe.solvers.schedule import Schedule
 from mpicaffe.solvers.scoring import Score, score_round
 from mpicaffe.solvers.snapshots import Snapshots
@@ -52,6 +53,7 @@ class Solver:
         self.context = context
         self.sync = sync
         self.iter = 0
+        self.observers: list[Observer] = []
         self.take_request: Callable[[], Request] = lambda: Request.NONE
         with located(origin):
             self._check_options()
@@ -80,6 +82,15 @@ class Solver:
 
     def solve(self) -> None:
         """Train up to `max_iter`, or until a stop is requested."""
+        try:
+            for observer in self.observers:
+                observer.on_solve()
+            self._solve()
+        finally:
+            for observer in self.observers:
+                observer.on_solved()
+
+    def _solve(self) -> None:
         param = self.param
         log.info("Solving %s", self.net.name)
         log.info("Learning Rate Policy: %s", param.lr_policy)
@@ -106,6 +117,8 @@ class Solver:
                 self.test_all()
             request = self._iterate()
             self.iter += 1
+            for observer in self.observers:
+                observer.on_end()
             if self._is_due(param.snapshot) or Request.SNAPSHOT in request:
                 self.snapshots.save()
             if Request.STOP in request:
@@ -120,6 +133,20 @@ class Solver:
                 log.info("Test loss: %g", score.mean_loss)
             for number, line in enumerate(score.lines(net)):
                 log.info("    Test net output #%d: %s", number, line)
+            for observer in self.observers:
+                observer.on_test(index, score)
+
+    def apply_update(self) -> None:
+        """Average the gradients that the net holds over the ranks, and make one update."""
+        self._rate = self.schedule.rate(self.iter)
+        self.sync.begin(None)
+        for span in self.net.space.spans.values():
+            for parameter in span.parameters:
+                parameter.blob.grads.read()  # an untouched gradient becomes zeros
+            self.sync.submit(span)
+        self.sync.finish([])
+        self._update_all()
+        self.iter += 1
 
     def _iterate(self) -> Request:
         param, net, sync = self.param, self.net, self.sync
@@ -127,6 +154,8 @@ class Solver:
         net.debug_info = displaying and (param.debug_info or net.param.debug_info)
         self._rate = self.schedule.rate(self.iter)
         net.space.clear_gradients()
+        for observer in self.observers:
+            observer.on_start()
         loss = 0.0
         for _ in range(param.iter_size - 1):
             loss += net.forward()
@@ -136,7 +165,8 @@ class Solver:
 
         # Clipping needs the whole gradient, and debug_info must see it before it is used up.
         overlap = param.layer_wise_reduce and not net.debug_info
-        update_early = param.clip_gradients < 0
+        inspectors = [observer for observer in self.observers if observer.needs_gradients]
+        update_early = param.clip_gradients < 0 and not inspectors
         sync.begin(self._update if update_early else None)
         held: list[Span] = []
         net.backward(sync.submit if overlap else held.append)
@@ -151,11 +181,18 @@ class Solver:
         if displaying:
             score = Score.total(sync.gather(Score.of(net, loss)))
             self._display.show(self.iter, param.display, net, score, self._rate)
+            for observer in self.observers:
+                observer.on_display(score, self._display.smoothed_loss, self._rate)
+        for observer in inspectors:
+            observer.on_gradients_ready()
         if not update_early:
-            clip_factor = self._clip_factor()
-            for span in net.space.spans.values():
-                self._update(span, clip_factor)
+            self._update_all()
         return Request(sum(kind.value for kind, vote in zip(Request, votes, strict=True) if vote))
+
+    def _update_all(self) -> None:
+        clip_factor = self._clip_factor()
+        for span in self.net.space.spans.values():
+            self._update(span, clip_factor)
 
     def _update(self, span: Span, clip_factor: float = 1.0) -> None:
         space = self.net.space

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from time import perf_counter
 
-from mpicaffe.cli.commands import COMMANDS, Command
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, WEIGHTS, Flag
 from mpicaffe.formats import schema
 from mpicaffe.log import log
 from mpicaffe.net import Net
@@ -16,7 +17,12 @@ class Time(Command):
     """time a model's forward and backward pass, layer by layer"""
 
     positional = ("model",)
-    flags = ("model", "weights", "iterations", "phase")
+    flags = {
+        "model": MODEL,
+        "weights": WEIGHTS,
+        "iterations": ITERATIONS,
+        "phase": Flag("the net's phase", "TRAIN", ("TRAIN", "TEST")),
+    } | NET_FLAGS
 
     def run(self) -> None:
         iterations = self.arguments.integer("iterations", least=1)

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 
 from google.protobuf import text_format
 
-from mpicaffe.cli.commands import COMMANDS, Command
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
 from mpicaffe.errors import require
 from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import SolverParameter
@@ -19,7 +20,14 @@ class Train(Command):
     """train or fine-tune a model"""
 
     positional = ("solver",)
-    flags = ("solver", "snapshot", "weights", "sigint_effect", "sighup_effect", "trace")
+    flags = {
+        "solver": Flag("the solver definition"),
+        "snapshot": Flag("a solver state to resume"),
+        "weights": WEIGHTS,
+        "sigint_effect": Flag("what SIGINT does", "stop", tuple(EFFECTS)),
+        "sighup_effect": Flag("what SIGHUP does", "snapshot", tuple(EFFECTS)),
+        "trace": Flag("a file for a Chrome trace of every rank's threads"),
+    } | NET_FLAGS
 
     def run(self) -> None:
         arguments = self.arguments

@@ -1,6 +1,7 @@
 """mpicaffe test"""
 
-from mpicaffe.cli.commands import COMMANDS, Command
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, WEIGHTS
 from mpicaffe.formats import schema
 from mpicaffe.log import log
 from mpicaffe.solvers.scoring import Score, score_round
@@ -12,7 +13,7 @@ class Test(Command):
     """score a model"""
 
     positional = ("model", "weights")
-    flags = ("model", "weights", "iterations")
+    flags = {"model": MODEL, "weights": WEIGHTS, "iterations": ITERATIONS} | NET_FLAGS
 
     def run(self) -> None:
         self.arguments.required("model")
