@@ -1,0 +1,1 @@
+"""The work around training: databases, progress and metrics, plots, prediction and export."""

@@ -1,0 +1,75 @@
+"""Files and folders that appear whole or not at all, and never silently replace another."""
+
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mpicaffe.errors import UserError, require
+from mpicaffe.formats.files import describe_os_error, replacing
+from mpicaffe.log import log
+
+
+def check_free(path: str, *, overwrite: bool) -> None:
+    require(overwrite or not os.path.lexists(path), f"{path}: exists; --overwrite replaces it")
+
+
+@contextmanager
+def new_file(path: str, *, overwrite: bool) -> Iterator[str]:
+    """Yield the name to write to."""
+    check_free(path, overwrite=overwrite)
+    require(
+        os.path.isfile(path) or not os.path.exists(path), f"{path}: exists, and is not a plain file"
+    )
+    existed = os.path.lexists(path)
+    with _terminable(), replacing(path) as partial:
+        Path(partial).parent.mkdir(parents=True, exist_ok=True)
+        Path(partial).touch()  # fails before the work, not after it
+        yield partial
+    log.info("%s %s", "Replaced" if existed else "Wrote", path)
+
+
+@contextmanager
+def new_folder(path: str) -> Iterator[str]:
+    """Yield an empty folder, which in the end takes the place of whatever is at `path`."""
+    target = Path(os.path.realpath(path))
+    partial, old = (
+        target.with_name(f".{target.name}.{os.getpid()}.{kind}") for kind in ("partial", "old")
+    )
+    for leftover in target.parent.glob(".*.partial"):
+        if leftover.name.rsplit(".", 2)[0] == f".{target.name}":
+            log.warning("%s is from a run that was killed, or is still going", leftover)
+    with _terminable():
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            yield str(partial)
+            if target.exists():
+                log.info("Replacing %s", path)
+                target.rename(old)
+            partial.rename(target)
+        except OSError as error:
+            raise UserError(f"{path}: cannot be written: {describe_os_error(error)}") from None
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            for folder in (partial, old):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _terminable() -> Iterator[None]:
+    """Have a scheduler's SIGTERM or a closed terminal's SIGHUP clean up, as Ctrl-C does."""
+    numbers = [signal.SIGTERM, signal.SIGHUP]
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in numbers if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,89 @@
+"""The course of training runs, read from Caffe's logs, ours, or metrics files."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from mpicaffe.errors import require
+from mpicaffe.formats.files import read_text
+from mpicaffe.tools.metrics_file import Report, parse_report
+
+_NUMBER = r"([-+]?(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?))"
+_ITERATION = re.compile(r"Iteration (\d{1,12})\b(.*)")
+_TESTING = re.compile(r"Testing net \(#(\d{1,6})\)")
+_FIGURE = re.compile(rf", (loss|lr) = {_NUMBER}")
+_OUTPUT = re.compile(
+    rf"(Train|Test) net output #\d+: (.*?) = {_NUMBER}(?: \(\* \S+ = {_NUMBER} loss\))?\s*$"
+)
+
+
+@dataclass
+class Run:
+    name: str
+    reports: list[Report] = field(default_factory=list)
+
+    def add(self, report: Report) -> None:
+        """A job that was resumed replaces what it repeats."""
+        while self.reports and _place(self.reports[-1]) >= _place(report):
+            self.reports.pop()
+        self.reports.append(report)
+
+
+def read_runs(paths: Sequence[str]) -> list[Run]:
+    """Each start from iteration 0 is a run, which later starts continue."""
+    runs: list[Run] = []
+    for path in paths:
+        reports = list(_reports(read_text(path).split("\n")))
+        require(reports, f"{path}: is no training log or metrics file, or shows no iteration yet")
+        starts, previous = 0, None
+        for report in reports:
+            repeats = previous is None or _place(previous) >= _place(report)
+            if not runs or (repeats and not report["iteration"]):
+                starts += 1
+                runs.append(Run(path if starts == 1 else f"{path} ({starts})"))
+            runs[-1].add(report)
+            previous = report
+    return runs
+
+
+def _place(report: Report) -> tuple[int, bool, str]:
+    """Tests come before the training pass of the same iteration."""
+    return report["iteration"], report["phase"] == "train", f"{report.get('net', 0)!s:>6}"
+
+
+def _reports(lines: Iterable[str]) -> Iterator[Report]:
+    """A log's report is passed on at its first line, and filled in by the following ones."""
+    latest: dict[str, Report] = {}
+
+    def start(phase: str, iteration: str, **figures: float) -> Report:
+        latest[phase] = {"phase": phase, "iteration": int(iteration), "losses": {}, "outputs": {}}
+        latest[phase].update(figures)
+        return latest[phase]
+
+    for line in lines:
+        if line.startswith("{") and (report := parse_report(line)):
+            yield report
+        elif output := _OUTPUT.search(line):
+            if output[1].lower() in latest:
+                _add_output(latest[output[1].lower()], output)
+        elif iteration := _ITERATION.search(line):
+            figures = {name: float(value) for name, value in _FIGURE.findall(iteration[2])}
+            if testing := _TESTING.search(iteration[2]):
+                yield start("test", iteration[1], net=int(testing[1]))
+            elif "loss" in figures:
+                yield start("train", iteration[1], **figures)
+            elif latest.get("train", {}).get("iteration") == int(iteration[1]):
+                latest["train"].update(figures)
+
+
+def _add_output(report: Report, output: re.Match[str]) -> None:
+    _, name, value, share = output.groups()
+    if share and report["phase"] == "test":
+        report["loss"] = report.get("loss", 0) + float(share)
+    group = report["losses" if share else "outputs"]
+    if name not in group:
+        group[name] = float(value)
+    elif isinstance(group[name], list):
+        group[name].append(float(value))
+    else:
+        group[name] = [group[name], float(value)]
