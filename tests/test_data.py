@@ -148,7 +148,7 @@ GOOD = datum(np.zeros((2, 8, 8), np.uint8))
             "",
             "1x2x2 but holds 1",
         ),
-        ([schema.Datum(encoded=True).SerializeToString()], "", "encoded image"),
+        ([schema.Datum(encoded=True).SerializeToString()], "", "not a readable image"),
         ([GOOD, datum(np.zeros((2, 8, 9), np.uint8))], "", "00000001.*2x8x9.*starts with 2x8x8"),
         ([GOOD], "crop_size: 9", "2x8x8, which is smaller than crop_size 9"),
         ([GOOD], "mean_value: [1, 2, 3]", "3 mean_value entries"),

@@ -1,6 +1,7 @@
 """Data: batches of this rank's records from an LMDB."""
 
-from mpicaffe.data.lmdb_source import is_lmdb, open_lmdb
+from mpicaffe.data.databases import open_database
+from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.sampler import Sampler
 from mpicaffe.data.transformer import Transformer
@@ -22,7 +23,9 @@ class Data(SourceLayer):
         options, transform = self.param.data_param, self.param.transform_param
         self._check_options()
         self.batch_size = options.batch_size
-        self.source = open_lmdb(options.source)
+        self.source = DatumSource(open_database(options.source))
+        if self.source.database.backend == "LMDB" and options.backend != options.LMDB:
+            log.warning("%s is an LMDB, and is read as one without backend: LMDB", options.source)
         self._transformer = Transformer(transform, training=self.phase == schema.TRAIN)
         record = self.source.read(0)
         with located(self.source.describe(0)):
@@ -75,15 +78,6 @@ class Data(SourceLayer):
         require(options.source, "data_param.source is missing")
         require(options.batch_size, "data_param.batch_size is missing")
         require(options.prefetch, "data_param.prefetch must be at least 1")
-        if options.backend != schema.DataParameter.LMDB:
-            require(
-                is_lmdb(options.source) or not options.HasField("backend"),
-                f"{options.source}: LevelDB is not supported; the database must be an LMDB",
-            )
-            if is_lmdb(options.source):
-                log.warning(
-                    "%s is an LMDB, and is read as one without backend: LMDB", options.source
-                )
         moved = ["scale", "mean_file", "crop_size", "mirror"]
         self.report_ignored(options, moved, "Caffe reads it only from transform_param")
         self.report_ignored(options, ["rand_skip"], "Caffe's Data layer never skips")

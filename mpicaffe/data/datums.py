@@ -1,0 +1,49 @@
+"""Datum records: raw bytes, floats or an encoded image, and a label."""
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from mpicaffe.data.databases import Database
+from mpicaffe.data.images import decode_image
+from mpicaffe.data.source import Record
+from mpicaffe.errors import UserError, format_shape
+from mpicaffe.formats import schema
+
+
+def parse_datum(value: bytes, name: str) -> schema.Datum:
+    """`name` is for messages."""
+    try:
+        return schema.Datum.FromString(value)
+    except DecodeError:
+        raise UserError(f"{name}: is not a Datum") from None
+
+
+def decode_datum(value: bytes, name: str, *, color: bool | None = None) -> Record:
+    """`color` is for an encoded image: see `decode_image`."""
+    datum = parse_datum(value, name)
+    data = datum.data
+    if datum.encoded:
+        return Record(decode_image(data, name, color=color).transpose(2, 0, 1), datum.label)
+    shape = channels, height, width = datum.channels, datum.height, datum.width
+    count = len(data) or len(datum.float_data)
+    if min(shape) < 1 or count != channels * height * width:
+        raise UserError(f"{name}: has the shape {format_shape(shape)} but holds {count} values")
+    if data:
+        return Record(np.ndarray(shape, np.uint8, data), datum.label)
+    return Record(np.fromiter(datum.float_data, np.float32, count).reshape(shape), datum.label)
+
+
+class DatumSource:
+    def __init__(self, database: Database, color: bool | None = None) -> None:
+        self.database = database
+        self._color = color
+
+    def __len__(self) -> int:
+        return len(self.database)
+
+    def read(self, index: int) -> Record:
+        key, value = self.database.item(index)
+        return decode_datum(value, self.database.describe(key), color=self._color)
+
+    def describe(self, index: int) -> str:
+        return self.database.describe(self.database.item(index)[0])

@@ -1,0 +1,156 @@
+"""Text files that name other files: image lists and lists of HDF5 files."""
+
+import os
+import re
+import unicodedata
+from array import array
+from collections.abc import Iterator
+from contextlib import suppress
+
+from mpicaffe.errors import UserError, require
+from mpicaffe.formats.files import read_text
+from mpicaffe.log import log
+
+MAX_LIST_BYTES = 4 << 30
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_PIECE = 1 << 20  # characters that are split into lines at a time
+
+
+def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped."""
+    text = read_text(path, MAX_LIST_BYTES)
+    require("\0" not in text, f"{path}: is not a text file")
+    start, number = 0, 0
+    while start < len(text):
+        stop = text.find("\n", start + _PIECE)
+        stop = len(text) if stop < 0 else stop
+        for line in text[start:stop].split("\n"):
+            number += 1
+            # Joined lists keep each part's byte order mark, and DOS ends files with Ctrl-Z.
+            if stripped := line.strip().strip("\ufeff\u200b\x1a"):
+                yield number, stripped
+        start = stop + 1
+
+
+class FileList:
+    """File names, packed, so that a list of millions costs little more than its text."""
+
+    def __init__(self, source: str, root: str = "") -> None:
+        self.source = source
+        self._root = root
+        self._names = bytearray()
+        self._name_starts = array("Q", [0])
+        self._line_numbers = array("I")
+        self._has_warned = False
+
+    def append(self, name: str, line_number: int) -> None:
+        if name[0] == name[-1] == '"':
+            name = name[1:-1]
+        self._names += name.encode(errors="surrogateescape")
+        self._name_starts.append(len(self._names))
+        self._line_numbers.append(line_number)
+
+    def __len__(self) -> int:
+        return len(self._line_numbers)
+
+    def name(self, index: int) -> str:
+        """As the list has it."""
+        return os.fsdecode(
+            bytes(self._names[self._name_starts[index] : self._name_starts[index + 1]])
+        )
+
+    def place(self, index: int) -> str:
+        return f"{self.source}:{self._line_numbers[index]}"
+
+    def path(self, index: int) -> str:
+        """Where the file is: where Caffe would look for it, unless it is only found elsewhere."""
+        name = self.name(index)
+        expected = self._root + name
+        if os.path.exists(expected):
+            return expected
+        for folder in ("", os.path.dirname(self.source)):
+            for spelling in _spellings(name):
+                for path in (self._root + spelling, os.path.join(self._root, spelling)):
+                    if os.path.exists(path := os.path.join(folder, path)):
+                        self._warn(expected, path)
+                        return path
+        return expected
+
+    def _warn(self, expected: str, path: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s: %s is not under the working directory; using %s, and likewise for the rest",
+                *(self.source, expected, path),
+            )
+
+
+class ImageList(FileList):
+    def __init__(self, source: str, root: str = "") -> None:
+        super().__init__(source, root)
+        self.labels = array("i")
+
+
+def read_file_list(source: str) -> FileList:
+    """One name on each line; or, as Caffe also takes them, several with no spaces in them."""
+    files = FileList(source)
+    folder = os.path.dirname(source)
+    for number, line in _entries(source, ""):
+        words = line.split()
+        several = any(os.path.isfile(os.path.join(base, words[0])) for base in ("", folder))
+        for name in words if several and not os.path.exists(line) else [line]:
+            files.append(name, number)
+    require(files, f"{source}: names no files")
+    return files
+
+
+def read_image_list(source: str, root: str = "") -> ImageList:
+    """Lines of a path and a label. `root` goes in front of each path."""
+    images = ImageList(source, root)
+    unlabelled = array("I")
+    has_fractions = False
+    for number, line in _entries(source, root):
+        name, *label = line.rsplit(None, 1)
+        images.append(name, number)
+        try:
+            value = _number(label[0]) if label else 0
+            images.labels.append(int(value))
+        except (ValueError, OverflowError):
+            raise UserError(
+                f"{source}:{number}: expected a path and then a whole number as its label, "
+                f"but the line ends in {label[0][:40]!r}"
+            ) from None
+        has_fractions |= value % 1 != 0
+        if not label:
+            unlabelled.append(number)
+    require(images, f"{source}: names no images")
+    if has_fractions:
+        log.warning("%s has labels with fractions; as in Caffe, the fractions are dropped", source)
+    if len(unlabelled) == len(images):
+        log.warning("%s has no labels after its paths; each image gets the label 0", source)
+    elif unlabelled:
+        raise UserError(f"{source}:{unlabelled[0]}: expected a path, a space and a label")
+    return images
+
+
+def _entries(source: str, root: str) -> Iterator[tuple[int, str]]:
+    """A line that starts with # is a comment, unless a file is called so."""
+    for number, line in numbered_lines(source):
+        if line[0] != "#" or os.path.isfile(root + line.rsplit(None, 1)[0]):
+            yield number, line
+
+
+def _number(word: str) -> float:
+    if not (word.isdecimal() or _NUMBER.fullmatch(word)):
+        raise ValueError(word)
+    return float(word)
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """A list that was written on another system may spell a name differently from the disk."""
+    yield name
+    name = name.replace("\\", "/")
+    yield from (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    for encoding in ("cp1252", "gbk"):
+        with suppress(UnicodeError):
+            yield os.fsencode(name).decode(encoding)
