@@ -7,11 +7,11 @@ import numpy as np
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Layout, Shape
-from mpicaffe.errors import UserError, format_shape
+from mpicaffe.errors import UserError, format_shape, require
 
 
 class Blob:
-    """Public: `data`, `diff`, `shape`, `count` and `reshape`.
+    """Public: `data`, `diff`, `shape`, `count`, `reshape`, `num`, `channels`, `height`, `width`.
 
     The built-in layers go through `values` and `grads` instead, and pay for no C-order copy.
     """
@@ -44,6 +44,22 @@ class Blob:
     def count(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def num(self) -> int:
+        return self._image_axis(0)
+
+    @property
+    def channels(self) -> int:
+        return self._image_axis(1)
+
+    @property
+    def height(self) -> int:
+        return self._image_axis(2)
+
+    @property
+    def width(self) -> int:
+        return self._image_axis(3)
+
     def reshape(self, *shape: int, layout: Layout = Layout.C_ORDER) -> None:
         self.shape, self.layout = tuple(map(int, shape)), layout
         if min(self.shape, default=0) < 0:
@@ -66,3 +82,10 @@ class Blob:
         """The element counts before, along and after an axis."""
         axis = self.axis(axis)
         return math.prod(self.shape[:axis]), self.shape[axis], math.prod(self.shape[axis + 1 :])
+
+    def _image_axis(self, index: int) -> int:
+        require(
+            len(self.shape) <= 4,
+            f"a blob of shape {format_shape(self.shape)} has no num, channels, height or width",
+        )
+        return (*self.shape, 1, 1, 1, 1)[index]

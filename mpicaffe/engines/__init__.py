@@ -7,7 +7,9 @@ from mpicaffe.engines.base import Engine
 ENGINE_NAMES = ("tuned", "portable", "reference")
 
 
-def create_engine(name: str = "tuned", dtype: str = "float32", threads: int = 1) -> Engine:
+def create_engine(
+    name: str = "tuned", dtype: str = "float32", threads: int = 1, *, device: int = 0
+) -> Engine:
     """`portable` is the tuned engine without oneDNN. Each is imported on first use."""
     if name not in ENGINE_NAMES:
         raise ValueError(f"unknown engine {name!r}")

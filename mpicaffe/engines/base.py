@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mpicaffe.engines.layout import Layout, Shape, aligned_zeros
+from mpicaffe.errors import UserError
 
 _PIECE = 1 << 16  # elements that fit in cache
 
@@ -36,8 +39,20 @@ class Operation(Generic[S]):
         self.engine = engine
 
 
+class Courier:
+    """Brings one batch after another from a reading thread to the engine, in the same memory."""
+
+    def send(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        """On the reading thread: NumPy arrays as the engine's, which may be the same arrays."""
+        return arrays
+
+    def release(self) -> None:
+        """On the computing thread, after its last use of what was sent."""
+
+
 class Engine(ABC):
     name: str
+    on_device = False  # whether its arrays lie on a device, which the host runs ahead of
     xp: Any = np  # the array module
     fuses = False  # whether nets should merge chains of layers into single steps
 
@@ -63,6 +78,28 @@ class Engine(ABC):
     def to_host(self, array: np.ndarray) -> np.ndarray:
         """One of the engine's arrays as NumPy's, to be read only. It may be the same array."""
         return array
+
+    @contextmanager
+    def filling(self, array: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield a NumPy array, whose every element the caller sets, to become `array`'s values."""
+        yield array
+
+    def courier(self) -> Courier:
+        return Courier()
+
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, before: str, after: str) -> None:
+        """Raise a UserError that quotes one of `values` where `wrong` is true, if there is one.
+
+        A device raises it only when the host next waits for it.
+        """
+        if wrong.any():
+            raise UserError(f"{before}{float(values[wrong][0]):g}{after}")
+
+    def activate(self) -> None:  # noqa: B027
+        """Direct this thread's work to the engine's device."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait until all work that was asked for is done."""
 
     def norm(self, array: np.ndarray) -> float:
         """The L2 norm of a flat array. No thread count changes its bits, so all ranks agree."""

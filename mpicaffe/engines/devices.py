@@ -1,0 +1,81 @@
+"""The GPUs that this process can see. Everything here is safe to call without CuPy or a driver."""
+
+import importlib
+from typing import Any
+
+from mpicaffe.errors import UserError, require
+
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # the CUDA runtime's error codes
+INSTALL = 'pip install ".[cuda13]", or ".[cuda12]" with an NVIDIA driver older than 580'
+
+
+def load_cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        if error.name == "cupy":
+            raise UserError(f"CuPy is not installed; install mpicaffe with {INSTALL}") from None
+        raise UserError(f"CuPy cannot be imported: {' '.join(str(error).split())}") from None
+
+
+def device_count() -> int:
+    """At least 1, or an error that says what is missing."""
+    runtime = load_cupy().cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status == _INSUFFICIENT_DRIVER:
+            raise UserError(_driver_problem(runtime)) from None
+        require(error.status == _NO_DEVICE, f"CUDA cannot start: {error}")
+        count = 0
+    require(count, "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    return count
+
+
+def set_device(device: int) -> None:
+    """Make a GPU this thread's, or say why it cannot be used."""
+    runtime = _runtime_with(device)
+    try:
+        runtime.setDevice(device)
+        runtime.free(0)  # creates the context, which a GPU in exclusive mode may refuse
+    except runtime.CUDARuntimeError as error:
+        raise UserError(f"GPU {device} cannot be used: {error}") from None
+
+
+def check_device(device: int) -> bool:
+    """Whether a GPU can be used. If so it becomes this thread's, and in exclusive mode stays so."""
+    try:
+        set_device(device)
+    except UserError:
+        return False
+    return True
+
+
+def find_device(start: int = 0) -> int:
+    """The first usable GPU from `start` on, or -1."""
+    try:
+        count = device_count()
+    except UserError:
+        return -1
+    return next((device for device in range(start, count) if check_device(device)), -1)
+
+
+def properties(device: int) -> dict[str, Any]:
+    """CUDA's `cudaDeviceProp`."""
+    return _runtime_with(device).getDeviceProperties(device)
+
+
+def _runtime_with(device: int) -> Any:
+    count = device_count()
+    require(0 <= device < count, f"there is no GPU {device}: this process sees {count}, from 0")
+    return load_cupy().cuda.runtime
+
+
+def _driver_problem(runtime: Any) -> str:
+    version = runtime.driverGetVersion()
+    if not version:
+        return "no NVIDIA driver is loaded; install one, or pass --gpus all to the container"
+    return (
+        f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, which is too "
+        f"old for this CuPy; update the driver, or install mpicaffe with {INSTALL}"
+    )
