@@ -23,8 +23,14 @@ class Communicator:
     """All ranks of the job, or some of them."""
 
     def __init__(
-        self, group: MPI.Intracomm = MPI.COMM_WORLD, failures: Failures | None = None
+        self,
+        group: MPI.Intracomm = MPI.COMM_WORLD,
+        failures: Failures | None = None,
+        *,
+        in_step: bool = True,
     ) -> None:
+        """`in_step` says that all ranks of the job make equally many calls on their groups."""
+        self._in_step = in_step
         self._group = group
         self.rank, self.ranks = group.Get_rank(), group.Get_size()
         self.failures = failures or Failures(group)
@@ -43,7 +49,8 @@ class Communicator:
     @cached_property
     def counterparts(self) -> "Communicator":
         """The ranks that have this one's place on their hosts, on the same terms."""
-        return Communicator(self._call(self._group.Split, self.host.rank), self.failures)
+        group = self._call(self._group.Split, self.host.rank)
+        return Communicator(group, self.failures, in_step=False)
 
     def gather(self, value: T) -> list[T]:
         return self._call(self._group.allgather, value)
@@ -75,6 +82,7 @@ class Communicator:
 
     def _run(self, start: Callable[..., MPI.Request], *arguments: Any, patient: bool) -> None:
         with self._lock:
+            self.failures.steps += self._in_step
             request = start(*arguments)
         began = time.perf_counter()
         while not self._poll(request):

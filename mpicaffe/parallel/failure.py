@@ -1,5 +1,6 @@
 """Ending the whole job when any rank fails, with one message."""
 
+import faulthandler
 import os
 import sys
 import threading
@@ -10,29 +11,56 @@ from typing import NoReturn
 from mpi4py import MPI
 
 from mpicaffe.errors import UserError
+from mpicaffe.solvers.sync import describe_rank
 
-_ROOT_PATIENCE, _PEER_PATIENCE = 1.0, 5.0  # seconds
+_ROOT_PATIENCE, _PEER_PATIENCE, _ABORT_PATIENCE = 1.0, 5.0, 3.0  # seconds
 _LONGEST_REPORT = 8000  # characters
 
 
 class PeerFailure(UserError):
-    """Raised on rank 0 with another rank's report, which is ready to be shown."""
+    """Raised with another rank's report, which is ready to be shown."""
 
 
 class Failures:
     def __init__(self, world: MPI.Intracomm) -> None:
-        self._channel = world.Dup()
-        self._is_root = world.Get_rank() == 0
-        self._failing = False
+        self._channel, self._farewells = world.Dup(), world.Dup()
+        self._rank, self._ranks = world.Get_rank(), world.Get_size()
+        self._place = self._culprit = describe_rank(self._rank)
+        self._departed: dict[str, int] = {}  # by place: the steps that the rank took part in
+        self.is_failing = False
+        self.steps = 0  # the collectives begun, of those that every rank makes
         # One thread at a time is inside MPI, which is all that some libraries allow.
         self.lock = threading.Lock()
 
     def check(self) -> None:
         """Called with the lock, by every wait."""
-        if self._failing:
+        if self.is_failing:
             raise SystemExit  # ends a thread that is still exchanging
-        if self._is_root and self._channel.iprobe():
-            raise PeerFailure(self._channel.recv())
+        if self._rank <= 1 and self._channel.iprobe():
+            place, news = self._channel.recv()
+            if isinstance(news, str):
+                self._culprit = place
+                raise PeerFailure(news)
+            self._departed[place] = news
+        for place, steps in self._departed.items():
+            if steps < self.steps:
+                self._culprit = place
+                raise PeerFailure("a rank exited while the others still needed it")
+
+    def leave(self) -> None:
+        """Wait until all ranks exit. Those that wait for this one elsewhere end the job."""
+        with self.lock:
+            if self.is_failing:
+                return
+            sending = self._channel.isend((self._place, self.steps), dest=int(self._rank == 0))
+            requests = [sending, self._farewells.Ibarrier()]
+        expected = {0: self._ranks - 1, 1: 1}.get(self._rank, 0)
+        while True:
+            with self.lock:
+                self.check()
+                if MPI.Request.Testall(requests) and len(self._departed) == expected:
+                    return
+            time.sleep(0.005)
 
     def end_job(self, report: str, status: int, show: Callable[[str], None]) -> int:
         """`show` is called once in the whole job. Returns only if all ranks have failed.
@@ -41,23 +69,29 @@ class Failures:
         rank 0 shows the first report and aborts; if it stays busy, the failed rank does.
         """
         with self.lock:
-            self._failing = True
-        if not self._is_root:
-            self._sending = self._channel.isend(report[-_LONGEST_REPORT:], dest=0)
+            self.is_failing = True
+        if self._rank:
+            if len(report) > _LONGEST_REPORT:
+                report = f"{report[: _LONGEST_REPORT // 2]} ... {report[-_LONGEST_REPORT // 2 :]}"
+            self._sending = self._channel.isend((self._culprit, report), dest=0)
         meeting = self._channel.Ibarrier()
-        deadline = time.monotonic() + (_ROOT_PATIENCE if self._is_root else _PEER_PATIENCE)
+        deadline = time.monotonic() + (_PEER_PATIENCE if self._rank else _ROOT_PATIENCE)
         while not meeting.Test():
             if time.monotonic() > deadline:
-                show(report)
-                _abort(status)
+                headline, colon, details = report.partition(":\n")
+                show(f"{headline} (on {self._culprit}){colon}{details}")
+                abort(status)
             time.sleep(0.005)
-        if self._is_root:
+        if self._rank == 0:
             show(report)
         return status
 
 
-def _abort(status: int) -> NoReturn:
+def abort(status: int) -> NoReturn:
     sys.stderr.flush()
     time.sleep(0.2)  # the launcher drops output that it has not forwarded yet
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # MPI's own notice
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)  # MPI's own notice
+    # Without its network or its launcher, MPI may never finish aborting.
+    faulthandler.dump_traceback_later(_ABORT_PATIENCE, file=nowhere, exit=True)
     MPI.COMM_WORLD.Abort(status)

@@ -1,5 +1,6 @@
 """Finding out whether this process is one of several ranks."""
 
+import functools
 import os
 import time
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ _LAUNCHERS = (
 _WAIT_FOR_FIRST = 5  # seconds
 
 
+@functools.cache
 def connect() -> "Communicator | None":
     """The job's communicator, or None for a job of one process, which needs no MPI."""
     try:

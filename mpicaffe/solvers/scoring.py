@@ -57,6 +57,7 @@ def score_round(
     net: Net, sync: Sync, on_batch: Callable[[int, Score], None] | None = None
 ) -> Score:
     """Run this rank's batches of one round, and add up all ranks' results."""
+    sync = sync if net.context.ranks > 1 else Sync()  # a script's net is whole on every rank
     own = None
     for first in range(0, net.progress.round_size, sync.ranks):
         score = Score.of(net, net.forward()) if first + sync.rank in net.progress.slots else None

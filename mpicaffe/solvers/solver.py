@@ -2,6 +2,7 @@
 
 import enum
 import math
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -43,7 +44,7 @@ def create_solver(
     return solver_class(param, context, sync or Sync(), origin)
 
 
-class Solver:
+class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as its kind)
     """Public: `compute_update`, `history_size`, `param` and `iter`. See docs/extending.md."""
 
     history_size: ClassVar[int] = 1  # arrays of state for each parameter

@@ -1,6 +1,8 @@
 """How a solver works with the other ranks. This base class is the job of one process."""
 
+import socket
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -11,11 +13,20 @@ T = TypeVar("T")
 OnSummed = Callable[[Span], None]
 
 
+def describe_rank(rank: int) -> str:
+    return f"rank {rank}, host {socket.gethostname()}"
+
+
 class Sync:
     """All ranks make the same calls in the same order."""
 
     rank = 0
     ranks = 1
+
+    @cached_property
+    def places(self) -> list[str]:
+        """Each rank's number and host, for messages. All ranks must first ask for it together."""
+        return self.gather(describe_rank(self.rank))
 
     def share(self, value: T) -> T:
         """Rank 0's value."""

@@ -1,0 +1,110 @@
+"""This process's part in a job: its cores, its engine, the seed and the link to the other ranks."""
+
+import atexit
+import functools
+import os
+import secrets
+import signal
+import sys
+import traceback
+from typing import TYPE_CHECKING
+
+from mpicaffe.core.context import Context
+from mpicaffe.engines import create_engine
+from mpicaffe.errors import UserError
+from mpicaffe.log import log
+from mpicaffe.parallel import launch, threads
+from mpicaffe.parallel.mpi_sync import MpiSync
+from mpicaffe.solvers.sync import Sync
+from mpicaffe.solvers.timing import TimedTrace
+
+if TYPE_CHECKING:
+    from mpicaffe.parallel.communicator import Communicator
+
+
+class Job:
+    """All ranks call `threads`, and `create_context` unless it is `alone`, together."""
+
+    def __init__(self, communicator: "Communicator | None") -> None:
+        self.communicator = communicator
+        self.trace = TimedTrace()
+        self.sync = self.create_sync()
+
+    def create_sync(self) -> Sync:
+        """Each solver needs its own."""
+        return MpiSync(self.communicator, self.trace) if self.communicator else Sync()
+
+    def create_context(
+        self,
+        engine: str = "tuned",
+        dtype: str = "float32",
+        seed: int = -1,
+        *,
+        keep_blobs: bool = False,
+        alone: bool = False,
+    ) -> Context:
+        """A negative seed is drawn from system entropy. `alone` is for a net that this rank runs
+        as if there were no others.
+        """
+        sync = Sync() if alone else self.sync
+        seed = sync.share(seed if seed >= 0 else secrets.randbits(63))
+        created = create_engine(engine, dtype, self.threads)
+        return Context(created, seed, sync.rank, sync.ranks, keep_blobs, self.trace)
+
+    @functools.cached_property
+    def threads(self) -> int:
+        """How many this rank computes with. It claims its cores when first asked."""
+        cores = threads.usable_cores()
+        if self.communicator is None:
+            return threads.thread_budget(cores, [cores])
+        host = self.communicator.host
+        on_host = host.gather(cores)
+        budget, core = (
+            threads.thread_budget(cores, on_host),
+            threads.pinned_core(on_host, host.rank),
+        )
+        if budget == 1 and core is not None and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, {core})
+        return budget
+
+
+@functools.cache
+def script_job() -> Job:
+    """The job of a user's script. A rank that raises, or exits too soon, ends all ranks."""
+    communicator = launch.connect()
+    job = Job(communicator)
+    _ = job.threads  # now, because a script may go on to build a net on one rank only
+    if communicator:
+        sys.excepthook = lambda _, error, __: end_job(error, communicator)
+        atexit.register(_leave, communicator)
+    return job
+
+
+def end_job(error: BaseException, communicator: "Communicator | None") -> int:
+    """Show the error once in the whole job, and end all ranks. Returns the exit status."""
+    status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    if communicator:
+        return communicator.failures.end_job(_report(error), status, _show)
+    _show(_report(error))
+    return status
+
+
+def _leave(communicator: "Communicator") -> None:
+    try:
+        communicator.failures.leave()
+    except UserError as error:
+        end_job(error, communicator)
+
+
+def _report(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}"
+    return f"unexpected failure:\n{''.join(traceback.format_exception(error)).rstrip()}"
+
+
+def _show(report: str) -> None:
+    log.error("%s", report)

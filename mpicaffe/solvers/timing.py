@@ -1,0 +1,125 @@
+"""Where each rank's time goes: data, compute, waiting for the others, and snapshots."""
+
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from mpicaffe.core.trace import Trace
+from mpicaffe.log import log
+from mpicaffe.net import Net
+from mpicaffe.solvers.sync import Sync
+
+_NOTABLE = 0.2  # the share of the time above which a cause is named
+_SHORTEST_JUDGED = 1.0  # seconds
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.around: AbstractContextManager[None]
+
+    def __enter__(self) -> None:
+        self.around.__enter__()
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter() - self._began
+        self.around.__exit__(None, None, None)
+
+
+class TimedTrace(Trace):
+    """Also adds up the time in some of the main thread's spans, whether it is recording or not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stopwatches: dict[tuple[str, str], _Stopwatch] = {}
+
+    def watch(self, category: str, names: Iterable[str]) -> _Stopwatch:
+        stopwatch = _Stopwatch()
+        self._stopwatches |= {(category, name): stopwatch for name in names}
+        return stopwatch
+
+    def span(self, category: str, name: str) -> AbstractContextManager[None]:
+        span = Trace.span(self, category, name)
+        stopwatch = self._stopwatches.get((category, name))
+        if stopwatch is None:
+            return span
+        stopwatch.around = span
+        return stopwatch
+
+
+class Times(NamedTuple):
+    """Seconds on one rank."""
+
+    data: float
+    compute: float
+    waiting: float
+    snapshots: float
+
+
+class TimeReport:
+    def __init__(self, trace: TimedTrace, nets: Sequence[Net], sync: Sync) -> None:
+        sources = [node.name for net in nets for node in net.nodes if not node.bottom]
+        self._sync = sync
+        self._stopwatches = (
+            trace.watch("forward", sources),
+            trace.watch("wait", ["exchange"]),
+            trace.watch("wait", ["snapshot"]),
+        )
+        self.restart(0)
+
+    def restart(self, iteration: int) -> None:
+        self._first, self._began = iteration, time.perf_counter()
+        for stopwatch in self._stopwatches:
+            stopwatch.seconds = 0
+
+    def show(self, iteration: int) -> None:
+        """Log the time since the last report. All ranks call this together."""
+        if iteration <= self._first:
+            return
+        data, waiting, snapshots = (stopwatch.seconds for stopwatch in self._stopwatches)
+        total = time.perf_counter() - self._began
+        own = Times(data, total - data - waiting - snapshots, waiting, snapshots)
+        ranks = self._sync.gather(own)
+        log.info("Time in iterations %d to %d, %.3g s:", self._first, iteration - 1, total)
+        for place, times in zip(self._sync.places, ranks, strict=True):
+            shares = (f"{name} {part / sum(times):.0%}" for name, part in times._asdict().items())
+            log.info("    %s: %s", place, ", ".join(shares))
+        for finding in findings(ranks, self._sync.places):
+            log.warning("%s", finding)
+        self.restart(iteration)
+
+
+def findings(ranks: Sequence[Times], places: Sequence[str]) -> list[str]:
+    """What holds the job up, if anything stands out."""
+    total = sum(ranks[0])
+    if total < _SHORTEST_JUDGED:
+        return []
+    data, compute, waiting, snapshots = (
+        [part / total for part in parts] for parts in zip(*ranks, strict=True)
+    )
+    found = []
+    if max(data) > _NOTABLE:
+        found.append(
+            f"Slow data: {places[data.index(max(data))]} spends {max(data):.0%} of the time in its "
+            "data layers; check its disk, or make the records cheaper to decode"
+        )
+    usual = statistics.median_low(compute)
+    if max(compute) - usual > _NOTABLE:
+        found.append(
+            f"Straggler: {places[compute.index(max(compute))]} computes for {max(compute):.0%} "
+            f"of the time, and the median rank for {usual:.0%}"
+        )
+    if max(snapshots) > _NOTABLE:
+        found.append(
+            f"Slow snapshots: training waits {max(snapshots):.0%} of the time for the disk of "
+            f"{places[0]}; write them less often"
+        )
+    if min(waiting) > 2 * _NOTABLE:
+        found.append(
+            f"Slow exchange: every rank waits at least {min(waiting):.0%} of the time; "
+            "give each rank a core of its own, or a larger batch_size or iter_size"
+        )
+    return found

@@ -1,0 +1,14 @@
+"""A script in which one rank leaves before the last collective. Arguments: how, and which rank."""
+
+import sys
+
+from mpicaffe.parallel.job import script_job
+
+sync = script_job().sync
+sync.gather(None)
+how, rank = sys.argv[1], int(sys.argv[2])
+if sync.rank == rank and how == "raise":
+    raise ZeroDivisionError("a bug in a script")
+if sync.rank == rank and how == "exit":
+    sys.exit()
+sync.gather(None)
