@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpicaffe.core.trace import Trace
+from mpicaffe.data.batch import Batch
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.sampler import Sampler
+from mpicaffe.data.workers import Workers
 from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto, schema
 
@@ -108,11 +110,12 @@ def test_the_prefetch_thread_fills_a_fixed_set_of_batches_ahead():
         filled.append((id(batch), number, threading.current_thread().name))
         ahead.release()
 
-    prefetcher = Prefetcher(fill, depth=3, trace=Trace())
+    prefetcher = Prefetcher(fill, [Batch() for _ in range(3)], Workers(), Trace())
     assert all(ahead.acquire(timeout=30) for _ in range(3))
     for _ in range(7):
         with prefetcher.next_batch():
             pass
+    assert all(ahead.acquire(timeout=30) for _ in range(7))
     prefetcher.close()
     identities, numbers, threads = zip(*filled, strict=True)
     assert (len(set(identities)), numbers, set(threads)) == (3, tuple(range(10)), {"prefetch"})
@@ -150,7 +153,7 @@ GOOD = datum(np.zeros((2, 8, 8), np.uint8))
         ),
         ([schema.Datum(encoded=True).SerializeToString()], "", "not a readable image"),
         ([GOOD, datum(np.zeros((2, 8, 9), np.uint8))], "", "00000001.*2x8x9.*starts with 2x8x8"),
-        ([GOOD], "crop_size: 9", "2x8x8, which is smaller than crop_size 9"),
+        ([GOOD], "crop_size: 9", "2x8x8, which is smaller than the crop of 9x9"),
         ([GOOD], "mean_value: [1, 2, 3]", "3 mean_value entries"),
         ([GOOD], 'mean_file: "none"', "none: cannot be read"),
         (

@@ -47,3 +47,6 @@ class DatumSource:
 
     def describe(self, index: int) -> str:
         return self.database.describe(self.database.item(index)[0])
+
+    def is_encoded(self, index: int) -> bool:
+        return parse_datum(self.database.item(index)[1], self.describe(index)).encoded

@@ -89,9 +89,14 @@ def resize_image(
         return image
     if height * width > MAX_PIXELS:
         raise UserError(f"an image resized to {height}x{width} {_TOO_LARGE}")
-    cv2 = opencv()
+    cv2, image = opencv(), np.atleast_3d(image)
     method = getattr(cv2, f"INTER_{interpolation}")
-    return np.atleast_3d(cv2.resize(image, (width, height), interpolation=method))
+    # Some of OpenCV's methods take four channels at most.
+    parts = [
+        np.atleast_3d(cv2.resize(image[..., i : i + 4], (width, height), interpolation=method))
+        for i in range(0, image.shape[2], 4)
+    ]
+    return parts[0] if len(parts) == 1 else np.dstack(parts)
 
 
 def _decode(content: bytes, name: str, flags: int) -> np.ndarray | None:

@@ -1,11 +1,15 @@
-"""Which positions of the endless record sequence a rank reads."""
+"""Which positions of the endless record sequence a rank reads, and which records are there."""
 
 from dataclasses import dataclass
+
+import numpy as np
+
+from mpicaffe.core.progress import random_key
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Position p is record p modulo the database's length. Each slot is one contiguous run."""
+    """Each slot is one contiguous run of positions."""
 
     origin: int  # the position at which the first round starts
     batch_size: int
@@ -21,3 +25,33 @@ class Sampler:
         """Where the job's next round starts, once this rank has used `batches` batches."""
         rounds = batches // len(self.slots) if batches else 0
         return self.origin + rounds * self.round_size * self.batch_size
+
+
+class Order:
+    """Epoch after epoch of all records: as stored, or with a `key` shuffled anew in each."""
+
+    def __init__(self, key: int | None = None, skip: int = 0) -> None:
+        self._key = key
+        self._skip = skip
+        self._epoch = -1
+        self._permutation = np.empty(0, np.int64)
+
+    def indices(self, positions: range, length: int) -> list[int]:
+        indices: list[int] = []
+        while missing := len(positions) - len(indices):
+            epoch, start = divmod(positions.stop + self._skip - missing, length)
+            stop = min(start + missing, length)
+            if self._key is None:
+                indices += range(start, stop)
+            else:
+                indices += self._shuffled(self._key, epoch, length)[start:stop].tolist()
+        return indices
+
+    def _shuffled(self, key: int, epoch: int, length: int) -> np.ndarray:
+        if (epoch, length) != (self._epoch, len(self._permutation)):
+            self._epoch = epoch
+            self._permutation = np.arange(length, dtype=np.min_scalar_type(length))
+            # RandomState, unlike Generator, gives the same order in every release of NumPy.
+            bits = np.random.Philox(key=random_key(key, epoch, length))
+            np.random.RandomState(bits).shuffle(self._permutation)
+        return self._permutation

@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from mpicaffe.data.batch import Batch, Request
+
 
 class Record(NamedTuple):
     pixels: np.ndarray  # channels, rows, columns; uint8 or float32
@@ -19,3 +21,8 @@ class Source(Protocol):
 
     def describe(self, index: int) -> str:
         """Where a user finds this record."""
+
+
+class Reader(Protocol):
+    def fill(self, batch: Batch, request: Request) -> None:
+        """Called on the prefetch thread."""

@@ -1,108 +1,154 @@
 """Caffe's transform_param: which part of a record is used, and what is subtracted from it."""
 
-from dataclasses import dataclass, field
+from random import Random
 
 import numpy as np
 
-from mpicaffe.data.source import Source
+from mpicaffe.data import resizing
+from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.source import Record, Source
 from mpicaffe.engines.layout import Shape
-from mpicaffe.errors import UserError, format_shape, located, require
+from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats import binaryproto, schema
 
 
-def _empty() -> np.ndarray:
-    return np.empty(0)
+def read_mean_image(options: schema.TransformationParameter) -> np.ndarray | None:
+    """Channels x rows x columns."""
+    if not options.HasField("mean_file"):
+        return None
+    require(not options.mean_value, "give mean_file or mean_value, not both")
+    image = binaryproto.read_blob(options.mean_file)
+    return image.reshape(-1, *(1, 1, *image.shape)[-2:])
 
 
-@dataclass
-class Batch:
-    """Crops as they were stored. The engine's Transform makes floats of them in forward."""
+def mean_values(options: schema.TransformationParameter, channels: int) -> np.ndarray:
+    """Channels x 1 x 1."""
+    count = len(options.mean_value)
+    require(
+        count in (0, 1, channels),
+        f"there are {count} mean_value entries for {channels} channel(s)",
+    )
+    return np.broadcast_to(np.array(options.mean_value or [0.0]), channels).reshape(-1, 1, 1)
 
-    crops: np.ndarray = field(default_factory=_empty)
-    placement: np.ndarray = field(default_factory=_empty)  # row, column, mirror
-    labels: np.ndarray = field(default_factory=_empty)
+
+def mean_centre(image: np.ndarray, path: str, shape: Shape) -> np.ndarray:
+    """The middle of a mean image, for crops that have no place in it."""
+    channels, height, width = shape
+    spare_rows, spare_columns = image.shape[1] - height, image.shape[2] - width
+    require(
+        len(image) == channels and min(spare_rows, spare_columns) >= 0,
+        f"the mean file {path} has {format_shape(image.shape)}, "
+        f"which does not cover crops of {format_shape(shape)}",
+    )
+    return image[:, spare_rows // 2 :, spare_columns // 2 :][:, :height, :width]
+
+
+class _FloatRecord(Exception):
+    """A record of floats has turned up in a batch of bytes."""
 
 
 class Transformer:
-    def __init__(self, options: schema.TransformationParameter, *, training: bool) -> None:
-        require(
-            not (options.HasField("mean_file") and options.mean_value),
-            "give mean_file or mean_value, not both",
-        )
+    """Fills a batch with "crops" as they were stored, their "placement" (row, column, mirror)
+    and "labels". The engine's Transform makes floats of the crops in forward.
+    """
+
+    def __init__(
+        self, options: schema.TransformationParameter, source: Source, *, training: bool
+    ) -> None:
         self._options = options
+        self._source = source
         self._training = training
-        self._mean_image = None
-        if options.HasField("mean_file"):
-            image = binaryproto.read_blob(options.mean_file)
-            self._mean_image = image.reshape(-1, *(1, 1, *image.shape)[-2:])
+        crop = options.crop_size, options.crop_size
+        self._crop = crop if all(crop) else None
+        self._resize = resizing.choose_resize(options, self._crop)
+        self._mean_image = read_mean_image(options)
+        self._centres_mean = resizing.resizes_as_nvcaffe(options)
+        first = self._read(0, 0)
+        self._channels = len(first.pixels)
+        self.shape = self._crop_shape(first.pixels.shape, 0)  # of the first record's crop
+        if self._mean_image is None:
+            self.mean = mean_values(options, self.shape[0])
+        elif self._centres_mean:
+            self.mean = mean_centre(self._mean_image, options.mean_file, self.shape)
+        else:
+            self.mean = self._mean_image
 
-    def crop_shape(self, record_shape: Shape) -> Shape:
-        """The shape that a record ends up with, if the options fit it."""
-        options, channels = self._options, record_shape[0]
-        found = f"has the shape {format_shape(record_shape)}"
-        if self._mean_image is not None:
-            require(
-                self._mean_image.shape == record_shape,
-                f"{found}, but the mean file {options.mean_file} "
-                f"has {format_shape(self._mean_image.shape)}",
-            )
-        require(
-            len(options.mean_value) in (0, 1, channels),
-            f"{found}, but there are {len(options.mean_value)} mean_value entries",
-        )
-        crop = options.crop_size
-        require(crop <= min(record_shape[1:]), f"{found}, which is smaller than crop_size {crop}")
-        return (channels, crop, crop) if crop else record_shape
+    def fill(self, batch: Batch, request: Request) -> None:
+        """As in Caffe, the batch's first record sets its shape."""
+        first = self._read(request.indices[0], _first_seed(request))
+        try:
+            self._fill(batch, request, first, first.pixels.dtype)
+        except _FloatRecord:
+            self._fill(batch, request, first, np.dtype(np.float32))
 
-    def mean(self, channels: int) -> np.ndarray:
-        if self._mean_image is not None:
-            return self._mean_image
-        values = np.array(self._options.mean_value or [0.0])
-        return np.broadcast_to(values, channels).reshape(-1, 1, 1)
+    def _fill(self, batch: Batch, request: Request, first: Record, dtype: np.dtype) -> None:
+        indices, count, first_shape = request.indices, len(request.indices), first.pixels.shape
+        shape = _, height, width = self._crop_shape(first_shape, indices[0])
+        crops = batch.array("crops", (count, *shape), dtype)
+        placement = batch.array("placement", (count, 3), np.int64)
+        labels = [0] * count
+        corners = [(0, 0)] * count
+        is_random = self._training and self._crop
+        draws = request.draws() if is_random or self._options.mirror else np.zeros((count, 4), int)
+        words = draws[:, :2].tolist()
+        seed = _first_seed(request)
 
-    def fill(self, batch: Batch, source: Source, positions: range, key: int) -> None:
-        """Read and crop the records at `positions`. As in Caffe, the first sets the shape."""
-        indices = [position % len(source) for position in positions]
-        records = [source.read(index) for index in indices]
-        shapes = [record.pixels.shape for record in records]
-        shape = self._common_shape(source, indices, shapes)
-        raw = all(record.pixels.itemsize == 1 for record in records)
-        dtype = np.uint8 if raw else np.float32
-        if batch.crops.shape != (len(records), *shape) or batch.crops.dtype != dtype:
-            batch.crops = np.empty((len(records), *shape), dtype)
-        batch.labels = np.array([record.label for record in records])
-        batch.placement = self._place(np.array(shapes)[:, 1:] - shape[1:], positions, key)
-        _, height, width = shape
-        for crop, record, (row, column, _) in zip(
-            batch.crops, records, batch.placement.tolist(), strict=True
-        ):
-            crop[...] = record.pixels[:, row : row + height, column : column + width]
-
-    def _common_shape(self, source: Source, indices: list[int], shapes: list[Shape]) -> Shape:
-        common = None
-        for shape in dict.fromkeys(shapes):
-            with located(source.describe(indices[shapes.index(shape)])):
-                cropped = self.crop_shape(shape)
-                if common not in (None, cropped):
+        def work(items: range) -> None:
+            for item in items:
+                pixels, labels[item] = self._read(indices[item], seed + item) if item else first
+                if pixels.itemsize > dtype.itemsize:
+                    raise _FloatRecord
+                found = pixels.shape
+                if found != first_shape and self._crop_shape(found, indices[item]) != shape:
                     raise UserError(
-                        f"has the shape {format_shape(shape)}, "
-                        f"but its batch starts with {format_shape(shapes[0])}"
+                        f"{self._source.describe(indices[item])}: has the shape "
+                        f"{format_shape(found)}, but its batch starts with "
+                        f"{format_shape(first_shape)}"
                     )
-                common = cropped
-        assert common is not None
-        return common
+                if found != shape:
+                    rows, columns = found[1] - height, found[2] - width
+                    if is_random:
+                        row, column = words[item][0] % (rows + 1), words[item][1] % (columns + 1)
+                    else:
+                        row, column = rows // 2, columns // 2
+                    corners[item] = row, column
+                    pixels = pixels[:, row : row + height, column : column + width]
+                crops[item] = pixels
 
-    def _place(self, slack: np.ndarray, positions: range, key: int) -> np.ndarray:
-        placement = np.zeros((len(positions), 3), np.int64)
-        placement[:, :2] = slack // 2
-        if self._options.mirror or (self._training and self._options.crop_size):
-            # Philox is counter-based: each step gives the four words of one position.
-            words = np.random.Philox(key=key, counter=positions.start).random_raw(
-                4 * len(positions)
+        request.workers.run(work, range(count))
+        placement[:, :2] = 0 if self._centres_mean or self._mean_image is None else corners
+        placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
+        batch.array("labels", (count,), np.int32)[:] = labels
+
+    def _read(self, index: int, seed: int) -> Record:
+        record = self._source.read(index)
+        if self._resize is None:
+            return record
+        try:
+            image = self._resize(record.pixels.transpose(1, 2, 0), Random(seed))
+        except UserError as error:
+            raise UserError(f"{self._source.describe(index)}: {error}") from None
+        return Record(image.transpose(2, 0, 1), record.label)
+
+    def _crop_shape(self, found: Shape, index: int) -> Shape:
+        """The shape that a record ends up with, if the options fit it."""
+        channels, height, width = found
+        cropped = (channels, *self._crop) if self._crop else found
+        mean = None if self._centres_mean else self._mean_image
+        if mean is not None and mean.shape != found:
+            fault = f"but the mean file {self._options.mean_file} has {format_shape(mean.shape)}"
+        elif height < cropped[1] or width < cropped[2]:
+            fault = f"which is smaller than the crop of {format_shape(cropped[1:])}"
+        elif channels != self._channels:
+            fault = (
+                f"but the first record has {self._channels} channel(s) "
+                "(for encoded images, set force_color or force_gray)"
             )
-            draws = (words.reshape(-1, 4) >> np.uint64(1)).astype(np.int64)
-            if self._training:
-                placement[:, :2] = draws[:, :2] % (slack + 1)
-            if self._options.mirror:
-                placement[:, 2] = draws[:, 2] % 2
-        return placement
+        else:
+            return cropped
+        raise UserError(f"{self._source.describe(index)}: has the shape {format_shape(found)}, {fault}")
+
+
+def _first_seed(request: Request) -> int:
+    """For the resize of the batch's first record. Each later position adds one."""
+    return (request.key << 64) + request.positions.start

@@ -1,0 +1,32 @@
+"""The images that a list names."""
+
+from mpicaffe.data.images import read_image, resize_image
+from mpicaffe.data.lists import read_image_list
+from mpicaffe.data.source import Record
+from mpicaffe.errors import located, require
+from mpicaffe.formats import schema
+
+
+class ImageSource:
+    def __init__(self, options: schema.ImageDataParameter) -> None:
+        require(
+            bool(options.new_height) == bool(options.new_width),
+            "give both new_height and new_width, or neither",
+        )
+        self._options = options
+        self._images = read_image_list(options.source, options.root_folder)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def read(self, index: int) -> Record:
+        options = self._options
+        with located(self._images.place(index)):
+            image = read_image(self._images.path(index), color=options.is_color)
+            height, width = options.new_height, options.new_width
+            if height:
+                image = resize_image(image, height, width)
+        return Record(image.transpose(2, 0, 1), self._images.labels[index])
+
+    def describe(self, index: int) -> str:
+        return f"{self._images.place(index)}: {self._images.path(index)}"
