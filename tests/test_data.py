@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 import cases
+import helpers
 import numpy as np
 import pytest
 from cases import data_layer
@@ -110,7 +111,7 @@ def test_the_prefetch_thread_fills_a_fixed_set_of_batches_ahead():
         filled.append((id(batch), number, threading.current_thread().name))
         ahead.release()
 
-    prefetcher = Prefetcher(fill, [Batch() for _ in range(3)], Workers(), Trace())
+    prefetcher = Prefetcher(fill, [Batch(helpers.engine()) for _ in range(3)], Workers(), Trace())
     assert all(ahead.acquire(timeout=30) for _ in range(3))
     for _ in range(7):
         with prefetcher.next_batch():

@@ -1,32 +1,40 @@
 """What the prefetch thread fills, and what it is asked for."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpicaffe.data.workers import Workers
+from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Shape
-
-Allocate = Callable[[Shape, Any], np.ndarray]
 
 
 class Batch:
-    """Named host arrays, whose memory serves one batch after another."""
+    """Named arrays, whose memory serves one batch after another."""
 
-    def __init__(self, allocate: Allocate = np.empty) -> None:
-        self._allocate = allocate
+    def __init__(self, engine: Engine) -> None:
+        self._allocate = engine.host_array
+        self._courier = engine.courier()
+        self._sent: dict[str, np.ndarray] = {}
         self._arrays: dict[str, np.ndarray] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._arrays[name]
+        """As an array of the engine, between `send` and `release`."""
+        return self._sent[name]
 
     def array(self, name: str, shape: Shape, dtype: Any) -> np.ndarray:
-        """An array whose every element the caller will set."""
+        """A NumPy array whose every element the caller will set."""
         array = self._arrays.get(name)
         if array is None or array.shape != shape or array.dtype != dtype:
             array = self._arrays[name] = self._allocate(shape, dtype)
         return array
+
+    def send(self) -> None:
+        sent = self._courier.send(*self._arrays.values())
+        self._sent = dict(zip(self._arrays, sent, strict=True))
+
+    def release(self) -> None:
+        self._courier.release()
 
 
 class Request(NamedTuple):

@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import lmdb
-
 from mpicaffe.errors import UserError, import_extra, located, require
 from mpicaffe.formats.files import describe_os_error
 
@@ -118,10 +116,12 @@ class Database(ABC):
 class Lmdb(Database):
     backend = "LMDB"
     marker = "data.mdb"
-    _faults = (lmdb.Error,)
 
     def __init__(self, path: str) -> None:
+        import lmdb
+
         super().__init__(path)
+        self._faults = (lmdb.Error,)
         size = os.path.getsize(os.path.join(path, self.marker))
         require(size, "is cut short: data.mdb has 0 bytes")
         try:

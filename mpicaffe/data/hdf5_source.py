@@ -24,7 +24,9 @@ _CHUNK_CACHE_BYTES = 256 << 20  # for each dataset name, shared among the open f
 class Hdf5Source:
     """Only the prefetch thread may call `fill`."""
 
-    def __init__(self, source: str, names: Sequence[str], dtype: np.dtype, *, shuffled: bool) -> None:
+    def __init__(
+        self, source: str, names: Sequence[str], dtype: np.dtype, *, shuffled: bool
+    ) -> None:
         self._files = read_file_list(source)
         self._names = list(names)
         self._dtype = dtype

@@ -61,6 +61,17 @@ def decode_image(content: bytes, name: str, *, color: bool | None = True) -> np.
 
     `name` is for messages. As in Caffe, None also leaves a photo's EXIF rotation unapplied.
     """
+    image = decode_any_depth(content, name, color=color)
+    if image.dtype != np.uint8:
+        raise UserError(
+            f"{name}: has {8 * image.itemsize}-bit values; "
+            "force_color or force_gray in transform_param makes bytes of them"
+        )
+    return image
+
+
+def decode_any_depth(content: bytes, name: str, *, color: bool | None = None) -> np.ndarray:
+    """As `decode_image`, but None also keeps 16-bit and float values."""
     cv2 = opencv()
     flags = {True: cv2.IMREAD_COLOR, False: cv2.IMREAD_GRAYSCALE, None: cv2.IMREAD_UNCHANGED}[color]
     if content.startswith(b"\x89PNG"):
@@ -73,11 +84,6 @@ def decode_image(content: bytes, name: str, *, color: bool | None = True) -> np.
     if image is None:
         reason = "it is damaged, or in an unknown format" if content else "it is empty"
         raise UserError(f"{name}: is not a readable image: {reason}")
-    if image.dtype != np.uint8:
-        raise UserError(
-            f"{name}: has {8 * image.itemsize}-bit values; "
-            "force_color or force_gray in transform_param makes bytes of them"
-        )
     return np.atleast_3d(image)
 
 

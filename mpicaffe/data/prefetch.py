@@ -46,6 +46,7 @@ class Prefetcher:
         try:
             yield batch
         finally:
+            batch.release()
             self._free.put(batch)
 
 
@@ -61,6 +62,7 @@ def _work(
             for number, batch in zip(itertools.count(), iter(free.get, None)):
                 with trace.span("data", "read"):
                     fill(batch, number)
+                    batch.send()
                 full.put(batch)
     except BaseException as error:
         full.put(error)

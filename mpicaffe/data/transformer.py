@@ -146,7 +146,9 @@ class Transformer:
             )
         else:
             return cropped
-        raise UserError(f"{self._source.describe(index)}: has the shape {format_shape(found)}, {fault}")
+        raise UserError(
+            f"{self._source.describe(index)}: has the shape {format_shape(found)}, {fault}"
+        )
 
 
 def _first_seed(request: Request) -> int:

@@ -46,7 +46,9 @@ class WindowSource:
         self._foreground = windows[is_foreground]
         self._background = windows[~is_foreground & (overlaps < options.bg_threshold)]
         self._background[:, 2] = 0
-        self._backgrounds = options.batch_size - int(_float(options.batch_size) * options.fg_fraction)
+        self._backgrounds = options.batch_size - int(
+            _float(options.batch_size) * options.fg_fraction
+        )
         self._check_windows()
         image = read_mean_image(transform)
         if image is None:
@@ -67,7 +69,9 @@ class WindowSource:
         def work(items: range) -> None:
             for item in items:
                 windows = self._background if item < self._backgrounds else self._foreground
-                line, image, labels[item], *corners = windows[draws[item][0] % len(windows)].tolist()
+                line, image, labels[item], *corners = windows[
+                    draws[item][0] % len(windows)
+                ].tolist()
                 with located(self._images.place(image)):
                     pixels = read_image(self._images.path(image))
                 with located(f"{self._options.source}:{line}"):
@@ -107,7 +111,9 @@ class WindowSource:
         warped = resize_image(image[rows.pixels, columns.pixels], height, width).transpose(2, 0, 1)
         inside = np.s_[:, top : top + height, left : left + width]
         out[...] = 0
-        out[inside] = (warped[..., :: -1 if mirror else 1] - self._mean[inside]) * self._options.scale
+        out[inside] = (
+            warped[..., :: -1 if mirror else 1] - self._mean[inside]
+        ) * self._options.scale
 
     def _widen(self, first: int, last: int, side: int, limit: int) -> _Span:
         """Add the context that becomes `context_pad` pixels, and clip to the image."""

@@ -39,7 +39,7 @@ class DataLayer(SourceLayer):
         for blob, array in zip(top, arrays, strict=True):
             if blob.shape != array.shape:
                 blob.reshape(*array.shape)
-            blob.values.write()[...] = self.engine.from_host(array)
+            blob.values.write()[...] = array
 
     def require_options(self, message: str, *fields: str) -> None:
         for field in fields:
@@ -88,7 +88,7 @@ class PrefetchingLayer(DataLayer):
             positions = sampler.positions(number)
             reader.fill(batch, Request(positions, order.indices(positions, length), key, workers))
 
-        batches = [Batch(self.engine.host_array) for _ in range(self.depth)]
+        batches = [Batch(self.engine) for _ in range(self.depth)]
         return Prefetcher(fill, batches, workers, self.trace)
 
 
@@ -102,15 +102,17 @@ class TransformingLayer(PrefetchingLayer):
         """The last step of `setup`."""
         options = self.param.transform_param
         self.source = source
-        self.reader = transformer = Transformer(options, source, training=self.phase == schema.TRAIN)
-        self._mean = self.xp.asarray(transformer.mean.astype(self.engine.dtype, order="C"))
+        self.reader = transformer = Transformer(
+            options, source, training=self.phase == schema.TRAIN
+        )
+        self._mean = self.engine.from_host(transformer.mean.astype(self.engine.dtype, order="C"))
         self.op = self.engine.prepare(operations.TransformSpec(options.scale))
         self._shape_tops(top, (self.batch_size, *transformer.shape))
         self.seek(0)
 
     def deliver(self, batch: Batch, top: Blobs) -> None:
         self._shape_tops(top, batch["crops"].shape)
-        crops, placement = map(self.engine.from_host, (batch["crops"], batch["placement"]))
+        crops, placement = batch["crops"], batch["placement"]
         self.op.apply(crops, placement, self._mean, top[0].values.write(self.op.layout))
         if len(top) > 1:
             self.copy_to(top[1:], [batch["labels"]])

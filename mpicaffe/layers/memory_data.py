@@ -16,6 +16,7 @@ class MemoryData(DataLayer):
     tops = (2, 2)
     reads = ("memory_data_param",)
     source: np.ndarray
+    _labels: np.ndarray
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.memory_data_param
@@ -54,5 +55,6 @@ class MemoryData(DataLayer):
         rows: slice | np.ndarray = slice(start, start + self.batch_size)
         if start + self.batch_size > len(self.source):  # resumed with another batch_size
             rows = np.arange(start, start + self.batch_size) % len(self.source)
-        self.copy_to(top, [self.source[rows], self._labels[rows]])
+        arrays = (np.ascontiguousarray(array[rows]) for array in (self.source, self._labels))
+        self.copy_to(top, [self.engine.from_host(array) for array in arrays])
         self._batches += 1
