@@ -184,7 +184,6 @@ def test_a_label_out_of_range_is_an_error(kind, label):
         (cases.pooling_net(cases.IMAGE, "kernel_size: 2 pad: 2"), "pad must be smaller"),
         (cases.pooling_net(cases.IMAGE, "kernel_size: 2 global_pooling: true"), "takes no kernel"),
         (cases.pooling_net((2, 3), "kernel_size: 2"), "four axes"),
-        (cases.pooling_net(cases.IMAGE, "kernel_size: 2 pool: STOCHASTIC"), "not supported"),
         (cases.single_layer_net("LRN", cases.IMAGE, "lrn_param", "local_size: 4"), "must be odd"),
         (cases.single_layer_net("Dropout", (2,), "dropout_param", "dropout_ratio: 1"), "below 1"),
         (cases.single_layer_net("Softmax", (2, 3), "softmax_param", "axis: 2"), "no axis 2"),

@@ -28,9 +28,8 @@ class Accuracy(LabelledLayer):
         hit = counted & (place >= 1) & (place <= options.top_k)
         top[0].values.write()[...] = hit.sum() / xp.maximum(counted.sum(), 1)
         if len(top) > 1:
-            hits, seen = (
-                xp.bincount(picks[1][mask], minlength=top[1].count) for mask in (hit, counted)
-            )
+            is_class = picks[1][..., None] == xp.arange(top[1].count)
+            hits, seen = ((is_class & mask[..., None]).sum(axis=(0, 1)) for mask in (hit, counted))
             top[1].values.write()[...] = hits / xp.maximum(seen, 1)
 
     def backward(self, top: Blobs, propagate_down: object, bottom: Blobs) -> None:

@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Sequence
 
 from mpicaffe.errors import require
-from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, register_layer
+from mpicaffe.layers.shapes import Rearrangement, parts_along
 
 
 @register_layer("Concat")
-class Concat(Layer):
+class Concat(Rearrangement):
     bottoms = (1, MANY)
-    tops = (1, 1)
     reads = ("concat_param",)
-    works_in_place = False
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options, first = self.param.concat_param, bottom[0]
@@ -30,7 +29,7 @@ class Concat(Layer):
             f"the bottoms may differ only on axis {axis}, but {self.describe_bottoms(bottom)}",
         )
         edges = [0, *itertools.accumulate(blob.shape[axis] for blob in bottom)]
-        self._parts = [(*[slice(None)] * axis, slice(*span)) for span in itertools.pairwise(edges)]
+        self._parts = parts_along(axis, edges)
         self._layout = first.layout
         top[0].reshape(*before, edges[-1], *after, layout=self._layout)
 
@@ -38,9 +37,6 @@ class Concat(Layer):
         y = top[0].values.write(self._layout)
         for blob, part in zip(bottom, self._parts, strict=True):
             self.engine.copy(blob.values.read(self._layout), y[part])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)

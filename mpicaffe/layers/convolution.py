@@ -1,18 +1,22 @@
-"""Convolution."""
+"""Convolution, its depthwise spellings, and Deconvolution."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines import operations
+from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
+from mpicaffe.layers.arrays import channel_sums, per_channel
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
-from mpicaffe.layers.window_options import per_axis
+from mpicaffe.layers.window_options import convolution_spec
 
 
-@register_layer("Convolution")
-class Convolution(Layer):
+class _Filters(Layer):
     bottoms = tops = (1, MANY)
     reads = ("convolution_param",)
     works_in_place = False
@@ -22,75 +26,145 @@ class Convolution(Layer):
         options = self.param.convolution_param
         require(len(bottom) == len(top), "needs one top for each bottom")
         require(options.num_output > 0, "num_output is missing")
-        spec = self._describe(bottom[0])
-        channels = spec.input_shape[1]
+        channels = bottom[0].around(options.axis)[1]
         require(
             options.group and channels % options.group == options.num_output % options.group == 0,
             f"group {options.group} must divide both the {channels} input channels "
             f"and num_output {options.num_output}",
         )
-        self.add_parameter(*spec.weight_shape, filler=options.weight_filler)
+        self.add_parameter(*self._describe(bottom[0])[0].weight_shape, filler=options.weight_filler)
         if options.bias_term:
             self.add_parameter(options.num_output, filler=options.bias_filler)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        spec, found = self._describe(bottom[0]), self.describe_bottoms(bottom)
+        (spec, result), found = self._describe(bottom[0]), self.describe_bottoms(bottom)
         require(len({blob.shape for blob in bottom}) == 1, f"the bottoms differ: {found}")
         require(
             spec.weight_shape == self.blobs[0].shape and spec.input_shape[1] % spec.groups == 0,
             f"{found}, which does not fit weights of shape {format_shape(self.blobs[0].shape)}",
         )
         require(
-            min(*spec.input_shape, *spec.output_shape) > 0,
+            min(*spec.input_shape[1:], *spec.output_shape[1:]) > 0,
             f"{found}, which is too small for the {format_shape(spec.kernel)} kernel",
         )
         self.op = self.engine.prepare(spec)
         leading = bottom[0].shape[: bottom[0].axis(self.param.convolution_param.axis)]
         for blob in top:
-            blob.reshape(*leading, *spec.output_shape[1:], layout=self.op.layout)
+            blob.reshape(*leading, *result[1:], layout=self.op.layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for source, target in zip(bottom, top, strict=True):
             self.convolve(self.op, source, target)
 
-    def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
-        x = source.values.read(op.layout).reshape(op.spec.input_shape)
-        y = target.values.write(op.layout).reshape(op.spec.output_shape)
-        op.forward(x, self.parameter(0), self.parameter(1) if op.spec.bias else None, y)
-
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        op, spec = self.op, self.op.spec
         for target, wanted, source in zip(top, propagate_down, bottom, strict=True):
-            dy = target.grads.read(op.layout).reshape(spec.output_shape)
-            if spec.bias and self.param_propagate_down[1]:
-                with self.parameter_gradient(1) as gradient:
-                    op.backward_bias(dy, gradient)
-            x = source.values.read(op.layout).reshape(spec.input_shape)
-            dx = source.grads.write(op.layout).reshape(spec.input_shape) if wanted else None
-            learns = self.param_propagate_down[0]
-            with self.parameter_gradient(0) if learns else nullcontext() as dweights:
-                op.backward(x, self.parameter(0), dy, dx, dweights)
+            if source.count:  # a Filter layer may have left no samples
+                self._differentiate(target, source, wanted)
 
     @property
     def forward_flops(self) -> int:
         spec = self.op.spec
         return 2 * len(self.param.top) * math.prod((*spec.output_shape, *spec.weight_shape[1:]))
 
-    def _describe(self, source: Blob) -> operations.ConvolutionSpec:
+    def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
+        raise NotImplementedError
+
+    def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
+        raise NotImplementedError
+
+    def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
+        """The operation, and the shape of the layer's result with one batch axis."""
+        raise NotImplementedError
+
+    def _weight_gradient(self) -> AbstractContextManager[np.ndarray | None]:
+        return self.parameter_gradient(0) if self.param_propagate_down[0] else nullcontext()
+
+
+@register_layer("Convolution")
+class Convolution(_Filters):
+    def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
+        x = source.values.read(op.layout).reshape(op.spec.input_shape)
+        y = target.values.write(op.layout).reshape(op.spec.output_shape)
+        if x.size:
+            op.forward(x, self.parameter(0), self.parameter(1) if op.spec.bias else None, y)
+
+    def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
+        op, spec = self.op, self.op.spec
+        dy = target.grads.read(op.layout).reshape(spec.output_shape)
+        if spec.bias and self.param_propagate_down[1]:
+            with self.parameter_gradient(1) as gradient:
+                op.backward_bias(dy, gradient)
+        x = source.values.read(op.layout).reshape(spec.input_shape)
+        dx = source.grads.write(op.layout).reshape(spec.input_shape) if wanted else None
+        with self._weight_gradient() as dweights:
+            op.backward(x, self.parameter(0), dy, dx, dweights)
+
+    def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
+        spec = convolution_spec(self.param.convolution_param, source)
+        return spec, spec.output_shape
+
+
+@register_layer("DepthwiseConvolution")
+class DepthwiseConvolution(Convolution):
+    """Unless they are given, `group` and `num_output` are the number of channels."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.convolution_param
-        axis = source.axis(options.axis)
-        spatial = len(source.shape) - axis - 1
-        return operations.ConvolutionSpec(
-            input_shape=(math.prod(source.shape[:axis]), *source.shape[axis:]),
-            outputs=options.num_output,
-            groups=options.group,
-            kernel=per_axis(options, "kernel_size", spatial, default=None, least=1),
-            stride=per_axis(options, "stride", spatial, default=1, least=1),
-            pad=per_axis(options, "pad", spatial, default=0, least=0),
-            dilation=per_axis(options, "dilation", spatial, default=1, least=1),
-            bias=options.bias_term,
-            c_order_only=axis != 1,
+        for field in ("group", "num_output"):
+            if not options.HasField(field):
+                setattr(options, field, bottom[0].around(options.axis)[1])
+        super().setup(bottom, top)
+
+
+@register_layer("ConvolutionDepthwise")
+class ConvolutionDepthwise(DepthwiseConvolution):
+    """The fork with this spelling reads neither `group` nor `num_output`."""
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.convolution_param
+        for field in ("group", "num_output"):
+            if getattr(options, field) != bottom[0].around(options.axis)[1]:
+                self.report_ignored(options, [field], "each channel has one filter of its own")
+                options.ClearField(field)  # type: ignore[arg-type]
+        super().setup(bottom, top)
+
+
+@register_layer("Deconvolution")
+class Deconvolution(_Filters):
+    """The convolution from its top to its bottom, run backward."""
+
+    def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
+        x = source.values.read(op.layout).reshape(op.spec.output_shape)
+        y = target.values.write(op.layout).reshape(op.spec.input_shape)
+        if x.size:
+            op.backward(y, self.parameter(0), x, y, None)
+        if len(self.blobs) > 1:
+            y += per_channel(self.parameter(1), y.ndim)
+
+    def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
+        op, spec = self.op, self.op.spec
+        dy = target.grads.read(op.layout).reshape(spec.input_shape)
+        if len(self.blobs) > 1 and self.param_propagate_down[1]:
+            with self.parameter_gradient(1) as gradient:
+                gradient[...] = channel_sums(dy)
+        with self._weight_gradient() as dweights:
+            if dweights is not None:
+                x = source.values.read(op.layout).reshape(spec.output_shape)
+                op.backward(dy, self.parameter(0), x, None, dweights)
+        if wanted:
+            dx = source.grads.write(op.layout).reshape(spec.output_shape)
+            op.forward(dy, self.parameter(0), None, dx)
+
+    def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
+        spec = convolution_spec(self.param.convolution_param, source)
+        images, channels, *sizes = spec.input_shape
+        axes = zip(sizes, spec.kernel, spec.stride, spec.pad, spec.dilation, strict=True)
+        result = (
+            images,
+            spec.outputs,
+            *(s * (n - 1) + d * (k - 1) + 1 - 2 * p for n, k, s, p, d in axes),
         )
+        return dataclasses.replace(spec, input_shape=result, outputs=channels, bias=False), result

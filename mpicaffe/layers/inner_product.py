@@ -28,13 +28,15 @@ class InnerProduct(Layer):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         axis = bottom[0].axis(self.param.inner_product_param.axis)
         require(
-            bottom[0].count and math.prod(bottom[0].shape[axis:]) == self._inputs,
+            self._inputs and math.prod(bottom[0].shape[axis:]) == self._inputs,
             f"{self.describe_bottoms(bottom)}, but the weights are for {self._inputs} inputs",
         )
         self._rows = bottom[0].count // self._inputs
         top[0].reshape(*bottom[0].shape[:axis], self._outputs)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
+        if not self._rows:  # a Filter layer may have left no samples
+            return
         y = top[0].values.write().reshape(-1, self._outputs)
         self.engine.matmul(bottom[0].values.read().reshape(len(y), -1), self._weights().T, y)
         if len(self.blobs) > 1:
@@ -44,6 +46,8 @@ class InnerProduct(Layer):
         return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if not self._rows:
+            return
         dy = top[0].grads.read().reshape(-1, self._outputs)
         if self.param_propagate_down[0]:
             x = bottom[0].values.read().reshape(len(dy), -1)

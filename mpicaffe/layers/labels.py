@@ -1,4 +1,7 @@
-"""What layers that compare class scores with labels share."""
+"""What layers that read labels or indices from a blob share."""
+
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -7,16 +10,44 @@ from mpicaffe.formats.schema import AccuracyParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer
 
 
+def as_indices(layer: Layer, values: np.ndarray, count: int, noun: str, of: str) -> np.ndarray:
+    """Whole numbers below `count`. As in Caffe, fractions are cut off."""
+    fits = (values > -1) & (values < count)
+    layer.engine.refuse(
+        ~fits, values, f"the {noun} ", f" is outside the range 0 to {count - 1} of {of}"
+    )
+    return values.astype(np.intp)
+
+
+def refuse_gradient(layer: Layer, propagate_down: Sequence[bool], *bottoms: int) -> None:
+    for index in bottoms:
+        if propagate_down[index]:
+            raise UserError(
+                f'"{layer.param.bottom[index]}" can have no gradient; '
+                "set propagate_down: false for it"
+            )
+
+
 class LabelledLayer(Layer):
-    bottoms = (2, 2)
+    bottoms: ClassVar[tuple[int, float]] = (2, 2)
     works_in_place = False
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
 
-    def match_labels(self, bottom: Blobs, axis: int) -> None:
-        """Sets `score_shape`: the counts before, along and after the class axis."""
-        self.score_shape = outer, _, inner = bottom[0].around(axis)
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return []
+
+    def match_labels(self, bottom: Blobs, axis: int | None) -> None:
+        """Sets `score_shape`: the counts before, along and after the class axis.
+
+        With no axis, each of a sample's values is a class.
+        """
+        if axis is None:
+            self.score_shape = (*bottom[0].around(0)[1:], 1)
+        else:
+            self.score_shape = bottom[0].around(axis)
+        outer, _, inner = self.score_shape
         require(
             outer * inner == bottom[1].count,
             f"needs {outer * inner} labels, one for each prediction, "
@@ -24,19 +55,14 @@ class LabelledLayer(Layer):
         )
 
     def read_labels(
-        self, bottom: Blobs, options: LossParameter | AccuracyParameter
+        self, bottom: Blobs, options: LossParameter | AccuracyParameter | None = None
     ) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
         """An index that picks each label's score, and which labels count."""
         xp, (outer, classes, inner) = self.xp, self.score_shape
-        labels = xp.trunc(bottom[1].values.read().reshape(outer, inner))
+        labels = bottom[1].values.read().reshape(outer, inner)
         counted = xp.ones(labels.shape, bool)
-        if options.HasField("ignore_label"):
-            counted = labels != options.ignore_label
+        if options is not None and options.HasField("ignore_label"):
+            counted = xp.trunc(labels) != options.ignore_label
             labels = xp.where(counted, labels, 0)
-        fits = (labels >= 0) & (labels < classes)
-        if not fits.all():
-            raise UserError(
-                f"the label {float(labels[~fits][0]):g} is outside the range 0 to {classes - 1} "
-                f'of "{self.param.bottom[0]}"'
-            )
-        return (xp.arange(outer)[:, None], labels.astype(np.intp), xp.arange(inner)), counted
+        labels = as_indices(self, labels, classes, "label", f'"{self.param.bottom[0]}"')
+        return (xp.arange(outer)[:, None], labels, xp.arange(inner)), counted

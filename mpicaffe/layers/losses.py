@@ -1,80 +1,178 @@
-"""SoftmaxWithLoss and EuclideanLoss."""
+"""Losses that compare class scores with labels."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from mpicaffe.errors import require
-from mpicaffe.formats.schema import LossParameter
+from mpicaffe.errors import format_shape, require
+from mpicaffe.formats import binaryproto
+from mpicaffe.formats.schema import HingeLossParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer, register_layer
-from mpicaffe.layers.labels import LabelledLayer
+from mpicaffe.layers.labels import LabelledLayer, refuse_gradient
 from mpicaffe.layers.softmax import softmax
 
-_LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
+# The least probability whose logarithm is taken: Caffe has two.
+_SOFTMAX_FLOOR = float(np.finfo(np.float32).tiny)
+_FLOOR = 1e-20
 
 
-@register_layer("SoftmaxWithLoss")
-class SoftmaxWithLoss(LabelledLayer):
-    tops = (1, 2)  # the second is the probabilities
-    reads = ("softmax_param", "loss_param")
+def fixed_divisor(
+    options: LossParameter, batch: int, labels: int, default: int = LossParameter.VALID
+) -> int | None:
+    """What a summed loss is divided by, or None for the number of labels that are not ignored."""
+    mode = default
+    if options.HasField("normalization"):
+        mode = options.normalization
+    elif options.HasField("normalize"):
+        mode = LossParameter.VALID if options.normalize else LossParameter.BATCH_SIZE
+    if mode == LossParameter.VALID and options.HasField("ignore_label"):
+        return None
+    return (
+        1 if mode == LossParameter.NONE else max(1, batch if mode == options.BATCH_SIZE else labels)
+    )
+
+
+def divisor(layer: Layer, fixed: int | None, counted: np.ndarray) -> np.ndarray | int:
+    return fixed or layer.xp.maximum(counted.sum(), 1).astype(layer.engine.dtype)
+
+
+class _ClassLoss(LabelledLayer):
+    tops: ClassVar[tuple[int, float]] = (1, 1)
     is_loss = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self.match_labels(bottom, self.param.softmax_param.axis)
+        self.match_labels(bottom, None)
+        self._batch = max(1, self.score_shape[0])
+        top[0].reshape()
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        refuse_gradient(self, propagate_down, *range(1, len(bottom)))
+        if propagate_down[0]:
+            dx = bottom[0].grads.write().reshape(self.score_shape)
+            self.differentiate(top[0].grads.read(), dx)
+
+    def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def scores(self, bottom: Blobs) -> np.ndarray:
+        return bottom[0].values.read().reshape(self.score_shape)
+
+
+@register_layer("SoftmaxWithLoss")
+class SoftmaxWithLoss(_ClassLoss):
+    tops = (1, 2)  # the second is the probabilities
+    reads: ClassVar[tuple[str, ...]] = ("softmax_param", "loss_param")
+
+    @property
+    def class_axis(self) -> int:
+        return self.param.softmax_param.axis
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self.match_labels(bottom, self.class_axis)
+        outer, _, inner = self.score_shape
+        self.fixed_divisor = fixed_divisor(self.param.loss_param, outer, outer * inner)
         top[0].reshape()
         if len(top) > 1:
             top[1].reshape(*bottom[0].shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        xp = self.xp
-        self._probabilities = softmax(xp, bottom[0].values.read().reshape(self.score_shape))
+        self._probabilities = softmax(self.xp, self.scores(bottom))
         self._picks, self._counted = self.read_labels(bottom, self.param.loss_param)
-        picked = xp.maximum(self._probabilities[self._picks], _LEAST_PROBABILITY)
-        top[0].values.write()[...] = 0 - (xp.log(picked) * self._counted).sum() / self._divisor()
+        self._divisor = divisor(self, self.fixed_divisor, self._counted)
+        total = (self._likelihoods(bottom) * self._counted).sum()
+        top[0].values.write()[...] = 0 - total / self._divisor
         if len(top) > 1:
             top[1].values.write()[...] = self._probabilities.reshape(top[1].shape)
 
-    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        require(not propagate_down[1], "labels have no gradient; set propagate_down: false")
-        if propagate_down[0]:
-            weights = self._counted * (top[0].grads.read() / self._divisor())
-            dx = bottom[0].grads.write().reshape(self.score_shape)
-            dx[...] = self._probabilities
-            dx[self._picks] -= 1
-            dx *= weights[:, None]
+    def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
+        self._errors(dx)
+        dx *= (self._counted * (weight / self._divisor))[:, None]
 
-    def _divisor(self) -> int:
-        options, (outer, _, inner) = self.param.loss_param, self.score_shape
-        mode = options.normalization
-        if options.HasField("normalize") and not options.HasField("normalization"):
-            mode = LossParameter.VALID if options.normalize else LossParameter.BATCH_SIZE
-        if mode == LossParameter.VALID and options.HasField("ignore_label"):
-            return max(1, int(self._counted.sum()))
-        return {LossParameter.BATCH_SIZE: outer, LossParameter.NONE: 1}.get(mode, outer * inner)
+    def _likelihoods(self, bottom: Blobs) -> np.ndarray:
+        """A logarithm for each label."""
+        return self.xp.log(self.xp.maximum(self._probabilities[self._picks], _SOFTMAX_FLOOR))
+
+    def _errors(self, dx: np.ndarray) -> None:
+        dx[...] = self._probabilities
+        dx[self._picks] -= 1
 
 
-@register_layer("EuclideanLoss")
-class EuclideanLoss(Layer):
-    bottoms = (2, 2)
-    tops = (1, 1)
-    reads = ()
-    works_in_place = False
-    is_loss = True
+@register_layer("InfogainLoss")
+class InfogainLoss(SoftmaxWithLoss):
+    """Row `label` of a matrix weighs the logarithms of all the softmax's probabilities."""
+
+    bottoms = (2, 3)
+    reads = ("infogain_loss_param", "loss_param")
+
+    @property
+    def class_axis(self) -> int:
+        return self.param.infogain_loss_param.axis
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.infogain_loss_param
+        if len(bottom) == 3:
+            self.report_ignored(options, ["source"], "the third bottom is the matrix")
+            return
+        require(options.source, "give the matrix as source, or as a third bottom")
+        matrix = binaryproto.read_blob(options.source)
+        self._matrix = self.engine.from_host(matrix.astype(self.engine.dtype))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        first, second = bottom
-        require(
-            first.shape and first.shape[:1] == second.shape[:1] and first.count == second.count,
-            f"the bottoms must match in batch and size, but {self.describe_bottoms(bottom)}",
-        )
-        top[0].reshape()
+        super().reshape(bottom, top)
+        classes, found = self.score_shape[1], self.describe_bottoms(bottom)
+        if len(bottom) == 2:
+            source = self.param.infogain_loss_param.source
+            found += f", {source} holds {format_shape(self._matrix.shape)}"
+        count = bottom[2].count if len(bottom) == 3 else self._matrix.size
+        require(count == classes**2, f"needs a {classes}x{classes} matrix, but {found}")
+
+    def _likelihoods(self, bottom: Blobs) -> np.ndarray:
+        matrix = bottom[2].values.read() if len(bottom) == 3 else self._matrix
+        self._gains = matrix.reshape(self.score_shape[1], -1)[self._picks[1]].swapaxes(1, 2)
+        terms = self.xp.log(self.xp.maximum(self._probabilities, _FLOOR))
+        terms *= self._gains
+        return terms.sum(axis=1)
+
+    def _errors(self, dx: np.ndarray) -> None:
+        self.xp.multiply(self._probabilities, self._gains.sum(axis=1, keepdims=True), out=dx)
+        dx -= self._gains
+
+
+@register_layer("MultinomialLogisticLoss")
+class MultinomialLogisticLoss(_ClassLoss):
+    """Its first bottom holds probabilities."""
+
+    reads = ()
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._difference = bottom[0].values.read().ravel() - bottom[1].values.read().ravel()
-        top[0].values.write()[...] = (self._difference**2).sum() / (2 * bottom[0].shape[0])
+        self._picks, _ = self.read_labels(bottom)
+        self._picked = self.xp.maximum(self.scores(bottom)[self._picks], _FLOOR)
+        top[0].values.write()[...] = 0 - self.xp.log(self._picked).sum() / self._batch
 
-    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        weight = top[0].grads.read() / bottom[0].shape[0]
-        for blob, wanted, sign in zip(bottom, propagate_down, (1, -1), strict=True):
-            if wanted:
-                self.xp.multiply(self._difference, sign * weight, out=blob.grads.write().ravel())
+    def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
+        dx[...] = 0
+        dx[self._picks] = -weight / self._batch / self._picked
+
+
+@register_layer("HingeLoss")
+class HingeLoss(_ClassLoss):
+    """One against all: the label's score should be above 1, and the others below -1."""
+
+    reads = ("hinge_loss_param",)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        scores, (self._picks, _) = self.scores(bottom), self.read_labels(bottom)
+        self._misses = misses = 1 + scores
+        misses[self._picks] = 1 - scores[self._picks]
+        self.xp.maximum(misses, 0, out=misses)
+        top[0].values.write()[...] = (misses**2 if self._squared else misses).sum() / self._batch
+
+    def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
+        slopes = 2 * self._misses if self._squared else self._misses > 0
+        self.xp.multiply(slopes, weight / self._batch, out=dx)
+        dx[self._picks] *= -1
+
+    @property
+    def _squared(self) -> bool:
+        return self.param.hinge_loss_param.norm == HingeLossParameter.L2

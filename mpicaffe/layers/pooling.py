@@ -1,26 +1,60 @@
-"""Pooling."""
+"""Pooling, and SPP: a pyramid of poolings."""
 
+import itertools
+import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from mpicaffe.engines import operations
+from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
+from mpicaffe.formats import schema
 from mpicaffe.formats.schema import PoolingParameter
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers import picking
+from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.shapes import Rearrangement
 from mpicaffe.layers.window_options import per_axis
 
 
+class _Pools(Rearrangement):
+    def image_shape(self, bottom: Blobs) -> Shape:
+        found = self.describe_bottoms(bottom)
+        require(len(bottom[0].shape) == 4, f"needs a bottom with four axes, but {found}")
+        return bottom[0].shape
+
+    def prepare(self, spec: operations.PoolingSpec, method: int) -> operations.Pooling:
+        if method != PoolingParameter.STOCHASTIC:
+            return self.engine.prepare(spec)
+        if self.phase == schema.TEST:
+            return picking.ExpectedPooling(spec, self.engine)
+        return picking.StochasticPooling(spec, self.engine, self._draw)
+
+    def _draw(self, count: int) -> np.ndarray:
+        """Like a dropout mask, a stretch of one stream that all slots of the round share."""
+        stream = np.random.PCG64(self.random_key(self.progress.rounds))
+        draws = np.random.Generator(stream.advance(self.progress.slot * count)).random(count)
+        return self.engine.from_host(draws.astype(self.engine.dtype))
+
+
 @register_layer("Pooling")
-class Pooling(Layer):
-    bottoms = tops = (1, 1)
+class Pooling(_Pools):
+    tops = (1, 2)  # the second says where in its channel each maximum lies
     reads = ("pooling_param",)
-    works_in_place = False
     op: operations.Pooling
 
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.pooling_param
+        require(len(top) == 1 or options.pool == options.MAX, "only MAX has a second top")
+        self._rounds_up = options.round_mode == options.CEIL and options.ceil_mode
+        require(
+            options.ceil_mode == (options.round_mode == options.CEIL)
+            or not (options.HasField("ceil_mode") and options.HasField("round_mode")),
+            "ceil_mode and round_mode contradict each other",
+        )
+
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        options, shape = self.param.pooling_param, bottom[0].shape
-        found = self.describe_bottoms(bottom)
-        require(options.pool != PoolingParameter.STOCHASTIC, "STOCHASTIC pooling is not supported")
-        require(len(shape) == 4, f"needs a bottom with four axes, but {found}")
+        options, shape = self.param.pooling_param, self.image_shape(bottom)
         stride = per_axis(options, "stride", 2, default=1, least=1)
         pad = per_axis(options, "pad", 2, default=0, least=0)
         if options.global_pooling:
@@ -33,31 +67,90 @@ class Pooling(Layer):
         else:
             kernel = per_axis(options, "kernel_size", 2, default=None, least=1)
         require(pad[0] < kernel[0] and pad[1] < kernel[1], "pad must be smaller than the kernel")
-
-        sizes = []
-        for size, extent, step, margin in zip(shape[2:], kernel, stride, pad, strict=True):
-            room = size + 2 * margin - extent
-            count = 1 + (room // step if options.round_mode else -(-room // step))
-            starts_in_padding = any(pad) and (count - 1) * step >= size + margin
-            sizes.append(count - starts_in_padding)
+        spec = _describe(shape, options.pool, kernel, stride, pad, rounds_up=self._rounds_up)
         require(
-            min(sizes) > 0, f"{found}, which is too small for the {format_shape(kernel)} kernel"
+            min(spec.output_shape[2:]) > 0,
+            f"{self.describe_bottoms(bottom)}, "
+            f"which is too small for the {format_shape(kernel)} kernel",
         )
-        is_max = options.pool == PoolingParameter.MAX
-        spec = operations.PoolingSpec(
-            shape, (*shape[:2], *sizes), "max" if is_max else "average", kernel, stride, pad
+        with_mask = len(top) == 2
+        self.op = (
+            picking.MaxPooling(spec, self.engine) if with_mask else self.prepare(spec, options.pool)
         )
-        self.op = self.engine.prepare(spec)
-        top[0].reshape(*spec.output_shape, layout=self.op.layout)
+        for blob in top:
+            blob.reshape(*spec.output_shape, layout=self.op.layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         layout = self.op.layout
         self.op.forward(bottom[0].values.read(layout), top[0].values.write(layout))
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
+        if isinstance(self.op, picking.MaxPooling):
+            top[1].values.write()[...] = self.op.places.reshape(top[1].shape)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             layout = self.op.layout
             self.op.backward(top[0].grads.read(layout), bottom[0].grads.write(layout))
+
+
+@register_layer("SPP")
+class SPP(_Pools):
+    """Level i pools each channel into 2**i x 2**i bins."""
+
+    reads = ("spp_param",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        options, shape = self.param.spp_param, self.image_shape(bottom)
+        require(options.pyramid_height, "pyramid_height is missing")
+        self._levels = []
+        for level in range(options.pyramid_height):
+            bins = 2**level
+            kernel = tuple(-(-size // bins) for size in shape[2:])
+            pad = tuple((-size % bins + 1) // 2 for size in shape[2:])
+            require(
+                pad[0] < kernel[0] and pad[1] < kernel[1],
+                f"{self.describe_bottoms(bottom)}, which does not divide into {bins}x{bins} bins",
+            )
+            spec = _describe(shape, options.pool, kernel, kernel, pad, rounds_up=True)
+            self._levels.append(self.prepare(spec, options.pool))
+        self.op = self._levels[0]
+        widths = (math.prod(op.spec.output_shape[1:]) for op in self._levels)
+        edges = [0, *itertools.accumulate(widths)]
+        self._parts = [slice(*span) for span in itertools.pairwise(edges)]
+        self._shape = (shape[0], edges[-1])
+        top[0].reshape(*self._shape, *(1, 1) if len(self._levels) == 1 else ())
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        y = top[0].values.write().reshape(self._shape)
+        for op, part in zip(self._levels, self._parts, strict=True):
+            pooled = self._empty(op, op.spec.output_shape)
+            op.forward(bottom[0].values.read(op.layout), pooled)
+            y[:, part] = pooled.reshape(y[:, part].shape)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if not propagate_down[0]:
+            return
+        dy = top[0].grads.read().reshape(self._shape)
+        bottom[0].grads.clear()
+        for op, part in zip(self._levels, self._parts, strict=True):
+            pooled, dx = self._empty(op, op.spec.output_shape), self._empty(op, bottom[0].shape)
+            pooled[...] = dy[:, part].reshape(pooled.shape)
+            op.backward(pooled, dx)
+            bottom[0].grads.modify(op.layout)[...] += dx
+
+    def _empty(self, op: operations.Pooling, shape: Shape) -> np.ndarray:
+        return op.layout.view(self.xp.empty(math.prod(shape), self.engine.dtype), shape)
+
+
+def _describe(
+    shape: Shape, method: int, kernel: Shape, stride: Shape, pad: Shape, *, rounds_up: bool
+) -> operations.PoolingSpec:
+    sizes = []
+    for size, extent, step, margin in zip(shape[2:], kernel, stride, pad, strict=True):
+        room = size + 2 * margin - extent
+        count = 1 + (-(-room // step) if rounds_up else room // step)
+        starts_in_padding = any(pad) and (count - 1) * step >= size + margin
+        sizes.append(count - starts_in_padding)
+    is_max = method == PoolingParameter.MAX
+    return operations.PoolingSpec(
+        shape, (*shape[:2], *sizes), "max" if is_max else "average", kernel, stride, pad
+    )

@@ -30,6 +30,9 @@ class Softmax(Layer):
         y = softmax(self.xp, x, out=top[0].values.write().reshape(self._shape))
         self._y = self.retain(y, copy=self.top_is_overwritten[0])
 
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        return [] if self.top_is_overwritten[0] else top
+
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             dy = top[0].grads.read().reshape(self._shape)

@@ -1,10 +1,14 @@
 """Kernel, stride and pad options, which can each be spelt in several ways."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from mpicaffe.core.blob import Blob
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.operations import ConvolutionSpec
 from mpicaffe.errors import UserError, require
+from mpicaffe.formats.schema import ConvolutionParameter
 
 
 def per_axis(options: Any, field: str, axes: int, default: int | None, least: int) -> Shape:
@@ -26,3 +30,19 @@ def per_axis(options: Any, field: str, axes: int, default: int | None, least: in
     values = tuple(given) * (axes // len(given))
     require(all(value >= least for value in values), f"{field} must be at least {least}")
     return values
+
+
+def convolution_spec(options: ConvolutionParameter, source: Blob) -> ConvolutionSpec:
+    axis = source.axis(options.axis)
+    spatial = len(source.shape) - axis - 1
+    return ConvolutionSpec(
+        input_shape=(math.prod(source.shape[:axis]), *source.shape[axis:]),
+        outputs=options.num_output,
+        groups=options.group,
+        kernel=per_axis(options, "kernel_size", spatial, default=None, least=1),
+        stride=per_axis(options, "stride", spatial, default=1, least=1),
+        pad=per_axis(options, "pad", spatial, default=0, least=0),
+        dilation=per_axis(options, "dilation", spatial, default=1, least=1),
+        bias=options.bias_term,
+        c_order_only=axis != 1,
+    )

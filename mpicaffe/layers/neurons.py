@@ -1,0 +1,276 @@
+"""Layers that apply one fixed function to every element."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from mpicaffe.errors import require
+from mpicaffe.formats.schema import ExpParameter, LogParameter, PowerParameter
+from mpicaffe.layers.base import Blobs, Layer, register_layer
+
+
+def sigmoid(xp: Any, x: np.ndarray, out: np.ndarray | None = None, gain: float = 1) -> np.ndarray:
+    """Of gain * x. By way of tanh, which cannot overflow."""
+    y = xp.multiply(x, gain / 2, out=xp.empty_like(x) if out is None else out)
+    xp.tanh(y, out=y)
+    y *= 0.5
+    y += 0.5
+    return y
+
+
+def softplus(xp: Any, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """log(1 + exp(x)), without overflow."""
+    tail = xp.abs(x)
+    xp.negative(tail, out=tail)
+    xp.exp(tail, out=tail)
+    xp.log1p(tail, out=tail)
+    y = xp.maximum(x, 0, out=out)
+    y += tail
+    return y
+
+
+class Neuron(Layer):
+    """Keeps its bottom's layout, and works in place."""
+
+    bottoms = tops = (1, 1)
+    reads: ClassVar[tuple[str, ...]] = ()
+    slope_from: Literal["input", "output", "nothing"] = "input"
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        """`y` may be `x`."""
+        raise NotImplementedError
+
+    def slope(self, known: np.ndarray) -> np.ndarray | float:
+        """The derivative, given the array that `slope_from` names."""
+        raise NotImplementedError
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self._layout = bottom[0].layout
+        top[0].reshape_like(bottom[0])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        # NumPy turns what it computes from an array without axes into a read-only scalar.
+        x = self.xp.atleast_1d(bottom[0].values.read(self._layout))
+        y = self.xp.atleast_1d(top[0].values.write(self._layout))
+        self.known = self.retain(x, copy=self.slope_from == "input" and bottom[0] is top[0])
+        self.apply(x, y)
+        if self.slope_from == "output":
+            self.known = self.retain(y, copy=self.top_is_overwritten[0])
+
+    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
+        if self.slope_from == "input" and bottom[0] is not top[0]:
+            return bottom
+        return top if self.slope_from == "output" and not self.top_is_overwritten[0] else []
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            dy = self.xp.atleast_1d(top[0].grads.read(self._layout))
+            dx = self.xp.atleast_1d(bottom[0].grads.write(self._layout))
+            self.xp.multiply(dy, self.slope(self.known), out=dx)
+
+
+@register_layer("Sigmoid")
+class Sigmoid(Neuron):
+    reads = ("sigmoid_param",)
+    slope_from = "output"
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        sigmoid(self.xp, x, y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        slope = 1 - known
+        slope *= known
+        return slope
+
+
+@register_layer("TanH")
+class TanH(Neuron):
+    reads = ("tanh_param",)
+    slope_from = "output"
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.xp.tanh(x, out=y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        square = known * known
+        return self.xp.subtract(1, square, out=square)
+
+
+@register_layer("Swish")
+class Swish(Neuron):
+    reads = ("swish_param",)
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.xp.multiply(x, sigmoid(self.xp, x, gain=self.param.swish_param.beta), out=y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        beta = self.param.swish_param.beta
+        gate = sigmoid(self.xp, known, gain=beta)
+        slope = 1 - gate
+        slope *= known
+        slope *= beta
+        slope += 1
+        slope *= gate
+        return slope
+
+
+@register_layer("BNLL")
+class BNLL(Neuron):
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        softplus(self.xp, x, y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        return sigmoid(self.xp, known)
+
+
+@register_layer("ELU")
+class ELU(Neuron):
+    reads = ("elu_param",)
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        tail = self._tail(x)
+        tail -= self.param.elu_param.alpha
+        self.xp.maximum(x, 0, out=y)
+        y += tail
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        slope, alpha = self._tail(known), self.param.elu_param.alpha
+        if alpha != 1:
+            slope += (known > 0) * self.engine.dtype.type(1 - alpha)
+        return slope
+
+    def _tail(self, x: np.ndarray) -> np.ndarray:
+        """alpha * exp(min(x, 0))"""
+        tail = self.xp.minimum(x, 0)
+        self.xp.exp(tail, out=tail)
+        tail *= self.param.elu_param.alpha
+        return tail
+
+
+@register_layer("AbsVal")
+class AbsVal(Neuron):
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.xp.abs(x, out=y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        return self.xp.sign(known)
+
+
+@register_layer("Clip")
+class Clip(Neuron):
+    reads = ("clip_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.clip_param
+        require(options.HasField("min") and options.HasField("max"), "needs both min and max")
+        require(options.min <= options.max, f"min {options.min:g} is above max {options.max:g}")
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.xp.clip(x, self.param.clip_param.min, self.param.clip_param.max, out=y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        return (known >= self.param.clip_param.min) & (known <= self.param.clip_param.max)
+
+
+@register_layer("Threshold")
+class Threshold(Neuron):
+    reads = ("threshold_param",)
+    slope_from = "nothing"
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        y[...] = x > self.param.threshold_param.threshold
+
+    def slope(self, known: np.ndarray) -> float:
+        return 0.0
+
+
+@register_layer("Exp")
+class Exp(Neuron):
+    """base ** (scale * x + shift)"""
+
+    reads = ("exp_param",)
+    slope_from = "output"
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.exp_param
+        self._scale, self._shift = (
+            value * _log_of_base(options) for value in (options.scale, options.shift)
+        )
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.xp.exp(_affine(self.xp, x, self._scale, self._shift, y), out=y)
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        return known if self._scale == 1 else known * self._scale
+
+
+@register_layer("Log")
+class Log(Neuron):
+    """The logarithm of scale * x + shift."""
+
+    reads = ("log_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        require(self.param.log_param.base != 1, "a logarithm has no base 1")
+        self._factor = 1 / _log_of_base(self.param.log_param)
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.xp.log(_argument(self.xp, x, self.param.log_param, y), out=y)
+        if self._factor != 1:
+            y *= self._factor
+
+    def slope(self, known: np.ndarray) -> np.ndarray:
+        options = self.param.log_param
+        return options.scale * self._factor / _argument(self.xp, known, options)
+
+
+@register_layer("Power")
+class Power(Neuron):
+    """(scale * x + shift) ** power"""
+
+    reads = ("power_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.power_param
+        if options.power in (0, 1) or options.scale == 0:
+            self.slope_from = "nothing"
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        options = self.param.power_param
+        if _argument(self.xp, x, options, y) is not y:
+            y[...] = x
+        if options.power != 1:
+            y **= options.power
+
+    def slope(self, known: np.ndarray) -> np.ndarray | float:
+        options = self.param.power_param
+        if self.slope_from == "nothing":
+            return options.power * options.scale
+        slope = _argument(self.xp, known, options) ** (options.power - 1)
+        slope *= options.power * options.scale
+        return slope
+
+
+def _log_of_base(options: ExpParameter | LogParameter) -> float:
+    require(
+        options.base == -1 or options.base > 0,
+        f"base must be positive, or -1 for e, not {options.base:g}",
+    )
+    return 1.0 if options.base == -1 else math.log(options.base)
+
+
+def _argument(
+    xp: Any, x: np.ndarray, options: LogParameter | PowerParameter, out: np.ndarray | None = None
+) -> np.ndarray:
+    return _affine(xp, x, options.scale, options.shift, out)
+
+
+def _affine(
+    xp: Any, x: np.ndarray, scale: float, shift: float, out: np.ndarray | None
+) -> np.ndarray:
+    """scale * x + shift, which is `x` itself where that changes nothing."""
+    if scale != 1:
+        x = out = xp.multiply(x, scale, out=out)
+    return xp.add(x, shift, out=out) if shift else x
