@@ -15,7 +15,7 @@ SOLVER = '# r\xe9glages\nnet: "a b.prototxt"\n\n\tbase_lr: 0.5'
 
 def test_the_schema_is_bvlc_caffes():
     expected = json.loads((FIXTURES / "schema.json").read_text())
-    assert digests(schema.DESCRIPTOR, leave_out=["reduce_buckets"]) == expected
+    assert digests(schema.DESCRIPTOR).items() >= expected.items()
 
 
 def test_the_packaged_descriptors_are_current(tmp_path):
@@ -50,7 +50,7 @@ def test_a_folder_as_snapshot_prefix_gets_the_solvers_name():
         (b'name: "LeNet"', ":1: .*looks like a net"),
         (b"\x08\x00\x01", ": is a binary file"),
         (b'type: "SGD" solver_type: SGD', ": give type or the older solver_type"),
-        (b"net_param { layers { } }", ": the old `layers { }` syntax"),
+        (b"net_param { layers { } layer { } }", ": has both"),
     ],
 )
 def test_mistakes_name_the_file_and_line(content, message):

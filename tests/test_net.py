@@ -161,9 +161,8 @@ def test_old_style_inputs():
 
 
 def test_unused_options_are_reported(logged):
-    make_net(SOURCE + layer("ReLU", "x", "y", "relu_param { engine: CUDNN } lrn_param { k: 1 }"))
+    make_net(SOURCE + layer("ReLU", "x", "y", "lrn_param { k: 1 }"))
     assert 'Layer "y": lrn_param is ignored' in logged.text
-    assert "option engine is ignored" in logged.text
 
 
 def tied(first, second, outputs=3):

@@ -18,6 +18,7 @@ class Flag:
 MODEL = Flag("the net definition")
 WEIGHTS = Flag("weights to load: files separated by commas")
 ITERATIONS = Flag("the number of batches", "50")
+SET = Flag("field=value, to override a field of the solver; may be given several times")
 # For every command that builds a net.
 NET_FLAGS = {
     "level": Flag("the net's level, for include and exclude rules"),

@@ -19,5 +19,7 @@ class Context:
     # Its other blobs then share memory.
     keep_blobs: bool = True
     trace: Trace = field(default_factory=Trace)
+    # A script may run the test nets by hand: each is whole on every rank, and has a backward pass.
+    scripted: bool = False
     # Sums a flat float64 NumPy array in place. If set, BatchNorm's statistics cover all ranks.
     sum_over_ranks: Callable[[np.ndarray], None] | None = None

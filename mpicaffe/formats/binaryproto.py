@@ -17,6 +17,7 @@ from mpicaffe.formats.saved_schema import SavedBlob, SavedLayer, SavedNet, Saved
 M = TypeVar("M", bound=Message)
 
 SIZE_LIMIT = 2**31 - 2**20  # protobuf's 2 GiB, less room for names and shapes
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 _HEADER = Seal(version=contents.FORMAT_VERSION).SerializeToString()
 _FIELD_SIZE = len(_HEADER)  # both of Seal's fields: a tag and four bytes
 
@@ -43,7 +44,7 @@ def read_blob(path: str) -> np.ndarray:
 
 def decode_blob(content: bytes) -> np.ndarray:
     blob = _try_parse(SavedBlob, content)
-    if blob is None or not (blob.data or blob.double_data):
+    if blob is None or not (blob.data or blob.double_data or blob.raw_data):
         raise UserError("is not a binary BlobProto")
     return _decode_array(blob)
 
@@ -121,11 +122,16 @@ def _decode_array(blob: SavedBlob) -> np.ndarray:
     shape = (blob.num, blob.channels, blob.height, blob.width) if legacy else tuple(blob.shape.dim)
     dtype = np.dtype("<f8" if blob.double_data else "<f4")
     raw = b"".join(blob.double_data or blob.data)
+    if blob.raw_data and not raw:
+        require(blob.raw_data_type in _RAW_TYPES, "a blob's raw_data is not floating-point")
+        dtype, raw = np.dtype(_RAW_TYPES[blob.raw_data_type]), blob.raw_data
     require(
         min(shape, default=0) >= 0 and len(raw) == math.prod(shape) * dtype.itemsize,
         f"a blob of shape {format_shape(shape)} holds {len(raw) // dtype.itemsize} values",
     )
-    return np.frombuffer(raw, dtype).reshape(shape)
+    require(len(shape) <= 32, f"a blob has {len(shape)} axes")
+    array = np.frombuffer(raw, dtype).reshape(shape)
+    return array.astype(np.promote_types(dtype, np.float32), copy=False)
 
 
 def _encode_array(blob: SavedBlob, array: np.ndarray, diff: np.ndarray | None) -> None:

@@ -2,6 +2,7 @@
 
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
+from mpicaffe.formats.old_layers import upgrade_layers
 
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
@@ -11,19 +12,20 @@ def upgrade_solver(solver: schema.SolverParameter) -> None:
         require(not solver.HasField("type"), "give type or the older solver_type, not both")
         solver.type = _SOLVER_TYPES[solver.solver_type]
         solver.ClearField("solver_type")
-    for field in ("net_param", "train_net_param"):
-        if solver.HasField(field):
-            upgrade_net(getattr(solver, field))
-    for net in solver.test_net_param:
+    for net in inline_nets(solver):
         upgrade_net(net)
 
 
+def inline_nets(solver: schema.SolverParameter) -> list[schema.NetParameter]:
+    given = [field for field in ("net_param", "train_net_param") if solver.HasField(field)]
+    return [*(getattr(solver, field) for field in given), *solver.test_net_param]
+
+
 def upgrade_net(net: schema.NetParameter) -> None:
-    require(
-        not net.layers,
-        "the old `layers { }` syntax is not supported; "
-        "convert the file with Caffe's upgrade_net_proto_text",
-    )
+    if net.layers:
+        require(not net.layer, "has both `layer { }` and the older `layers { }`; use one of them")
+        net.layer.extend(upgrade_layers(net.layers))
+        net.ClearField("layers")
     _upgrade_inputs(net)
     for layer in net.layer:
         # Three param entries mark the first BatchNorm, whose statistics had multipliers.

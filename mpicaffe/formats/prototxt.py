@@ -2,30 +2,51 @@
 
 import os
 import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from mpicaffe.errors import UserError, located, suggestion
-from mpicaffe.formats import legacy, schema
-from mpicaffe.formats.files import read_text
+from mpicaffe.errors import UserError, located, require, suggestion
+from mpicaffe.formats import dialects, legacy, outline, schema
+from mpicaffe.formats.files import read_text, resolve
 
 M = TypeVar("M", bound=Message)
 
+SIZE_LIMIT = 32 << 20  # bytes; the largest published nets have about one MiB
+_PATH_FIELDS = ("source", "mean_file", "root_folder", "video_file")
 
-def read_net(path: str) -> schema.NetParameter:
-    net = _parse(path, schema.NetParameter())
+
+def read_net(path: str, layer_types: Collection[str] = ()) -> schema.NetParameter:
+    """Upgraded, and with its paths resolved. See `dialects.reconcile` for `layer_types`."""
+    net = parse(path, schema.NetParameter(), layer_types)
     with located(path):
         legacy.upgrade_net(net)
+    _resolve_paths(net, path)
     return net
 
 
-def read_solver(path: str) -> schema.SolverParameter:
-    solver = _parse(path, schema.SolverParameter())
+def read_solver(path: str, overrides: Sequence[str] = ()) -> schema.SolverParameter:
+    """Each override has the form field=value."""
+    solver = parse(path, schema.SolverParameter())
     with located(path):
         legacy.upgrade_solver(solver)
+    for override in overrides:
+        with located(f"--set {override}"):
+            _override(solver, override)
+    for field in ("net", "train_net"):
+        if solver.HasField(field):
+            setattr(solver, field, resolve(getattr(solver, field), path))
+    solver.test_net[:] = [resolve(net, path) for net in solver.test_net]
+    solver.weights[:] = [
+        ",".join(resolve(file.strip(), path) for file in files.split(","))
+        for files in solver.weights
+    ]
+    for net in legacy.inline_nets(solver):
+        _resolve_paths(net, path)
     if not solver.HasField("snapshot_prefix"):
         solver.snapshot_prefix = os.path.splitext(path)[0]
     elif os.path.isdir(solver.snapshot_prefix):
@@ -33,29 +54,89 @@ def read_solver(path: str) -> schema.SolverParameter:
     return solver
 
 
-def _parse(path: str, message: M) -> M:
-    text = read_text(path)
-    if "\0" in text:
-        raise UserError(f"{path}: is a binary file, not a prototxt")
+def parse(path: str, message: M, layer_types: Collection[str] = ()) -> M:
+    """The file as it is written, but for the forks' hints."""
+    text = read_text(path, SIZE_LIMIT)
+    require("\0" not in text, f"{path}: is a binary file, not a prototxt")
+    failure = None
+    if not any(hint in text for hint in dialects.SCHEMA_HINTS):
+        failure = _fill(message, text)
+        if failure is None:
+            return message
+    # After a syntax error the outline is guesswork, and its unknown fields would mislead.
+    syntax = _fill(message, text, allow_unknown_field=True)
+    if syntax is None or "Enum type" in str(syntax) or "no field named" in str(failure):
+        text = dialects.reconcile(text, path, message.DESCRIPTOR, layer_types)
+        syntax = _fill(message, text)
+    if syntax:
+        line = syntax.GetLine()
+        raise UserError(f"{path}:{line}: {_cause(syntax)}" if line else f"{path}: {_cause(syntax)}")
+    return message
+
+
+def place(path: str, field: str, name: str | None = None, namesakes: int = 0) -> str:
+    """`path:line` of a top-level field, or of the layer with this name that follows `namesakes`
+    others. Just `path` if there is no such file or line.
+    """
+    with suppress(UserError, IndexError):
+        entries = outline.scan(read_text(path, SIZE_LIMIT), path).entries
+        found = [
+            entry
+            for entry in entries
+            if entry.name in (field, f"{field}s")
+            and name in (None, (entry.find("layer") or entry).text("name"))
+        ]
+        return f"{path}:{found[namesakes].line}"
+    return path
+
+
+def _fill(message: Message, text: str, **options: Any) -> text_format.ParseError | None:
+    message.Clear()
     try:
-        return text_format.Parse(text, message)
+        text_format.Parse(text, message, **options)
     except text_format.ParseError as error:
-        raise UserError(_explain(path, error, message)) from None
+        return error
+    except (RecursionError, ValueError, IndexError) as error:
+        return text_format.ParseError(f"cannot be parsed: {error}")
+    return None
 
 
-def _explain(path: str, error: text_format.ParseError, root: Message) -> str:
+def _cause(error: text_format.ParseError) -> str:
     # Protobuf opens with the position and sometimes the whole source line.
     cause = re.sub(r"^\d+(:\d+)? : ('.*?': )?", "", str(error)).rstrip(".")
     if "'utf-8' codec" in cause:
-        cause = "a quoted value is not UTF-8; save the file as UTF-8"
-    unknown = re.search(r'type "caffe\.(\w+)" has no field named "(\w+)"', cause)
-    if unknown:
-        owner, field = unknown.groups()
-        known = schema.DESCRIPTOR.message_types_by_name[owner].fields_by_name
-        cause = f'{owner} has no field "{field}"{suggestion(field, known)}'
-        if owner == root.DESCRIPTOR.name == "SolverParameter" and field in ("layer", "name"):
-            cause += "; this looks like a net, and a solver is needed"
-        if owner == root.DESCRIPTOR.name == "NetParameter" and field in ("net", "base_lr"):
-            cause += "; this looks like a solver, and a net is needed"
-    line = error.GetLine()
-    return f"{path}:{line}: {cause}" if line else f"{path}: {cause}"
+        return "a quoted value is not UTF-8; save the file as UTF-8"
+    return cause[:300]
+
+
+def _override(solver: schema.SolverParameter, override: str) -> None:
+    path, equals, value = (part.strip() for part in override.partition("="))
+    require(equals, "write it as field=value")
+    *outer, name = path.split(".")
+    message: Any = solver
+    for part in [*outer, name]:
+        fields = message.DESCRIPTOR.fields_by_name
+        require(part in fields, f'there is no field "{part}"{suggestion(part, fields)}')
+        field = fields[part]
+        if part is not name:
+            require(field.message_type and not field.is_repeated, f"{part} has no single fields")
+            message = getattr(message, part)
+    message.ClearField(name)
+    values = value.split(",") if field.is_repeated and not field.message_type else [value]
+    for text in filter(None, map(str.strip, values)):
+        if field.type == field.TYPE_STRING and text[0] not in "\"'":
+            text = '"{}"'.format("".join(f"\\{byte:03o}" for byte in os.fsencode(text)))
+        try:
+            text_format.Merge(f"{name}: {text}", message)
+        except text_format.ParseError as error:
+            raise UserError(_cause(error)) from None
+    legacy.upgrade_solver(solver)
+
+
+def _resolve_paths(net: schema.NetParameter, named_in: str) -> None:
+    for layer in net.layer:
+        for field, options in layer.ListFields():
+            if field.name.endswith("_param"):
+                for option, value in options.ListFields():
+                    if option.name in _PATH_FIELDS:
+                        setattr(options, option.name, resolve(value, named_in))

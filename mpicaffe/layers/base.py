@@ -34,7 +34,8 @@ class Layer:
     reads: ClassVar[tuple[str, ...] | None] = None  # its *_param fields; None: any
     works_in_place: ClassVar[bool] = True
     is_loss: ClassVar[bool] = False  # its first top may go unnamed, and has loss weight 1
-    keeps_statistics = False  # its blobs are written by forward, not learned
+    always_reshapes: ClassVar[bool] = False  # before every forward, even for unchanged bottoms
+    statistic_count = 0  # its first so many parameters are written by forward, not learned
 
     op: Operation[Any] | None = None
 
@@ -45,6 +46,7 @@ class Layer:
         self.phase = param.phase
         self.blobs: list[Blob] = []
         self.param_propagate_down: list[bool] = []
+        self.context = context
         self.engine = context.engine
         self.xp = context.engine.xp
         self.trace = context.trace

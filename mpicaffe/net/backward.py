@@ -13,7 +13,9 @@ def mark_backward(nodes: Sequence[Node], *, force: bool) -> None:
         for node in nodes:
             layer = node.layer
             layer.needs_backward = True
-            layer.param_propagate_down = [not layer.keeps_statistics] * len(layer.blobs)
+            layer.param_propagate_down = [
+                index >= layer.statistic_count for index in range(len(layer.blobs))
+            ]
             node.propagate_down = [
                 wanted or layer.allows_forced_backward(index)
                 for index, wanted in enumerate(node.propagate_down)

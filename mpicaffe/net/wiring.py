@@ -6,11 +6,8 @@ from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats.schema import LayerParameter
 from mpicaffe.layers.base import LAYERS, MANY, Layer
-from mpicaffe.log import log
 from mpicaffe.net import graph
 from mpicaffe.net.node import Node
-
-_SPEED_HINTS = ("engine", "force_nd_im2col")
 
 
 def build_nodes(
@@ -66,12 +63,7 @@ def _check_count(kind: str, count: int, fewest: int, most: float) -> None:
 
 
 def _report_unread_options(layer: Layer) -> None:
-    for field, options in layer.param.ListFields():
-        if not field.name.endswith("_param") or layer.reads is None:
-            continue
-        if field.name not in layer.reads:
-            layer.report_ignored(layer.param, [field.name], f"{layer.param.type} does not use it")
-            continue
-        for option, _ in options.ListFields():
-            if option.name in _SPEED_HINTS:
-                log.warning("The layer option %s is ignored: it changes no result", option.name)
+    if layer.reads is not None:
+        given = (field.name for field, _ in layer.param.ListFields())
+        unread = [name for name in given if name.endswith("_param") and name not in layer.reads]
+        layer.report_ignored(layer.param, unread, f"{layer.param.type} does not use it")

@@ -1,11 +1,13 @@
 """The training net and the test nets that a solver definition names."""
 
+from dataclasses import replace
+
 from mpicaffe.core.context import Context
 from mpicaffe.errors import located, require
-from mpicaffe.formats import prototxt, schema
+from mpicaffe.formats import schema
 from mpicaffe.formats.schema import NetParameter, NetState, SolverParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net
+from mpicaffe.net import Net, read_net
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
@@ -29,12 +31,12 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
         test_nets.append(
             Net(
                 definition,
-                context,
+                replace(context, rank=0, ranks=1) if context.scripted else context,
                 origin=place,
                 round_size=size,
                 stream=stream,
                 lender=net,
-                forward_only=True,
+                forward_only=not context.scripted,
             )
         )
     return net, test_nets
@@ -70,7 +72,7 @@ def _in_state(
     """The net with its state settled, and the place that its errors name."""
     field, value = definition
     net = NetParameter()
-    net.CopyFrom(prototxt.read_net(value) if isinstance(value, str) else value)
+    net.CopyFrom(read_net(value) if isinstance(value, str) else value)
     state = NetState(phase=phase)
     state.MergeFrom(net.state)
     state.MergeFrom(override)

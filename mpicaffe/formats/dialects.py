@@ -1,0 +1,97 @@
+"""Fields that the schema lacks: the forks' hints are dropped, and all others refused together."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from mpicaffe.errors import UserError, suggestion
+from mpicaffe.formats import outline
+from mpicaffe.formats.outline import Entry
+from mpicaffe.log import log
+
+SCHEMA_HINTS = ("engine", "force_nd_im2col")
+# They choose an implementation, a cache or a number format, and nothing that is computed.
+_HINTS = {
+    *SCHEMA_HINTS,
+    *("cache", "precache", "threads", "parser_threads", "use_gpu_transform", "forward_packing"),
+    *("eltwise_mem_sharing", "store_blobs_in_old_format", "split_param", "multinode"),
+    *("conv_algorithm", "conv_algos_override", "default_conv_algos_override"),
+    *("cudnn_convolution_algo_seeker", "cudnn_math_override", "default_cudnn_math_override"),
+    *("forward_type", "backward_type", "forward_math", "backward_math", "solver_data_type"),
+    *("default_forward_math", "default_backward_math", "global_grad_scale_adaptive"),
+}
+# Intel Caffe sets these on the BatchNorm that it merges with the following Scale.
+_INTEL_BATCH_NORM = ("filler", "use_weight_bias", "bias_term")
+# Options of the forks, each with the value that switches it off.
+_SWITCHED_OFF = {
+    *(("torch_pooling", "false"), ("avg_include_pad", "true"), ("larc_turbo", "false")),
+    *(("relu", "false"), ("fuse", "false"), ("debug", "false"), ("label_smoothing", "0")),
+    *(("momentum_policy", "fixed"), ("weight_decay_policy", "fixed")),
+}
+_MISPLACED = {
+    "SolverParameter": (("layer", "layers", "name"), "a net, and a solver is needed"),
+    "NetParameter": (("net", "base_lr"), "a solver, and a net is needed"),
+}
+
+Descriptor = Any  # its class depends on protobuf's implementation
+
+
+def reconcile(text: str, path: str, root: Descriptor, layer_types: Collection[str]) -> str:
+    """The text without the hints that the schema lacks. A refusal also names the layer types
+    that are not among `layer_types`, if any are given.
+    """
+    tree = outline.scan(text, path)
+    hints: dict[str, None] = {}
+    dropped, unknown = [], []
+    for owner, parent, entry in _walk(tree, root):
+        field = owner.fields_by_name.get(entry.name)
+        if _is_hint(owner, parent, entry):
+            hints[entry.name] = None
+            if not (field and entry.name in SCHEMA_HINTS) or "MKL" in (entry.value or ""):
+                dropped.append(entry)
+        elif field is None:
+            unknown.append((owner, entry))
+    if unknown:
+        raise UserError(_refusal(path, tree, unknown, layer_types))
+    if hints:
+        log.warning(
+            "%s: these hints are ignored, as they change no result: %s", path, ", ".join(hints)
+        )
+    return outline.without(text, dropped)
+
+
+def _walk(parent: Entry, owner: Descriptor) -> Iterator[tuple[Descriptor, Entry, Entry]]:
+    for entry in parent.entries:
+        yield owner, parent, entry
+        field = owner.fields_by_name.get(entry.name)
+        if field and field.message_type and not _is_hint(owner, parent, entry):
+            yield from _walk(entry, field.message_type)
+
+
+def _is_hint(owner: Descriptor, parent: Entry, entry: Entry) -> bool:
+    if owner.name == "BatchNormParameter" and entry.name in (*_INTEL_BATCH_NORM, "bias_filler"):
+        return any(map(parent.find, _INTEL_BATCH_NORM))
+    value = (entry.value or "").strip("\"'")
+    return entry.name in _HINTS or (entry.name, value) in _SWITCHED_OFF
+
+
+def _refusal(
+    path: str, tree: Entry, unknown: list[tuple[Descriptor, Entry]], layer_types: Collection[str]
+) -> str:
+    fields: dict[str, tuple[int, str]] = {}
+    for owner, entry in unknown:
+        missing = f'{owner.name} has no field "{entry.name}"'
+        signs, mistake = _MISPLACED.get(owner.name, ((), ""))
+        if entry.name in signs and entry in tree.entries:
+            return f"{path}:{entry.line}: {missing}; this looks like {mistake}"
+        fields.setdefault(missing, (entry.line, suggestion(entry.name, owner.fields_by_name)))
+    types: dict[str, tuple[int, str]] = {}
+    for layer in tree.entries:
+        name = layer.text("type")
+        if layer.name == "layer" and layer_types and name not in layer_types:
+            place = layer.line, suggestion(name, layer_types)
+            types.setdefault(f'unknown layer type "{name}"', place)
+    problems = [(line, problem + advice) for problem, (line, advice) in (types | fields).items()]
+    if len(problems) == 1:
+        return "{}:{}: {}".format(path, *problems[0])
+    listed = "; ".join(f"{problem} at line {line}" for line, problem in problems)
+    return f"{path}: has {len(problems)} names that are misspelt or not supported: {listed}"
