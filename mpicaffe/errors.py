@@ -43,5 +43,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f' (did you mean "{by_lower_case[nearest[0]]}"?)' if nearest else ""
 
 
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1024
+    return f"{size:.3g} TiB"
+
+
 def format_shape(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"

@@ -159,4 +159,5 @@ def _decode_weights(datasets: dict[str, np.ndarray]) -> Weights:
         require(blobs, "is an HDF5 file with no Caffe weights or solver state")
         layers = {}
     layers |= {group: group for group in blobs if group not in layers}
-    return Weights("", [LayerWeights(name, blobs.get(group, {})) for group, name in layers.items()])
+    decoded = [LayerWeights(name, blobs.get(group, {})) for group, name in layers.items()]
+    return Weights("", decoded, in_order=_LAYERS in datasets)

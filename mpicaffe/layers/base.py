@@ -56,6 +56,7 @@ class Layer:
         # Set by the net once it has seen all layers.
         self.needs_backward = False
         self.top_is_overwritten = [False] * len(param.top)  # by a later in-place layer
+        self.bottom_makers: list[tuple[str, str]] = []  # the blob's name in the file, and its layer
         self._retained: dict[int, np.ndarray] = {}
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -126,5 +127,7 @@ class Layer:
                 log.warning('Layer "%s": %s is ignored: %s', self.param.name, field.name, reason)
 
     def describe_bottoms(self, bottom: Blobs) -> str:
-        pairs = zip(self.param.bottom, bottom, strict=True)
-        return ", ".join(f'"{name}" is {format_shape(blob.shape)}' for name, blob in pairs)
+        pairs = zip(self.bottom_makers, bottom, strict=True)
+        shapes = ", ".join(f'"{name}" is {format_shape(blob.shape)}' for (name, _), blob in pairs)
+        makers = ", ".join(f'"{layer}"' for _, layer in self.bottom_makers)
+        return f"{shapes} (from layer{'s' * (len(bottom) > 1)} {makers})"

@@ -1,4 +1,7 @@
-"""BatchNorm. Its three blobs are decayed sums: of means, of variances, and of ones."""
+"""BatchNorm. Its first three blobs are decayed sums: of means, of variances, and of ones.
+
+NVCaffe's form adds a learned gain and shift, and keeps averages, so that its third blob is 1.
+"""
 
 from collections.abc import Sequence
 
@@ -10,6 +13,10 @@ from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.batch_norm_ranks import BatchNormOverRanks
+from mpicaffe.log import log
+
+STATISTICS = 3  # blobs
 
 
 @register_layer("BatchNorm")
@@ -17,54 +24,64 @@ class BatchNorm(Layer):
     bottoms = tops = (1, 1)
     reads = ("batch_norm_param",)
     op: operations.BatchNorm
+    relu = False  # set by the step that it is fused into
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.batch_norm_param
         if options.HasField("use_global_stats"):
-            self.keeps_statistics = not options.use_global_stats
+            self._measures = not options.use_global_stats
         else:
-            self.keeps_statistics = self.phase == schema.TRAIN
-        require(
-            not any(spec.lr_mult for spec in self.param.param),
-            "its statistics are not learned: each param needs lr_mult: 0",
-        )
-        while len(self.param.param) < 3:
-            self.param.param.add(lr_mult=0)
+            self._measures = self.phase == schema.TRAIN
+        self.statistic_count = STATISTICS * self._measures
+        fillers = options.HasField("scale_filler") or options.HasField("bias_filler")
+        self.is_affine = options.scale_bias or fillers
+        self._settle_multipliers()
         channels = _channels(bottom[0])
         for size in (channels, channels, 1):
             self.add_parameter(size)
-        self._mean, self._variance, self.ones, self.zeros = (
+        if self.is_affine:
+            given = options.HasField("scale_filler")
+            filler = options.scale_filler if given else schema.FillerParameter(value=1)
+            self.add_parameter(channels, filler=filler)
+            self.add_parameter(channels, filler=options.bias_filler)
+        self._mean, self._variance, self._ones, self._zeros = (
             self.engine.zeros(channels) for _ in range(4)
         )
-        self.ones += 1
+        self._ones += 1
         self._saved = Storage(self.engine)  # the input, when working in place
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        channels = len(self._mean)
+        options, channels = self.param.batch_norm_param, len(self._mean)
         require(
             bottom[0].count and _channels(bottom[0]) == channels,
             f"{self.describe_bottoms(bottom)}, but the statistics are for {channels} channels",
         )
-        shape = bottom[0].shape if len(bottom[0].shape) > 1 else (bottom[0].count, 1)
-        spec = operations.BatchNormSpec(
-            shape, self.param.batch_norm_param.eps, self.keeps_statistics
+        images, *rest = bottom[0].shape if len(bottom[0].shape) > 1 else (bottom[0].count, 1)
+        size = options.stats_batch_size * self._measures or images
+        require(
+            images % size == 0,
+            f"stats_batch_size {size} must divide the batch, but {self.describe_bottoms(bottom)}",
         )
-        self.op = self.engine.prepare(spec)
+        spec = operations.BatchNormSpec((size, *rest), options.eps, self._measures, self.relu)
+        self._groups = [
+            (slice(start, start + size) if size < images else ..., self._prepare(spec))
+            for start in range(0, images, size)
+        ]
+        self.op = self._groups[0][1]
         top[0].reshape(*bottom[0].shape, layout=self.op.layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self.normalize(self.op, bottom[0], self.ones, self.zeros, top[0])
+        self.normalize(bottom[0], top[0], self.own_affine())
 
-    def normalize(
-        self,
-        op: operations.BatchNorm,
-        source: Blob,
-        gain: np.ndarray,
-        shift: np.ndarray,
-        target: Blob,
-    ) -> None:
-        means, variances, weight = (self.parameter(index) for index in range(3))
-        if not self.keeps_statistics:
+    def own_affine(self) -> list[np.ndarray]:
+        return [self.parameter(index) for index in range(STATISTICS, len(self.blobs))]
+
+    def normalize(self, source: Blob, target: Blob, affine: Sequence[np.ndarray]) -> None:
+        """`affine` is a gain and a shift, a gain, or nothing."""
+        gain, shift = [*affine, *(self._ones, self._zeros)[len(affine) :]]
+        layout = self.op.layout
+        if not self._measures:
+            means, variances, weight = (self.parameter(index) for index in range(STATISTICS))
             share = (weight != 0) / (weight + (weight == 0))
             self._mean[...], self._variance[...] = means * share, variances * share
         self._input = source.values
@@ -72,31 +89,80 @@ class BatchNorm(Layer):
             self._input = self._saved
             self._saved.pool = source.values.pool
             self._saved.resize(source.shape)
-            self._saved.take_over(source.values, op.layout)
-        x = self._input.read(op.layout)
-        op.forward(x, self._mean, self._variance, gain, shift, target.values.write(op.layout))
-        if self.keeps_statistics:
-            kept = self.param.batch_norm_param.moving_average_fraction
-            samples = source.count // len(means)
-            means[...] = kept * means + self._mean
-            variances[...] = kept * variances + samples / max(samples - 1, 1) * self._variance
-            weight[...] = kept * weight + 1
+            self._saved.take_over(source.values, layout)
+        x, y = self._input.read(layout), target.values.write(layout)
+        for images, op in self._groups:
+            op.forward(x[images], self._mean, self._variance, gain, shift, y[images])
+            if self._measures:
+                self._record(source.count // len(self._groups) // len(gain) * self._ranks)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return [] if bottom[0] is top[0] else bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        if propagate_down[0]:
-            self.differentiate(self.op, top[0], bottom[0])
+        if propagate_down[0] or self.is_affine:
+            self.differentiate(top[0], bottom[0], self)
+        if not propagate_down[0] and self.is_affine:
+            bottom[0].grads.clear()
 
-    def differentiate(
-        self, op: operations.BatchNorm, target: Blob, source: Blob
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the gradients of gain and shift."""
-        dy = target.grads.modify(op.layout)
-        gradients = op.backward(self._input.read(op.layout), dy, source.grads.write(op.layout))
+    def differentiate(self, target: Blob, source: Blob, learner: Layer) -> None:
+        """`learner` is this layer, or the Scale that holds gain and shift."""
+        layout = self.op.layout
+        dy, dx = target.grads.modify(layout), source.grads.write(layout)
+        if self.is_affine and self.context.keep_blobs and source is not target:
+            dx[...] = dy  # the operation overwrites dy, which the user may go on to read
+            dy = dx
+        x = self._input.read(layout)
+        sums = [op.backward(x[images], dy[images], dx[images]) for images, op in self._groups]
         self._saved.release()
-        return gradients
+        first = STATISTICS if learner is self else 0
+        for index, parts in zip(range(first, len(learner.blobs)), zip(*sums, strict=True), strict=False):
+            if learner.param_propagate_down[index]:
+                with learner.parameter_gradient(index) as gradient:
+                    gradient[...] = sum(parts[1:], parts[0])
+
+    @property
+    def _ranks(self) -> int:
+        """Over which it measures. Test nets never wait, as ranks run unequal numbers of batches."""
+        spans_ranks = self.context.sum_over_ranks and self._measures and self.phase == schema.TRAIN
+        return self.context.ranks if spans_ranks else 1
+
+    def _prepare(self, spec: operations.BatchNormSpec) -> operations.BatchNorm:
+        if self._ranks > 1:
+            return BatchNormOverRanks(spec, self.context)
+        return self.engine.prepare(spec)
+
+    def _record(self, samples: int) -> None:
+        means, variances, weight = (self.parameter(index) for index in range(STATISTICS))
+        kept = self.param.batch_norm_param.moving_average_fraction
+        unbiased = samples / max(samples - 1, 1) * self._variance
+        if self.is_affine:
+            fresh = 1 - kept * weight  # the first batch finds a weight of 0, and counts alone
+            means += fresh * (self._mean - means)
+            variances += fresh * (unbiased - variances)
+            weight[...] = 1
+        else:
+            means[...] = kept * means + self._mean
+            variances[...] = kept * variances + unbiased
+            weight[...] = kept * weight + 1
+
+    def _settle_multipliers(self) -> None:
+        specs = self.param.param
+        if self.is_affine:
+            wanted = [0] * STATISTICS + [1, 1]
+            for spec, multiplier in zip(specs, wanted, strict=False):
+                if (spec.lr_mult, spec.decay_mult * multiplier) != (multiplier, multiplier):
+                    log.warning(
+                        "BatchNorm's lr_mult and decay_mult are ignored with scale_bias, as in "
+                        "NVCaffe; a Scale layer takes them"
+                    )
+                spec.lr_mult = spec.decay_mult = multiplier
+        require(
+            not any(spec.lr_mult for spec in specs[:STATISTICS]),
+            "its statistics are not learned: each param needs lr_mult: 0",
+        )
+        while len(specs) < STATISTICS:
+            specs.add(lr_mult=0)
 
 
 def _channels(blob: Blob) -> int:

@@ -1,5 +1,13 @@
 """From a NetParameter to something that runs."""
 
+from mpicaffe.formats import prototxt
+from mpicaffe.formats.schema import NetParameter
+from mpicaffe.layers.base import LAYERS
 from mpicaffe.net.net import Net
 
-__all__ = ["Net"]
+__all__ = ["Net", "read_net"]
+
+
+def read_net(path: str) -> NetParameter:
+    """If the file has unknown fields, the error names its unknown layer types too."""
+    return prototxt.read_net(path, list(LAYERS))

@@ -95,38 +95,29 @@ class BatchNormChain(Step):
         super().__init__(nodes)
         self._norm = cast(BatchNorm, nodes[0].layer)
         self._scale = nodes[1].layer if _is_channel_scale(nodes[1:]) else None
+        self._norm.relu = _is_relu(nodes[-1:])
         self.reshape()
 
     @staticmethod
     def length(chain: Sequence[Node]) -> int:
-        head = chain[0]
-        if type(head.layer) is not BatchNorm or head.layer.needs_backward != head.propagate_down[0]:
+        head, norm = chain[0], chain[0].layer
+        if type(norm) is not BatchNorm or norm.needs_backward != head.propagate_down[0]:
             return 0
-        length = 1 + _is_channel_scale(chain[1:])
+        if norm.is_affine and norm.context.keep_blobs and not head.in_place:
+            return 0  # it would leave the top's gradient unmasked
+        length = 1 + (_is_channel_scale(chain[1:]) and not norm.is_affine)
         return length + _is_relu(chain[length:])
 
-    def reshape(self) -> None:
-        super().reshape()
-        spec = dataclasses.replace(self._norm.op.spec, relu=_is_relu(self.nodes[-1:]))
-        self._op = self._norm.engine.prepare(spec)
-
     def forward(self) -> None:
-        affine = [self._norm.ones, self._norm.zeros]
-        if self._scale:
-            for index in range(len(self._scale.blobs)):
-                affine[index] = self._scale.parameter(index)
-        self._norm.normalize(self._op, self.head.bottom[0], affine[0], affine[1], self.head.top[0])
+        scale = self._scale
+        affine = [scale.parameter(i) for i in range(len(scale.blobs))] if scale else []
+        self._norm.normalize(self.head.bottom[0], self.head.top[0], affine or self._norm.own_affine())
 
     def backward_reads(self) -> list[Blob]:
         return list(self._norm.backward_reads(self.head.bottom, self.head.top))
 
     def backward(self) -> None:
-        gradients = self._norm.differentiate(self._op, self.head.top[0], self.head.bottom[0])
-        if self._scale:
-            for index, wanted in enumerate(self._scale.param_propagate_down):
-                if wanted:
-                    with self._scale.parameter_gradient(index) as gradient:
-                        gradient[...] = gradients[index]
+        self._norm.differentiate(self.head.top[0], self.head.bottom[0], self._scale or self._norm)
 
 
 def plan_steps(nodes: Sequence[Node], *, fuse: bool) -> list[Step]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from mpicaffe.errors import UserError, suggestion
+from mpicaffe.errors import UserError
 from mpicaffe.formats.schema import LayerParameter, NetParameter, NetState, NetStateRule
 
 Origin = tuple[int, int]  # a layer's index, and the index of one of its tops
@@ -23,6 +23,8 @@ def active_layers(net: NetParameter) -> list[LayerParameter]:
         if wanted and not _meets_any(net.state, layer.exclude):
             layers.append(LayerParameter(phase=net.state.phase))
             layers[-1].MergeFrom(layer)
+            if layer.type == "BatchNorm" and net.HasField("bn_stats_batch_size"):
+                layers[-1].batch_norm_param.stats_batch_size = net.bn_stats_batch_size
     return layers
 
 
@@ -68,13 +70,7 @@ def _bottom_origins(layers: Sequence[LayerParameter]) -> list[list[Origin]]:
     latest: dict[str, Origin] = {}
     origins = []
     for index, layer in enumerate(layers):
-        for name in layer.bottom:
-            if name not in latest:
-                raise UserError(
-                    f'{describe(layer)}: no earlier layer produces the bottom "{name}"'
-                    + suggestion(name, latest)
-                )
-        origins.append([latest[name] for name in layer.bottom])
+        origins.append([latest.get(name, (-1, -1)) for name in layer.bottom])
         latest |= {name: (index, position) for position, name in enumerate(layer.top)}
     return origins
 

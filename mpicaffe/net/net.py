@@ -9,17 +9,17 @@ from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.progress import Progress
-from mpicaffe.errors import UserError, located, require
+from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
 from mpicaffe.layers.data import Data
-from mpicaffe.net import graph, report
-from mpicaffe.net.backward import mark_backward
+from mpicaffe.net import footprint, report
 from mpicaffe.net.fusion import plan_steps
 from mpicaffe.net.lifetimes import plan_releases
 from mpicaffe.net.ownership import build_space
+from mpicaffe.net.places import LayerError, in_layer, in_net, placed
 from mpicaffe.net.steps import Step
-from mpicaffe.net.wiring import build_nodes
+from mpicaffe.net.wiring import wire
 
 
 class Net:
@@ -45,16 +45,9 @@ class Net:
         self.origin = origin
         self.debug_info = param.debug_info
         self.progress = Progress(context, round_size or context.ranks, stream)
-        with located(origin):
-            layers = graph.with_splits(graph.active_layers(param))
-            require(layers, f"has no layers in the {schema.Phase.Name(param.state.phase)} phase")
-            self.nodes, self.blobs = build_nodes(layers, context, self.progress)
-            mark_backward(self.nodes, force=param.force_backward)
-            for node in self.nodes:
-                node.layer.needs_backward &= not forward_only
-                node.propagate_down = [
-                    wanted and not forward_only for wanted in node.propagate_down
-                ]
+        with in_net(param, origin):
+            self.nodes, self.blobs = wire(param, context, self.progress, forward_only=forward_only)
+            footprint.check_net(self.nodes)
             self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
         fuse = context.engine.fuses and not (debug or param.debug_info)
         self.steps = plan_steps(self.nodes, fuse=fuse)
@@ -77,7 +70,7 @@ class Net:
     def reshape(self) -> None:
         """Carry a change of input shape through the net now, instead of in the next forward."""
         for step in self.steps:
-            with located(self._place(step)):
+            with in_net(self.param, self.origin), in_layer(step.head.layer.param):
                 step.reshape()
 
     def forward(self) -> float:
@@ -90,12 +83,12 @@ class Net:
 
     def forward_step(self, step: Step) -> float:
         try:
-            if step.head.shaped_for != [blob.shape for blob in step.head.bottom]:
+            if step.head.needs_reshape:
                 step.reshape()
             with self.context.trace.span("forward", step.head.name):
                 step.forward()
-        except UserError as error:
-            raise UserError(f"{self._place(step)}: {error}") from None
+        except (UserError, MemoryError) as error:
+            raise self._failure(step, error) from error.__cause__
         if self.debug_info:
             report.log_forward(step.head)
         for storage in step.after_forward:
@@ -127,8 +120,8 @@ class Net:
         try:
             with self.context.trace.span("backward", step.head.name):
                 step.backward()
-        except UserError as error:
-            raise UserError(f"{self._place(step)}: {error}") from None
+        except (UserError, MemoryError) as error:
+            raise self._failure(step, error) from error.__cause__
         if self.debug_info:
             report.log_backward(step.head)
         for storage in step.after_backward:
@@ -157,5 +150,6 @@ class Net:
             unread.update(node.layer.param.top)
         return {name: self.blobs[name] for name in sorted(unread)}
 
-    def _place(self, step: Step) -> str:
-        return f"{self.origin}: {graph.describe(step.head.layer.param)}"
+    def _failure(self, step: Step, error: Exception) -> UserError:
+        cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
+        return placed(LayerError(step.head.layer.param, cause), self.param, self.origin)

@@ -24,6 +24,10 @@ class Node:
     def in_place(self) -> bool:
         return len(self.top) == len(self.bottom) == 1 and self.top[0] is self.bottom[0]
 
+    @property
+    def needs_reshape(self) -> bool:
+        return self.layer.always_reshapes or self.shaped_for != [b.shape for b in self.bottom]
+
     def reshape(self) -> None:
         self.layer.reshape(self.bottom, self.top)
         self.shaped_for = [blob.shape for blob in self.bottom]

@@ -5,33 +5,37 @@ from collections.abc import Sequence
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.parameters import Parameter, ParameterSpace
 from mpicaffe.engines.base import Engine
-from mpicaffe.errors import format_shape, located, require
+from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.schema import ParamSpec
 from mpicaffe.layers.base import Layer
 from mpicaffe.layers.fillers import fill
-from mpicaffe.net import graph
 from mpicaffe.net.node import Node
+from mpicaffe.net.places import in_layer
 from mpicaffe.net.weights import assign, match_layers
 
 
 def build_space(nodes: Sequence[Node], lenders: Sequence[Node], engine: Engine) -> ParameterSpace:
+    space = ParameterSpace(owned_parameters(nodes, lenders), engine)
+    owned = {parameter.blob for parameter in space.parameters}
+    for node in nodes:
+        with in_layer(node.layer.param):
+            _initialize(node.layer, owned)
+    return space
+
+
+def owned_parameters(nodes: Sequence[Node], lenders: Sequence[Node]) -> list[Parameter]:
     """Layers that match one of `lenders` by name use its values, and are left out."""
     layers = [node.layer for node in nodes]
     offered = [(node.name, node.layer) for node in lenders if node.layer.blobs]
     borrowers = dict(match_layers(nodes, offered))
     owners = _Owners()
     for layer in layers:
-        with located(graph.describe(layer.param)):
+        with in_layer(layer.param):
             if layer in borrowers:
                 _borrow(layer, borrowers[layer])
             owners.add(layer, borrowed=layer in borrowers)
-    space = ParameterSpace(owners.parameters, engine)
-    owned = {parameter.blob for parameter in space.parameters}
-    for layer in layers:
-        with located(graph.describe(layer.param)):
-            _initialize(layer, owned)
-    return space
+    return owners.parameters
 
 
 class _Owners:
@@ -46,7 +50,7 @@ class _Owners:
             f"has {len(specs)} param entries, but only {len(layer.blobs)} parameter blob(s)",
         )
         specs += [ParamSpec()] * (len(layer.blobs) - len(specs))
-        for blob, spec, learns in zip(layer.blobs, specs, layer.param_propagate_down, strict=True):
+        for index, (blob, spec) in enumerate(zip(layer.blobs, specs, strict=True)):
             if spec.name in self._named:
                 parameter = self._share(blob, spec, borrowed)
             else:
@@ -58,8 +62,8 @@ class _Owners:
                         parameter,
                         ParamSpec.FromString(spec.SerializeToString()),
                     )
-            parameter.has_gradient |= learns
-            parameter.is_statistic |= layer.keeps_statistics
+            parameter.has_gradient |= layer.param_propagate_down[index]
+            parameter.is_statistic |= index < layer.statistic_count
 
     def _share(self, blob: Blob, spec: ParamSpec, borrowed: bool) -> Parameter:
         parameter, agreed = self._named[spec.name]

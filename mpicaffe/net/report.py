@@ -23,6 +23,18 @@ def log_structure(nodes: Sequence[Node], outputs: Iterable[str]) -> None:
     log.info("Network initialization done.")
 
 
+def warn_of_zero_weights(nodes: Sequence[Node]) -> None:
+    forgotten = []
+    for node in nodes:
+        layer = node.layer
+        filler = layer.fillers.get(0)
+        unfilled = filler is not None and not filler.ListFields() and len(layer.blobs[0].shape) > 1
+        if unfilled and layer.param_propagate_down[0] and not layer.parameter(0).any():
+            forgotten.append(node.name)
+    if forgotten:
+        log.warning("No weight_filler, so all weights start at 0: %s", ", ".join(forgotten))
+
+
 def log_forward(node: Node) -> None:
     line = "    [Forward] Layer %s, %s blob %s data: %g"
     for name, blob in zip(node.layer.param.top or ["(automatic)"], node.top, strict=False):

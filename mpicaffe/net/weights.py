@@ -13,6 +13,7 @@ from mpicaffe.formats.contents import LayerWeights, Weights
 from mpicaffe.layers.base import Layer
 from mpicaffe.log import log
 from mpicaffe.net import graph
+from mpicaffe.net.batch_norm_weights import regroup
 from mpicaffe.net.node import Node
 
 T = TypeVar("T")
@@ -49,7 +50,7 @@ def export_weights(name: str, nodes: Sequence[Node], *, diffs: bool = False) -> 
 
 def import_weights(nodes: Sequence[Node], weights: Weights) -> set[Storage]:
     """Copy the layers that match by name. Returns the parameters that were set."""
-    offered = [(saved.name, saved) for saved in weights.layers if saved.blobs]
+    offered = [(saved.name, saved) for saved in regroup(nodes, weights)]
     borrowed = dict(zip((node.layer for node in nodes), _borrowed(nodes), strict=True))
     loaded = set()
     for layer, saved in match_layers(nodes, offered):

@@ -1,31 +1,98 @@
-"""Creating layers and connecting their blobs."""
+"""Creating layers and connecting their blobs. Nothing is filled or allocated yet."""
+
+from collections.abc import Callable, Sequence
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.progress import Progress
-from mpicaffe.errors import UserError, located, require
-from mpicaffe.formats.schema import LayerParameter
+from mpicaffe.errors import UserError, require, suggestion
+from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import LAYERS, MANY, Layer
-from mpicaffe.net import graph
+from mpicaffe.net import footprint, graph
+from mpicaffe.net.backward import mark_backward
 from mpicaffe.net.node import Node
+from mpicaffe.net.places import LayerError, in_layer
+
+Report = Callable[[UserError], None]
 
 
-def build_nodes(
-    params: list[LayerParameter], context: Context, progress: Progress
+def _stop(error: UserError) -> None:
+    raise error
+
+
+def wire(
+    net: NetParameter,
+    context: Context,
+    progress: Progress,
+    *,
+    forward_only: bool = False,
+    report: Report = _stop,
 ) -> tuple[list[Node], dict[str, Blob]]:
-    """The layers, set up and shaped, and the blobs by name."""
+    """The layers, set up and shaped, and the blobs by name.
+
+    If `report` returns, the faulty layer is left out, with those that depend on it.
+    """
+    layers = graph.active_layers(net)
+    require(layers, f"has no layers in the {Phase.Name(net.state.phase)} phase")
+    faulty = _check_names(layers, report)
+    params = graph.with_splits(layers)
     nodes: list[Node] = []
     blobs: dict[str, Blob] = {}
+    makers: dict[str, tuple[str, str]] = {}  # by blob: its name before any split, and its layer
     for param, overwritten in zip(params, graph.overwritten_tops(params), strict=True):
-        with located(graph.describe(param)):
-            layer = LAYERS[param.type](param, context, progress, len(nodes))
-            layer.top_is_overwritten = overwritten
-            node = _connect(layer, blobs)
-            _report_unread_options(layer)
-            layer.setup(node.bottom, node.top)
-            node.reshape()
-        nodes.append(node)
+        if any(param is layer for layer in faulty) or not blobs.keys() >= set(param.bottom):
+            continue
+        try:
+            with in_layer(param):
+                layer = LAYERS[param.type](param, context, progress, len(nodes))
+                layer.top_is_overwritten = overwritten
+                layer.bottom_makers = [makers[name] for name in param.bottom]
+                nodes.append(_set_up(layer, blobs))
+        except UserError as error:
+            report(error)
+            blobs = {name: blob for name, blob in blobs.items() if name in makers}
+            continue
+        for name in param.top:
+            is_split = param.type == "Split"
+            makers.setdefault(name, layer.bottom_makers[0] if is_split else (name, param.name))
+    mark_backward(nodes, force=net.force_backward)
+    if forward_only:
+        for node in nodes:
+            node.layer.needs_backward = False
+            node.propagate_down = [False] * len(node.bottom)
     return nodes, blobs
+
+
+def _check_names(layers: Sequence[LayerParameter], report: Report) -> list[LayerParameter]:
+    """Report unknown types, all at once, and unknown bottoms. Returns the layers at fault."""
+    known = list(LAYERS)
+    faulty = [layer for layer in layers if layer.type not in known]
+    if faulty:
+        types = dict.fromkeys(layer.type for layer in faulty)
+        names = ", ".join(f'"{name}"{suggestion(name, known)}' for name in types)
+        report(LayerError(faulty[0], f"unknown layer type{'s' * (len(types) > 1)} {names}"))
+    tops: set[str] = set()
+    for layer in layers:
+        for name in layer.bottom:
+            if name not in tops:
+                cause = f'no earlier layer produces the bottom "{name}"{suggestion(name, tops)}'
+                report(LayerError(layer, cause))
+        tops.update(layer.top)
+    return faulty
+
+
+def _set_up(layer: Layer, blobs: dict[str, Blob]) -> Node:
+    node = _connect(layer, blobs)
+    _report_unread_options(layer)
+    try:
+        layer.setup(node.bottom, node.top)
+        footprint.check_blobs(node)
+        node.reshape()
+    except (MemoryError, OverflowError, ValueError):
+        footprint.check_blobs(node)  # NumPy has several ways to refuse an absurd size
+        raise
+    footprint.check_blobs(node)
+    return node
 
 
 def _connect(layer: Layer, blobs: dict[str, Blob]) -> Node:

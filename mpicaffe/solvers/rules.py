@@ -11,6 +11,7 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.reference.update import step
 from mpicaffe.errors import require
 from mpicaffe.log import log
+from mpicaffe.solvers.local_rates import check_local_rates, local_rate
 from mpicaffe.solvers.solver import Solver, register_solver
 
 _RULE_FIELDS = ("momentum2", "rms_decay", "delta")
@@ -44,11 +45,14 @@ class _EngineSolver(Solver):
         nets = (self.net, *self.test_nets)
         owners = [node.layer for net in nets for node in net.nodes if node.layer.blobs]
         # A user's own layer may write to its weights.
-        built_in = all(type(layer).__module__.startswith("mpicaffe.") for layer in owners)
+        built_in = all(
+            type(layer).__module__.startswith("mpicaffe.") and layer.param.type != "Python"
+            for layer in owners
+        )
         needs_whole = (
             self._is_customised or self._op.spec.keep_step or self.param.clip_gradients >= 0
         )
-        return built_in and not needs_whole
+        return built_in and not (needs_whole or self.param.larc or self.param.local_lr_auto)
 
     def _corrected(self, rate: float) -> float:
         return rate
@@ -77,6 +81,7 @@ class _EngineSolver(Solver):
         for field in _RULE_FIELDS:
             if field not in self.reads and param.HasField(field):
                 log.warning("%s is ignored: %s does not use it", field, param.type)
+        check_local_rates(param)
         for field in self.decays:
             require(0 <= getattr(param, field) < 1, f"{field} must be at least 0 and below 1")
 
@@ -85,6 +90,21 @@ class _EngineSolver(Solver):
 class SGDSolver(_EngineSolver):
     rule = "sgd"
     reads = ("momentum",)
+
+    def _update_parameter(
+        self,
+        weights: np.ndarray,
+        gradient: np.ndarray,
+        history: Sequence[np.ndarray],
+        scale: float,
+        decay: float,
+        rate: float,
+    ) -> None:
+        if self.param.larc or self.param.local_lr_auto:
+            rate = local_rate(self.param, self.context.engine, weights, gradient, scale, decay, self._rate)
+        if (correction := self.schedule.momentum_correction(self.iter)) != 1:
+            history[0][...] *= correction
+        super()._update_parameter(weights, gradient, history, scale, decay, rate)
 
 
 @register_solver("Nesterov")

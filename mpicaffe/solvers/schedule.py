@@ -36,15 +36,44 @@ class Schedule:
         for field, _ in param.ListFields():
             if field.name in _FIELDS and field.name not in used:
                 log.warning('%s is ignored: the "%s" policy does not use it', field.name, policy)
+        require(param.min_lr >= 0, "min_lr must not be negative")
+        require(
+            param.rampup_interval <= 0 or param.warmup_iter <= 0,
+            "give rampup_interval or warmup_iter, not both",
+        )
+        for start, length in (("rampup_lr", "rampup_interval"), ("warmup_start_lr", "warmup_iter")):
+            if getattr(param, start) and getattr(param, length) <= 0:
+                log.warning("%s is ignored without %s", start, length)
         self._param = param
         self.current_step = 0
 
     def rate(self, iteration: int) -> float:
         """Call once for each iteration, in order."""
-        try:
-            return self._param.base_lr * self._factor(iteration)
-        except (OverflowError, ZeroDivisionError):
-            return math.inf
+        param = self._param
+        if iteration < max(param.rampup_interval, param.warmup_iter):
+            rate = self._rising(iteration)
+        else:
+            floor = param.min_lr if param.lr_policy == "poly" else 0
+            try:
+                rate = (param.base_lr - floor) * self._factor(iteration) + floor
+            except (OverflowError, ZeroDivisionError):
+                return math.inf
+        return max(rate, param.min_lr) if param.min_lr else rate
+
+    def momentum_correction(self, iteration: int) -> float:
+        """Intel Caffe's factor on SGD's history, which holds the lower rates of the warm-up."""
+        if not 0 < iteration < self._param.warmup_iter:
+            return 1.0
+        earlier = self._rising(iteration - 1)
+        return self._rising(iteration) / earlier if earlier else 1.0
+
+    def _rising(self, iteration: int) -> float:
+        param = self._param
+        if param.rampup_interval > 0:
+            start, share = param.rampup_lr, (iteration / param.rampup_interval) ** 2
+        else:
+            start, share = param.warmup_start_lr, iteration / param.warmup_iter
+        return start + (param.base_lr - start) * share
 
     def _factor(self, iteration: int) -> float:
         param = self._param

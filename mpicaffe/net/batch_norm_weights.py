@@ -1,0 +1,68 @@
+"""Loading the forks' BatchNorm, which holds a gain and a shift, into BatchNorm + Scale, and back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mpicaffe.errors import require
+from mpicaffe.formats.contents import LayerWeights, Weights
+from mpicaffe.layers.batch_norm import STATISTICS, BatchNorm
+from mpicaffe.net.node import Node
+
+
+def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
+    """The file's layers that have blobs, with BatchNorm's grouped as the net has them."""
+    saved = [layer for layer in weights.layers if layer.blobs]
+    names, saved_names = {node.name for node in nodes}, {layer.name for layer in saved}
+    norms = {node.name: node for node in nodes if isinstance(node.layer, BatchNorm)}
+    regrouped = []
+    for layer, following in zip(saved, [*saved[1:], None], strict=False):
+        node = norms.get(layer.name)
+        if node is None or sorted(layer.blobs) not in ([0, 1, 2], [0, 1, 2, 3], [0, 1, 2, 3, 4]):
+            regrouped.append(layer)
+            continue
+        blobs = _in_usual_order([layer.blobs[index] for index in sorted(layer.blobs)])
+        if len(node.layer.blobs) > STATISTICS:
+            if len(blobs) == STATISTICS and following and following.name not in names:
+                require(
+                    weights.in_order,
+                    f'does not say which Scale belongs to "{layer.name}"; load a .caffemodel',
+                )
+                blobs += _affine(following, blobs[0].size)
+            blobs = _as_averages(blobs)
+        elif len(blobs) > STATISTICS and (scale := _scale_after(node, nodes)):
+            if scale.name not in saved_names:
+                regrouped.append(LayerWeights(scale.name, dict(enumerate(blobs[STATISTICS:]))))
+            blobs = blobs[:STATISTICS]
+        regrouped.append(replace(layer, blobs=dict(enumerate(blobs))))
+    return regrouped
+
+
+def _in_usual_order(blobs: list[np.ndarray]) -> list[np.ndarray]:
+    blobs = [blob.reshape(-1) for blob in blobs]
+    if len(blobs) == 5 and blobs[4].size == 1 < blobs[2].size:
+        blobs = [*blobs[2:], *blobs[:2]]  # DIGITS' NVCaffe put gain and shift first
+    if len(blobs) > STATISTICS and not blobs[2].any() and blobs[1].any():
+        blobs[2] = np.ones_like(blobs[2])  # old NVCaffe left the weight of its averages at 0
+    return blobs
+
+
+def _as_averages(blobs: list[np.ndarray]) -> list[np.ndarray]:
+    means, variances, weight, *affine = blobs
+    if weight.size != 1 or not weight.any():
+        return blobs
+    return [means / weight, variances / weight, np.ones_like(weight), *affine]
+
+
+def _affine(scale: LayerWeights, channels: int) -> list[np.ndarray]:
+    blobs = [scale.blobs[index].reshape(-1) for index in sorted(scale.blobs)]
+    if len(blobs) > 2 or any(blob.size != channels for blob in blobs):
+        return []
+    return [*blobs, np.zeros(channels)][:2]
+
+
+def _scale_after(norm: Node, nodes: Sequence[Node]) -> Node | None:
+    readers = (node for node in nodes[norm.layer.index + 1 :] if norm.top[0] in node.bottom)
+    reader = next(readers, None)
+    return reader if reader and reader.layer.param.type == "Scale" else None

@@ -1,0 +1,77 @@
+"""How much memory a net needs at least, and whether the machine has it."""
+
+import functools
+import os
+import resource
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mpicaffe.core.blob import Blob
+from mpicaffe.errors import format_bytes, format_shape, require
+from mpicaffe.net.node import Node
+from mpicaffe.net.places import LayerError
+
+
+@functools.cache
+def memory_limit() -> int:
+    """Bytes: the machine's memory, or the lower limit of this process or its batch job."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            root = Path("/sys/fs/cgroup", controllers)
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (Path(group), *Path(group).parents):
+                with suppress(OSError, ValueError):
+                    limits.append(int((root / folder.relative_to("/") / name).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_blobs(node: Node) -> None:
+    for kind, blobs in (("parameter", node.layer.blobs), ("top", node.top)):
+        for blob in blobs:
+            size = blob.count * node.layer.engine.dtype.itemsize
+            require(
+                size <= memory_limit(),
+                f"its {kind} of shape {format_shape(blob.shape)} needs {format_bytes(size)}, "
+                f"and there are {format_bytes(memory_limit())} of memory",
+            )
+
+
+def lasting_bytes(nodes: Sequence[Node]) -> list[int]:
+    """For each layer: its parameters, with gradient and history if they learn, and those of its
+    tops that must last until backward. Other tops share memory, and are not counted.
+    """
+    lasting: set[Blob] = set()
+    for node in nodes:
+        if node.layer.needs_backward:
+            lasting.update(node.layer.backward_reads(node.bottom, node.top))
+    storages = {blob.values for blob in lasting}
+    shared: set[str] = set()
+    sizes = []
+    for node in nodes:
+        layer, count = node.layer, 0
+        names = dict(enumerate(spec.name for spec in layer.param.param))
+        for index, blob in enumerate(layer.blobs):
+            if names.get(index) not in shared - {""}:
+                learns = layer.needs_backward and layer.param_propagate_down[index]
+                count += blob.count * (3 if learns else 1)
+        shared.update(names.values())
+        for blob in node.top:
+            count += blob.count * (blob.values in storages)
+            storages.discard(blob.values)
+        sizes.append(count * layer.engine.dtype.itemsize)
+    return sizes
+
+
+def check_net(nodes: Sequence[Node]) -> None:
+    sizes = lasting_bytes(nodes)
+    if sum(sizes) > memory_limit():
+        raise LayerError(
+            nodes[sizes.index(max(sizes))].layer.param,
+            f"needs {format_bytes(max(sizes))}, the most in a net that needs at least "
+            f"{format_bytes(sum(sizes))}, and there are {format_bytes(memory_limit())} of memory; "
+            "a smaller batch_size with a larger iter_size needs less",
+        )

@@ -1,0 +1,45 @@
+"""A rate for each parameter, in place of its lr_mult: NVCaffe's LARC, and Intel Caffe's LARS."""
+
+import numpy as np
+
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.reference.update import regularize
+from mpicaffe.errors import require
+from mpicaffe.formats.schema import SolverParameter
+from mpicaffe.log import log
+
+_SETTINGS = {"larc": ("larc_policy", "larc_eta"), "local_lr_auto": ("local_gw_ratio",)}
+
+
+def check_local_rates(param: SolverParameter) -> None:
+    require(not (param.larc and param.local_lr_auto), "give larc or local_lr_auto, not both")
+    require(param.larc_policy in ("scale", "clip"), 'larc_policy must be "scale" or "clip"')
+    for switch, settings in _SETTINGS.items():
+        is_on = getattr(param, switch)
+        require(not is_on or param.type == "SGD", f"{switch} works with the SGD solver only")
+        for field in settings:
+            if param.HasField(field) and not is_on:
+                log.warning("%s is ignored without %s: true", field, switch)
+
+
+def local_rate(
+    param: SolverParameter,
+    engine: Engine,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    scale: float,
+    decay: float,
+    rate: float,
+) -> float:
+    """`gradient` times `scale` is the mean gradient, and `rate` is the policy's."""
+    weight_norm = engine.norm(weights)
+    if param.larc:
+        trust, norm = (1 - param.momentum) * param.larc_eta, engine.norm(gradient) * scale
+        divisor = norm
+    else:
+        decayed = gradient.copy()
+        regularize(engine.xp, weights, decayed, scale, decay, param.regularization_type == "L1")
+        trust, norm = param.local_gw_ratio, engine.norm(decayed)
+        divisor = norm + param.weight_decay * weight_norm
+    local = trust * weight_norm / divisor if weight_norm and norm else 1.0
+    return min(rate, local) if param.larc and param.larc_policy == "clip" else rate * local
