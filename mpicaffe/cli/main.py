@@ -1,9 +1,7 @@
 """From the argument list to an exit status."""
 
 import faulthandler
-import signal
 import sys
-import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,9 +12,10 @@ from mpicaffe.cli.job import Job
 from mpicaffe.cli.parsing import QUERIES, parse
 from mpicaffe.cli.plugins import load_plugin
 from mpicaffe.cli.usage import usage
-from mpicaffe.errors import UserError, require
-from mpicaffe.log import log, log_to_stderr
+from mpicaffe.errors import require
+from mpicaffe.log import log_to_stderr
 from mpicaffe.parallel import launch
+from mpicaffe.parallel.job import end_job
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
@@ -36,11 +35,7 @@ def run(argv: Sequence[str]) -> int:
     except BaseException as error:
         if isinstance(error, SystemExit) and communicator is None:
             raise
-        status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-        report = _report(error, communicator)
-        if communicator:
-            return communicator.failures.end_job(report, status, _show)
-        _show(report)
+        status = end_job(error, communicator)
     return status
 
 
@@ -61,18 +56,3 @@ def _dispatch(arguments: Arguments, communicator: "Communicator | None") -> int:
         load_plugin(plugin)
     job = Job(arguments, None if command.root_only else communicator)
     return command(arguments, job).run() or 0
-
-
-def _report(error: BaseException, communicator: "Communicator | None") -> str:
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted"
-    if isinstance(error, UserError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return f"out of memory: {error}"
-    rank = f" on rank {communicator.rank}" if communicator else ""
-    return f"unexpected failure{rank}:\n{''.join(traceback.format_exception(error)).rstrip()}"
-
-
-def _show(report: str) -> None:
-    log.error("%s", report)

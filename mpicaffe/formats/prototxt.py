@@ -49,7 +49,7 @@ def read_solver(path: str, overrides: Sequence[str] = ()) -> schema.SolverParame
         _resolve_paths(net, path)
     if not solver.HasField("snapshot_prefix"):
         solver.snapshot_prefix = os.path.splitext(path)[0]
-    elif os.path.isdir(solver.snapshot_prefix):
+    elif solver.snapshot_prefix.endswith("/") or os.path.isdir(solver.snapshot_prefix):
         solver.snapshot_prefix = os.path.join(solver.snapshot_prefix, Path(path).stem)
     return solver
 

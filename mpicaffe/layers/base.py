@@ -85,6 +85,10 @@ class Layer:
         """The blobs whose values must last until backward."""
         return [*bottom, *top]
 
+    def carried_state(self) -> list[np.ndarray]:
+        """Views of what one batch hands to the next, which a snapshot saves for each rank."""
+        return []
+
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return True
 

@@ -116,7 +116,9 @@ class BatchNorm(Layer):
         sums = [op.backward(x[images], dy[images], dx[images]) for images, op in self._groups]
         self._saved.release()
         first = STATISTICS if learner is self else 0
-        for index, parts in zip(range(first, len(learner.blobs)), zip(*sums, strict=True), strict=False):
+        for index, parts in zip(
+            range(first, len(learner.blobs)), zip(*sums, strict=True), strict=False
+        ):
             if learner.param_propagate_down[index]:
                 with learner.parameter_gradient(index) as gradient:
                     gradient[...] = sum(parts[1:], parts[0])

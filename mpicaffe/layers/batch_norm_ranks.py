@@ -45,7 +45,8 @@ class BatchNormOverRanks(operations.BatchNorm):
             self._gain * self._inverse / samples
         )
         mean, tilt, offset = (
-            row.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 2)) for row in (self._mean, tilt, offset)
+            row.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 2))
+            for row in (self._mean, tilt, offset)
         )
         dx -= (x - mean) * tilt + offset
         return dgain, dshift

@@ -1,4 +1,4 @@
-"""Loading the forks' BatchNorm, which holds a gain and a shift, into BatchNorm + Scale, and back."""
+"""Loading the forks' BatchNorm, with its gain and shift, into BatchNorm + Scale, and back."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
         if len(node.layer.blobs) > STATISTICS:
             if len(blobs) == STATISTICS and following and following.name not in names:
                 require(
-                    weights.in_order,
+                    weights.net_name,
                     f'does not say which Scale belongs to "{layer.name}"; load a .caffemodel',
                 )
                 blobs += _affine(following, blobs[0].size)

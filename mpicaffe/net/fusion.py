@@ -111,7 +111,9 @@ class BatchNormChain(Step):
     def forward(self) -> None:
         scale = self._scale
         affine = [scale.parameter(i) for i in range(len(scale.blobs))] if scale else []
-        self._norm.normalize(self.head.bottom[0], self.head.top[0], affine or self._norm.own_affine())
+        self._norm.normalize(
+            self.head.bottom[0], self.head.top[0], affine or self._norm.own_affine()
+        )
 
     def backward_reads(self) -> list[Blob]:
         return list(self._norm.backward_reads(self.head.bottom, self.head.top))

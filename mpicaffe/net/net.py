@@ -12,7 +12,7 @@ from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
-from mpicaffe.layers.data import Data
+from mpicaffe.layers.data_base import DataLayer
 from mpicaffe.net import footprint, report
 from mpicaffe.net.fusion import plan_steps
 from mpicaffe.net.lifetimes import plan_releases
@@ -39,6 +39,7 @@ class Net:
         `stream` name for its random numbers, and the training net as `lender` of parameters.
         `debug` keeps layers unfused, so that `debug_info` can be switched on.
         """
+        context.engine.activate()
         self.param = param
         self.name = param.name
         self.context = context
@@ -59,7 +60,7 @@ class Net:
         self.data_layers = {
             node.layer.param.top[0]: node.layer
             for node in self.nodes
-            if isinstance(node.layer, Data)
+            if isinstance(node.layer, DataLayer)
         }
         self._all_blobs = [
             *self.blobs.values(),
@@ -75,6 +76,7 @@ class Net:
 
     def forward(self) -> float:
         """Returns the weighted sum of the losses."""
+        self.context.engine.activate()
         with np.errstate(all="ignore"):
             loss = sum(self.forward_step(step) for step in self.steps)
         self.progress.advance()
@@ -97,6 +99,7 @@ class Net:
 
     def backward(self, on_final: Callable[[Span], None] | None = None) -> None:
         """Add to the parameters' gradients, and pass on each span as soon as it is final."""
+        self.context.engine.activate()
         for blob in self.loss_weights:
             blob.grads.clear()
         with np.errstate(all="ignore"):

@@ -106,6 +106,7 @@ def _initialize(layer: Layer, owned: set[Blob]) -> None:
         if blob not in owned:
             continue
         if inline:
-            assign(blob, binaryproto.decode_blob(inline[index].SerializeToString()), index)
+            assign(layer, index, binaryproto.decode_blob(inline[index].SerializeToString()))
         elif index in layer.fillers:
-            fill(blob.values.write(), layer.fillers[index], layer.random_key("fill", index))
+            with layer.engine.filling(blob.values.write()) as values:
+                fill(values, layer.fillers[index], layer.random_key("fill", index))

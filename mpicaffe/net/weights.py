@@ -32,15 +32,15 @@ def match_layers(
 
 
 def export_weights(name: str, nodes: Sequence[Node], *, diffs: bool = False) -> Weights:
-    """Views of the current values, not copies."""
+    """On the CPU: views of the current values, not copies."""
     layers = []
     for node, borrowed in zip(nodes, _borrowed(nodes), strict=True):
-        blobs = dict(enumerate(node.layer.blobs))
+        blobs, to_host = dict(enumerate(node.layer.blobs)), node.layer.engine.to_host
         layers.append(
             LayerWeights(
                 node.name,
-                {index: node.layer.parameter(index) for index in blobs},
-                {i: blob.grads.read().reshape(blob.shape) for i, blob in blobs.items() if diffs},
+                {index: to_host(node.layer.parameter(index)) for index in blobs},
+                {i: to_host(b.grads.read()).reshape(b.shape) for i, b in blobs.items() if diffs},
                 borrowed,
                 node.layer.param.SerializeToString(),
             )
@@ -61,7 +61,7 @@ def import_weights(nodes: Sequence[Node], weights: Weights) -> set[Storage]:
                 f"has {len(indices)} parameter blob(s), but the file has {len(saved.blobs)}",
             )
             for index, array in saved.blobs.items():
-                assign(layer.blobs[index], array, index)
+                assign(layer, index, array)
                 loaded.add(layer.blobs[index].values)
     return loaded
 
@@ -87,7 +87,8 @@ def load_weights(nets: Sequence[Sequence[Node]], files: Iterable[tuple[str, Weig
     ]
 
 
-def assign(blob: Blob, array: np.ndarray, index: int) -> None:
+def assign(layer: Layer, index: int, array: np.ndarray) -> None:
+    blob = layer.blobs[index]
     # Old files pad every shape to four axes with leading ones.
     padded = (1,) * (4 - len(blob.shape)) + blob.shape
     require(
@@ -95,7 +96,8 @@ def assign(blob: Blob, array: np.ndarray, index: int) -> None:
         f"parameter {index} is {format_shape(blob.shape)}, but the saved one is "
         f"{format_shape(array.shape)}; to train this layer afresh, rename it",
     )
-    blob.values.write().reshape(array.shape)[...] = array
+    with layer.engine.filling(blob.values.write()) as values:
+        values.reshape(array.shape)[...] = array
 
 
 def _borrowed(nodes: Sequence[Node]) -> Iterator[frozenset[int]]:

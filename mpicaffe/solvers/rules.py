@@ -101,7 +101,9 @@ class SGDSolver(_EngineSolver):
         rate: float,
     ) -> None:
         if self.param.larc or self.param.local_lr_auto:
-            rate = local_rate(self.param, self.context.engine, weights, gradient, scale, decay, self._rate)
+            rate = local_rate(
+                self.param, self.context.engine, weights, gradient, scale, decay, self._rate
+            )
         if (correction := self.schedule.momentum_correction(self.iter)) != 1:
             history[0][...] *= correction
         super()._update_parameter(weights, gradient, history, scale, decay, rate)

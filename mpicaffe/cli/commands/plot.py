@@ -13,7 +13,7 @@ class Plot(Command):
 
     rest = "log"
     root_only = True
-    flags = {"output": Flag("the picture: .png, .svg or .pdf", "training.png")}  # noqa: RUF012
+    flags = {"output": Flag("the picture: .png, .svg or .pdf", "training.png")}
 
     def run(self) -> None:
         require(self.arguments.rest, "plot needs a training log or a metrics file")

@@ -40,8 +40,8 @@ class Time(Command):
         total = 0.0
         for iteration in range(1, iterations + 1):
             net.space.clear_gradients()
-            elapsed = _time(net.forward_step, net.steps, forward)
-            elapsed += _time(net.backward_step, reversed(net.steps), backward)
+            elapsed = _time(net, net.forward_step, net.steps, forward)
+            elapsed += _time(net, net.backward_step, reversed(net.steps), backward)
             log.info("Iteration: %d forward-backward time: %g ms.", iteration, elapsed)
             total += elapsed
         _log_layers(net, forward, backward, iterations)
@@ -52,11 +52,14 @@ class Time(Command):
         log.info("*** Benchmark ends ***")
 
 
-def _time(run: Callable[[Step], object], steps: Iterable[Step], totals: dict[Step, float]) -> float:
+def _time(
+    net: Net, run: Callable[[Step], object], steps: Iterable[Step], totals: dict[Step, float]
+) -> float:
     """Add each step's milliseconds to `totals`, and return their sum."""
     began = previous = perf_counter()
     for step in steps:
         run(step)
+        net.context.engine.synchronize()
         now = perf_counter()
         totals[step] += 1000 * (now - previous)
         previous = now
