@@ -1,29 +1,132 @@
-"""A data-parallel trainer for Caffe models, over MPI.
+"""A data-parallel trainer for Caffe models, over MPI. `import mpicaffe as caffe` gives pycaffe.
 
-The names in `__all__` are public, as far as their docstrings say. All submodules are private.
+The names in `__all__` are public, as far as their docstrings say. All other modules are private.
 """
 
+import importlib
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.errors import UserError
-from mpicaffe.layers.base import Layer, register_layer
+from mpicaffe.layers.base import register_layer
 from mpicaffe.layers.fillers import register_filler
+from mpicaffe.layers.python import Layer
 from mpicaffe.solvers import Solver, register_solver
 
 __version__ = "0.1.0"
 __all__ = [
+    "NCCL",
+    "TEST",
+    "TRAIN",
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
     "Blob",
+    "Classifier",
+    "Detector",
     "Layer",
+    "NesterovSolver",
+    "Net",
+    "NetSpec",
+    "RMSPropSolver",
+    "SGDSolver",
     "Solver",
+    "Timer",
     "UserError",
     "__version__",
+    "check_device",
+    "coord_map",
+    "draw",
+    "find_device",
+    "get_solver",
+    "has_nccl",
+    "init_log",
+    "io",
+    "layer_type_list",
+    "layers",
+    "log",
     "main",
+    "net_spec",
+    "params",
+    "proto",
     "register_filler",
     "register_layer",
     "register_solver",
+    "root_solver",
+    "set_device",
+    "set_mode_cpu",
+    "set_mode_gpu",
+    "set_multiprocess",
+    "set_random_seed",
+    "set_solver_count",
+    "set_solver_rank",
+    "solver_count",
+    "solver_rank",
+    "to_proto",
 ]
+_MODULES = {
+    "_caffe": __name__,
+    "classifier": "mpicaffe.pycaffe.classifier",
+    "detector": "mpicaffe.pycaffe.detector",
+} | {
+    name: f"mpicaffe.{name}" for name in ("coord_map", "draw", "io", "net_spec", "proto", "pycaffe")
+}
+
+if TYPE_CHECKING:
+    from mpicaffe import coord_map, draw, io, net_spec, proto
+    from mpicaffe.pycaffe import (
+        NCCL,
+        TEST,
+        TRAIN,
+        AdaDeltaSolver,
+        AdaGradSolver,
+        AdamSolver,
+        Classifier,
+        Detector,
+        NesterovSolver,
+        Net,
+        NetSpec,
+        RMSPropSolver,
+        SGDSolver,
+        Timer,
+        check_device,
+        find_device,
+        get_solver,
+        has_nccl,
+        init_log,
+        layer_type_list,
+        layers,
+        log,
+        params,
+        root_solver,
+        set_device,
+        set_mode_cpu,
+        set_mode_gpu,
+        set_multiprocess,
+        set_random_seed,
+        set_solver_count,
+        set_solver_rank,
+        solver_count,
+        solver_rank,
+        to_proto,
+    )
+else:
+    # Importing two private modules has bound these names, which pycaffe has other uses for.
+    del layers, log
+
+    def __getattr__(name: str) -> object:
+        """pycaffe's names load on first use."""
+        if name in _MODULES:
+            return importlib.import_module(_MODULES[name])
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module("mpicaffe.pycaffe"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,3 @@
+"""Public: `caffe.draw`."""
+
+from mpicaffe.pycaffe.draw import *  # noqa: F403

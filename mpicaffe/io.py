@@ -1,0 +1,3 @@
+"""Public: `caffe.io`."""
+
+from mpicaffe.pycaffe.io import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""`mpicaffe run` puts this folder on the path that multiprocessing gives to fresh processes."""

@@ -1,0 +1,182 @@
+"""What pycaffe keeps for each thread. A net or a solver freezes it into its Context."""
+
+import functools
+import logging
+import multiprocessing
+import os
+import threading
+from dataclasses import replace
+
+from mpicaffe.core.context import Context
+from mpicaffe.core.progress import random_key
+from mpicaffe.engines import create_engine, devices
+from mpicaffe.errors import UserError, require
+from mpicaffe.layers.base import LAYERS
+from mpicaffe.log import log as logger
+from mpicaffe.log import log_to_stderr
+from mpicaffe.parallel.job import Job, script_job
+
+_GLOG_LEVELS = (logging.INFO, logging.WARNING, logging.ERROR)
+
+
+class _Settings(threading.local):
+    # The class holds every thread's defaults.
+    engine = "tuned"
+    dtype = "float32"
+    gpu = False
+    device: int | None = None
+    seed: int | None = None
+    seeds_drawn = 0
+    solver_count: int | None = None
+    solver_rank: int | None = None
+
+
+_settings = _Settings()
+
+
+def set_mode_cpu() -> None:
+    _settings.gpu = False
+
+
+def set_mode_gpu() -> None:
+    """Later nets and solvers use a GPU. Without a usable one, they warn and use the CPU."""
+    _settings.gpu = True
+
+
+def set_device(device_id: int) -> None:
+    """The GPU for `set_mode_gpu`. By default, the ranks of a host take one each."""
+    require(device_id >= 0, f"there is no GPU {device_id}: they are numbered from 0")
+    _settings.device = int(device_id)
+
+
+def set_random_seed(seed: int) -> None:
+    """Make the nets and solvers that this thread builds from now on repeatable."""
+    require(seed >= 0, f"a random seed must not be negative: {seed}")
+    _settings.seed, _settings.seeds_drawn = int(seed), 0
+
+
+def solver_count() -> int:
+    """The number of ranks."""
+    return _settings.solver_count or job().sync.ranks
+
+
+def solver_rank() -> int:
+    return job().sync.rank if _settings.solver_rank is None else _settings.solver_rank
+
+
+def root_solver() -> bool:
+    return solver_rank() == 0
+
+
+def set_solver_count(count: int) -> None:
+    """mpirun decides the count. A solver refuses to start if this says otherwise."""
+    require(count >= 1, f"the solver count must be at least 1, not {count}")
+    _settings.solver_count = int(count)
+
+
+def set_solver_rank(rank: int) -> None:
+    """mpirun decides the rank. A solver refuses to start if this says otherwise."""
+    _settings.solver_rank = int(rank)
+
+
+def set_multiprocess(value: bool) -> None:
+    """Changes nothing: ranks are always processes."""
+
+
+def layer_type_list() -> list[str]:
+    return list(LAYERS)
+
+
+def init_log(level: int = 0, stderr: bool = True) -> None:
+    """Log from this glog level up: 0 info, 1 warnings, 2 errors. The log is always on stderr."""
+    _start_log()
+    _limit_log(level)
+
+
+def log(message: str) -> None:
+    _start_log()
+    logger.info("%s", message, stacklevel=2)
+
+
+def choose_engine(name: str, dtype: str) -> None:
+    """For all threads."""
+    _Settings.engine, _Settings.dtype = name, dtype
+
+
+def job() -> Job:
+    # A worker that multiprocessing started inherits its parent's environment, but is no rank.
+    return _worker_job(os.getpid()) if multiprocessing.parent_process() else script_job()
+
+
+def wants_gpu() -> bool:
+    return _settings.gpu
+
+
+def create_context(*, alone: bool, seed: int = -1) -> Context:
+    """For a net that runs `alone` on this rank, or for a solver, which all ranks build."""
+    current = job()
+    _start_log()
+    if not alone:
+        _refuse_own_ranks(current)
+    if seed >= 0:
+        set_random_seed(seed)  # as a solver's random_seed does in Caffe
+    context = current.create_context(
+        _settings.engine, _settings.dtype, _draw_seed(), keep_blobs=True, alone=alone
+    )
+    device = _usable_device(current) if _settings.gpu else None
+    if device is not None:
+        engine = create_engine("cuda", _settings.dtype, current.threads, device=device)
+        context = replace(context, engine=engine)
+    return replace(context, scripted=True)
+
+
+def _draw_seed() -> int:
+    """The seed itself first, as `train` would use it. Later nets get other weights."""
+    seed, drawn = _settings.seed, _settings.seeds_drawn
+    if seed is None:
+        return -1
+    _settings.seeds_drawn += 1
+    return random_key(seed, drawn) >> 1 if drawn else seed
+
+
+def _usable_device(current: Job) -> int | None:
+    try:
+        count = devices.device_count()
+    except UserError as error:
+        logger.warning("set_mode_gpu() is ignored, and the CPU is used: %s", error)
+        return None
+    place = current.communicator.host.rank if current.communicator else 0
+    device = place % count if _settings.device is None else _settings.device
+    devices.set_device(device)
+    return device
+
+
+def _refuse_own_ranks(current: Job) -> None:
+    sync, count, rank = current.sync, solver_count(), solver_rank()
+    require(
+        (rank, count) == (sync.rank, sync.ranks),
+        f"the script calls itself solver {rank} of {count}, but is rank {sync.rank} of "
+        f"{sync.ranks}; start no processes of your own, and use: "
+        f"mpirun -np {count} python -m mpicaffe run SCRIPT",
+    )
+
+
+@functools.cache
+def _worker_job(process: int) -> Job:
+    return Job(None)
+
+
+@functools.cache
+def _start_log() -> None:
+    """On first use, because scripts set GLOG_minloglevel as they run."""
+    if not logger.hasHandlers():
+        log_to_stderr(errors_only=job().sync.rank > 0)
+    level = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112
+    if level.isdecimal():
+        _limit_log(int(level))
+
+
+def _limit_log(glog_level: int) -> None:
+    # Errors always show, as they are the only word of why a job ended.
+    level = _GLOG_LEVELS[min(max(glog_level, 0), 2)]
+    logger.setLevel(logging.ERROR if job().sync.rank else level)
