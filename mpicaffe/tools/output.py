@@ -13,6 +13,11 @@ from mpicaffe.formats.files import describe_os_error, replacing
 from mpicaffe.log import log
 
 
+def printable(name: str) -> str:
+    """A name from a user's file, with control characters and stray bytes escaped."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
+
+
 def check_free(path: str, *, overwrite: bool) -> None:
     require(overwrite or not os.path.lexists(path), f"{path}: exists; --overwrite replaces it")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpicaffe.errors import import_extra, require
 from mpicaffe.log import log
-from mpicaffe.tools.output import new_file
+from mpicaffe.tools.output import new_file, printable
 from mpicaffe.tools.runs import Run
 
 _FORMATS = ("png", "svg", "pdf")
@@ -82,7 +82,7 @@ def _draw_panel(
             markersize=3.5,
         )
         label = f"{runs[run].name}: " * (len(runs) > 1) + f"{phase} {name}".strip()
-        labels.append("".join(each if each.isprintable() else "?" for each in label))
+        labels.append(printable(label))
     values = np.array([value for points in panel.values() for _, value in points], float)
     values = values[np.isfinite(values)]
     if len(values) and values.min() > 0 and values.max() > _WIDE_RANGE * np.median(values):

@@ -22,33 +22,33 @@ class Run:
     name: str
     reports: list[Report] = field(default_factory=list)
 
-    def add(self, report: Report) -> None:
-        """A job that was resumed replaces what it repeats."""
-        while self.reports and _place(self.reports[-1]) >= _place(report):
-            self.reports.pop()
-        self.reports.append(report)
+    def place_of(self, report: Report) -> int:
+        """Where a report belongs: at the end, unless its job has gone back."""
+        place = len(self.reports)
+        for index in reversed(range(place)):
+            other = self.reports[index]
+            if other["iteration"] < report["iteration"]:
+                break
+            is_same = all(other.get(key) == report.get(key) for key in ("phase", "net"))
+            if is_same or other["iteration"] > report["iteration"]:
+                place = index
+        return place
 
 
 def read_runs(paths: Sequence[str]) -> list[Run]:
-    """Each start from iteration 0 is a run, which later starts continue."""
+    """Each start from iteration 0 is a run. A later start continues it, replacing what follows."""
     runs: list[Run] = []
     for path in paths:
         reports = list(_reports(read_text(path).split("\n")))
         require(reports, f"{path}: is no training log or metrics file, or shows no iteration yet")
-        starts, previous = 0, None
+        starts = 0
         for report in reports:
-            repeats = previous is None or _place(previous) >= _place(report)
-            if not runs or (repeats and not report["iteration"]):
+            goes_back = runs and runs[-1].place_of(report) < len(runs[-1].reports)
+            if not runs or (not report["iteration"] and (goes_back or report is reports[0])):
                 starts += 1
                 runs.append(Run(path if starts == 1 else f"{path} ({starts})"))
-            runs[-1].add(report)
-            previous = report
+            runs[-1].reports[runs[-1].place_of(report) :] = [report]
     return runs
-
-
-def _place(report: Report) -> tuple[int, bool, str]:
-    """Tests come before the training pass of the same iteration."""
-    return report["iteration"], report["phase"] == "train", f"{report.get('net', 0)!s:>6}"
 
 
 def _reports(lines: Iterable[str]) -> Iterator[Report]:

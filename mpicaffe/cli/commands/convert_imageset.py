@@ -1,0 +1,87 @@
+"""mpicaffe convert_imageset"""
+
+import os
+
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import Flag
+from mpicaffe.cli.tool_flags import BACKEND, IMAGE_FLAGS, OVERWRITE, image_size
+from mpicaffe.data.lists import read_image_list
+from mpicaffe.errors import require
+from mpicaffe.log import log
+from mpicaffe.tools import class_folders
+from mpicaffe.tools.database_writer import new_database
+from mpicaffe.tools.imageset import Conversion, can_encode, write_images
+
+
+@COMMANDS.register("convert_imageset")
+class ConvertImageset(Command):
+    """make a database of the images in a list, or in a folder for each class"""
+
+    positional = ("root", "list", "database")
+    root_only = True
+    flags = {
+        "root": Flag("the folder that holds the images"),
+        "list": Flag("lines of a path and a label; without it, each folder in ROOT is a class"),
+        "database": Flag("the database to write"),
+        "backend": BACKEND,
+        **IMAGE_FLAGS,
+        "check_size": Flag("refuse images of different sizes", is_switch=True),
+        "encoded": Flag("store compressed images", is_switch=True),
+        "encode_type": Flag("store them in this format, such as jpg or png"),
+        "shuffle": Flag("store them in a random order; the default without a list", is_switch=True),
+        "seed": Flag("the seed of that order", "0"),
+        "classes": Flag("the class names: a file of them, or a database that was made with them"),
+        "skip_unreadable": Flag("leave out the images that cannot be read", is_switch=True),
+        "threads": Flag("the number of threads; 0 is one for each core", "0"),
+        "overwrite": OVERWRITE,
+    }
+
+    def run(self) -> None:
+        arguments = self.arguments
+        root, source, path = map(arguments.text, self.positional)
+        if not path:
+            source, path = "", source
+        require(
+            path and (root or source),
+            "convert_imageset needs ROOT LIST DATABASE, or FOLDER DATABASE for a folder of classes",
+        )
+        conversion = self._conversion(from_folders=not source)
+        classes = arguments.text("classes")
+        names = class_folders.read_class_names(classes) if classes else []
+        backend, overwrite = arguments.text("backend"), arguments.switch("overwrite")
+        if source:
+            images = read_image_list(
+                source, os.path.join(root, "") if os.path.isdir(root) else root
+            )
+            require(
+                not names or 0 <= min(images.labels) <= max(images.labels) < len(names),
+                f"{source}: has labels outside the {len(names)} classes of {classes}",
+            )
+        else:
+            images, names = class_folders.list_classes(root, names)
+            log.info(
+                "%d classes: %s", len(names), ", ".join(names[:20]) + " ..." * (len(names) > 20)
+            )
+        with new_database(path, backend, overwrite=overwrite) as writer:
+            write_images(images, conversion, writer)
+            if names:
+                class_folders.write_class_names(writer.folder, names)
+
+    def _conversion(self, *, from_folders: bool) -> Conversion:
+        arguments = self.arguments
+        kind = arguments.text("encode_type")
+        require(not kind or can_encode(kind), f'--encode_type: "{kind}" is no image format')
+        # In the order of the folders, a batch would hold one class.
+        shuffle = arguments.switch("shuffle") if "shuffle" in arguments.given else from_folders
+        if "seed" in arguments.given and not shuffle:
+            log.warning("--seed is ignored without --shuffle")
+        return Conversion(
+            color=not arguments.switch("gray"),
+            size=image_size(arguments),
+            encoded=arguments.switch("encoded") or bool(kind),
+            encode_type=kind,
+            check_size=arguments.switch("check_size"),
+            skip_unreadable=arguments.switch("skip_unreadable"),
+            shuffle_seed=arguments.integer("seed", least=0) if shuffle else None,
+            threads=arguments.integer("threads", least=0),
+        )

@@ -1,0 +1,25 @@
+"""mpicaffe convert_mnist_data"""
+
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import Flag
+from mpicaffe.cli.tool_flags import BACKEND, OVERWRITE
+from mpicaffe.tools.small_sets import convert_mnist
+
+
+@COMMANDS.register("convert_mnist_data")
+class ConvertMnistData(Command):
+    """make a database of MNIST's IDX files"""
+
+    positional = ("images", "labels", "database")
+    root_only = True
+    flags = {
+        "images": Flag("the IDX file of images, gzipped or not"),
+        "labels": Flag("the IDX file of labels, gzipped or not"),
+        "database": Flag("the database to write"),
+        "backend": BACKEND,
+        "overwrite": OVERWRITE,
+    }
+
+    def run(self) -> None:
+        words = map(self.arguments.required, (*self.positional, "backend"))
+        convert_mnist(*words, overwrite=self.arguments.switch("overwrite"))

@@ -1,0 +1,79 @@
+"""mpicaffe extract_features"""
+
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import MODEL, NET_FLAGS, WEIGHTS, Flag
+from mpicaffe.cli.tool_flags import BACKEND, OVERWRITE
+from mpicaffe.errors import require
+from mpicaffe.formats import schema
+from mpicaffe.log import log
+from mpicaffe.net import Net, read_net
+from mpicaffe.solvers.snapshots import start_nets
+from mpicaffe.tools.database_writer import check_database_path, new_database
+from mpicaffe.tools.features import check_blob, extract_features
+
+
+@COMMANDS.register("extract_features")
+class ExtractFeatures(Command):
+    """store some of a net's blobs in databases"""
+
+    positional = (
+        "weights",
+        "model",
+        "blobs",
+        "databases",
+        "iterations",
+        "backend",
+        "mode",
+        "device",
+    )
+    root_only = True
+    flags = {
+        "weights": WEIGHTS,
+        "model": MODEL,
+        "blobs": Flag("the blobs, separated by commas"),
+        "databases": Flag("a database to write for each, separated by commas"),
+        "iterations": Flag("the number of batches"),
+        "backend": BACKEND,
+        "mode": Flag("as in Caffe", "CPU", ("CPU", "GPU")),
+        "device": Flag("the GPU's number", "0"),
+        "overwrite": OVERWRITE,
+    } | NET_FLAGS
+
+    def run(self) -> None:
+        arguments = self.arguments
+        for name in self.positional[:5]:
+            arguments.required(name)
+        blobs, paths = arguments.items("blobs"), arguments.items("databases")
+        require(
+            len(blobs) == len(paths) == len(set(map(os.path.realpath, paths))),
+            "give each blob a database of its own",
+        )
+        batches, overwrite = arguments.integer("iterations", least=1), arguments.switch("overwrite")
+        for path in paths:
+            check_database_path(path, overwrite=overwrite)
+        net = self._load_net()
+        for name in blobs:
+            check_blob(net, name)
+        with ExitStack() as stack:
+            backend = arguments.text("backend")
+            writers = [
+                stack.enter_context(new_database(path, backend, overwrite=overwrite))
+                for path in paths
+            ]
+            extract_features(net, dict(zip(writers, blobs, strict=True)), batches)
+
+    def _load_net(self) -> Net:
+        if self.arguments.text("mode") == "GPU":
+            log.warning("GPU is asked for, but none can be used; running on the CPU")
+        path = self.arguments.text("model")
+        param = read_net(path)
+        param.state.phase = schema.TEST
+        self.job.apply_state_flags(param.state)
+        context = replace(self.job.context(), keep_blobs=True)
+        net = Net(param, context, origin=path, forward_only=True)
+        start_nets([net], self.arguments.items("weights"), self.job.sync)
+        return net

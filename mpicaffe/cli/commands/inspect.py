@@ -1,0 +1,22 @@
+"""mpicaffe inspect"""
+
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import Flag
+from mpicaffe.errors import require
+from mpicaffe.tools.describe import describe
+
+
+@COMMANDS.register("inspect")
+class Inspect(Command):
+    """describe databases, weights, snapshots or mean files"""
+
+    rest = "path"
+    root_only = True
+    flags = {"records": Flag("how many records of a database to read; 0 is all", "100000")}
+
+    def run(self) -> None:
+        require(self.arguments.rest, "inspect needs a database, weights, a snapshot or a mean file")
+        records = self.arguments.integer("records", least=0)
+        for path in self.arguments.rest:
+            for line in describe(path, records):
+                print(line, flush=True)

@@ -1,0 +1,81 @@
+"""mpicaffe predict"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
+from mpicaffe.cli.tool_flags import IMAGE_FLAGS, image_size, load_deployment, warnings_only
+from mpicaffe.errors import UserError, require
+from mpicaffe.formats.schema import TransformationParameter
+from mpicaffe.log import log
+from mpicaffe.tools.class_folders import find_images, read_class_names
+from mpicaffe.tools.output import printable
+from mpicaffe.tools.predict import deploy_intake, scores
+
+_BATCH = 16
+
+
+@COMMANDS.register("predict")
+class Predict(Command):
+    """print the top classes of image files"""
+
+    positional = ("model", "weights")
+    rest = "image"
+    root_only = True
+    flags = {
+        "model": Flag("the training net, or a deploy net"),
+        "weights": WEIGHTS,
+        "top": Flag("how many classes to print for each image", "5"),
+        "classes": Flag("the class names: a file of them, or a database that was made with them"),
+        "blob": Flag("the blob with the scores, if not the last"),
+        "mean_file": Flag("a mean image to subtract"),
+        "mean_value": Flag("or a value, or one for each of B, G, R, separated by commas"),
+        "scale": Flag("what to multiply by after that"),
+        **IMAGE_FLAGS,
+    } | NET_FLAGS
+
+    def run(self) -> None:
+        arguments = self.arguments
+        arguments.required("model")
+        arguments.required("weights")
+        require(arguments.rest, "predict needs image files, or folders of them")
+        paths, top = list(find_images(arguments.rest)), arguments.integer("top", least=1)
+        deployment = load_deployment(arguments, self.job, arguments.items("blob")[:1])
+        deployment.keep_last_output()
+        with warnings_only():
+            context = replace(self.job.context(seed=0), keep_blobs=bool(arguments.text("blob")))
+            net = deployment.build(context, arguments.items("weights"), min(len(paths), _BATCH))
+        if intake := deployment.intake:
+            self._apply_flags(intake.transform)
+        else:
+            transform = self._apply_flags(TransformationParameter())
+            intake = deploy_intake(net, transform, image_size(arguments))
+        log.info("The input is %s", intake.describe())
+        classes = arguments.text("classes")
+        names = read_class_names(classes) if classes else intake.class_names
+        for path, row in zip(paths, scores(net, deployment.outputs[0], intake, paths), strict=True):
+            if names and len(names) != len(row):
+                log.warning("There are %d class names for %d scores", len(names), len(row))
+            for label in np.argsort(-row, kind="stable")[:top]:
+                name = names[label] if label < len(names) else ""
+                fields = (path, f"{row[label]:.4f}", str(label), name)[: 4 if names else 3]
+                print(*map(printable, fields), sep="\t", flush=True)
+
+    def _apply_flags(self, transform: TransformationParameter) -> TransformationParameter:
+        arguments = self.arguments
+        if arguments.given.keys() & {"mean_file", "mean_value"}:
+            transform.ClearField("mean_file")
+            try:
+                transform.mean_value[:] = map(float, arguments.items("mean_value"))
+            except ValueError:
+                transform.mean_value[:] = [math.nan]
+            if not all(map(math.isfinite, transform.mean_value)):
+                raise UserError("--mean_value must be numbers, separated by commas")
+            if arguments.text("mean_file"):
+                transform.mean_file = arguments.text("mean_file")
+        if "scale" in arguments.given:
+            transform.scale = arguments.number("scale")
+        return transform

@@ -1,0 +1,118 @@
+"""Image files to Datum records, as Caffe's convert_imageset makes them."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpicaffe.data.images import decode_image, opencv, read_image_file, resize_image
+from mpicaffe.data.lists import ImageList
+from mpicaffe.engines.layout import Shape
+from mpicaffe.errors import UserError, format_shape, require
+from mpicaffe.formats.schema import Datum
+from mpicaffe.log import log
+from mpicaffe.tools.database_writer import Writer, key_format
+from mpicaffe.tools.progress import track
+from mpicaffe.tools.workers import map_in_order
+
+
+@dataclass(frozen=True)
+class Conversion:
+    color: bool = True
+    size: tuple[int, int] | None = None
+    encoded: bool = False
+    encode_type: str = ""  # without it, each file's own
+    check_size: bool = False
+    skip_unreadable: bool = False
+    shuffle_seed: int | None = None
+    threads: int = 0
+
+
+def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> None:
+    count = len(images)
+    order = np.arange(count)
+    if conversion.shuffle_seed is not None:
+        log.info("Shuffling data")
+        np.random.RandomState(conversion.shuffle_seed).shuffle(order)
+    log.info("A total of %d images.", count)
+
+    def convert(index: int) -> tuple[bytes, Shape] | UserError:
+        try:
+            return _to_record(images.path(index), images.labels[index], conversion)
+        except UserError as error:
+            return error
+
+    key = key_format(8, count) + b"_%s"
+    sizes = _SizeCheck(conversion.check_size)
+    results = track(map_in_order(convert, order.data, conversion.threads), count, "images")
+    for number, (result, index) in enumerate(zip(results, order.data, strict=True)):
+        if isinstance(result, UserError):
+            line = "" if os.path.isdir(images.source) else f"{images.place(index)}: "
+            problem = f"{line}{result}"
+            require(
+                conversion.skip_unreadable, f"{problem}; --skip_unreadable leaves such files out"
+            )
+            log.warning("%s", problem)
+            continue
+        name = images.name(index)
+        sizes.check(name, result[1])
+        writer.put(key % (number, os.fsencode(name)), result[0])
+    require(writer.count, f"{images.source}: none of its images can be read")
+    if writer.count < count:
+        log.warning("%d of the %d images were left out", count - writer.count, count)
+
+
+class _SizeCheck:
+    def __init__(self, strict: bool) -> None:
+        self._strict = strict
+        self._first: tuple[str, Shape] | None = None
+        self._has_warned = False
+
+    def check(self, name: str, shape: Shape) -> None:
+        self._first = first_name, first_shape = self._first or (name, shape)
+        if shape == first_shape or self._has_warned:
+            return
+        problem = (
+            f"{name} is {format_shape(shape)}, but {first_name} is {format_shape(first_shape)}; "
+            "--resize_height and --resize_width give them one size"
+        )
+        require(not self._strict, problem)
+        log.warning("%s, and without that a net needs crop_size", problem)
+        self._has_warned = True
+
+
+def _to_record(path: str, label: int, conversion: Conversion) -> tuple[bytes, Shape]:
+    content = read_image_file(path)
+    image = decode_image(content, path, color=conversion.color)
+    if conversion.size:
+        image = resize_image(image, *conversion.size)
+    height, width, channels = image.shape
+    if conversion.encoded:
+        own = os.path.splitext(path)[1][1:].lower()
+        wanted = conversion.encode_type.lower() or own
+        if conversion.size or (own != wanted and (own, wanted) != ("jpeg", "jpg")):
+            content = _encode(image, wanted, path)
+        elif not conversion.color:
+            log.warning("Files are stored as they are; for colour ones the net needs force_gray")
+        datum = Datum(data=content, label=label, encoded=True)
+    else:
+        planes = b"".join(opencv().split(image))  # several times quicker than NumPy's transpose
+        datum = Datum(
+            channels=channels, height=height, width=width, data=planes, label=label, encoded=False
+        )
+    return datum.SerializeToString(), (channels, height, width)
+
+
+def can_encode(kind: str) -> bool:
+    return kind.isalnum() and kind.isascii() and opencv().haveImageWriter(f".{kind}")
+
+
+def _encode(image: np.ndarray, kind: str, path: str) -> bytes:
+    cv2, problem = opencv(), f'{path}: cannot be encoded as "{kind}"; choose an --encode_type'
+    require(can_encode(kind), problem)
+    try:
+        succeeded, content = cv2.imencode(f".{kind}", image)
+    except cv2.error:
+        succeeded = False
+    require(succeeded, problem)
+    return content.tobytes()

@@ -1,0 +1,56 @@
+"""The mean image of a database."""
+
+import os
+
+import numpy as np
+
+from mpicaffe.data.databases import Database
+from mpicaffe.data.datums import decode_datum
+from mpicaffe.errors import UserError, format_shape
+from mpicaffe.formats import binaryproto
+from mpicaffe.formats.saved_schema import SavedBlob
+from mpicaffe.tools.progress import track
+from mpicaffe.tools.workers import map_in_order
+
+_BYTE_SUMS = 257  # this many bytes add up in 16 bits
+
+
+def mean_image(database: Database) -> np.ndarray:
+    """Channels x rows x columns, summed exactly."""
+
+    def decode(item: tuple[bytes, bytes]) -> tuple[str, np.ndarray]:
+        name = database.describe(item[0])
+        return name, decode_datum(item[1], name).pixels
+
+    shape = decode(database.item(0))[1].shape
+    total, recent, count = np.zeros(shape), np.zeros(shape, np.uint16), 0
+    for name, pixels in track(map_in_order(decode, database.items()), len(database), "records"):
+        if pixels.shape != shape:
+            raise UserError(
+                f"{name}: has the shape {format_shape(pixels.shape)}, but the first record has "
+                f"{format_shape(shape)}; a mean image needs one shape"
+            )
+        if pixels.itemsize == 1:
+            recent += pixels
+        else:
+            total += pixels
+        count += 1
+        if count % _BYTE_SUMS == 0:
+            total += recent
+            recent.fill(0)
+    return (total + recent) / count
+
+
+def encode_mean(mean: np.ndarray) -> bytes:
+    # Caffe's transformer and users' scripts read the old four axes, not `shape`.
+    channels, height, width = mean.shape
+    blob = SavedBlob(num=1, channels=channels, height=height, width=width)
+    blob.data.append(mean.astype("<f4").tobytes())
+    return blob.SerializeToString()
+
+
+def is_mean_file(path: str) -> bool:
+    try:
+        return os.path.isfile(path) and binaryproto.read_blob(path).size > 0
+    except UserError:
+        return False
