@@ -18,6 +18,15 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(autouse=True)
+def _restore_log():
+    """`mpicaffe.main` sends the log to stderr alone."""
+    handlers, propagate, level = log.handlers[:], log.propagate, log.level
+    yield
+    log.handlers, log.propagate = handlers, propagate
+    log.setLevel(level)
+
+
 @pytest.fixture
 def logged(caplog):
     caplog.set_level(logging.INFO, logger=log.name)
