@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import signal
 from pathlib import Path
 
 import cases
@@ -13,22 +12,17 @@ from caffe_runs import assert_same_log, assert_weights_match, caffe_log, solver_
 from cases import data_layer, layer
 from helpers import (
     FIXTURES,
-    TESTS,
     assert_close,
     assert_same_bits,
-    command,
-    datum,
-    failure,
     messages,
     run,
     sample_records,
     saved,
-    started,
     write_job,
-    write_lmdb,
 )
 from hypothesis import given
 from hypothesis import strategies as st
+from jobs import BASIC, FINAL, NET, TRAIN, on_hosts, probe
 from random_job import RANDOM_SOLVER, random_net
 
 from mpicaffe.core.parameters import Span
@@ -36,18 +30,6 @@ from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.threads import pinned_core, thread_budget
 
 pytestmark = pytest.mark.usefixtures("folder")
-TRAIN = ("train", "solver.prototxt", f"--plugin={TESTS}/plugins/probes.py")
-NET = cases.training_net(cases.RANK_BATCH)
-BASIC = 'net: "net.prototxt" lr_policy: "fixed" base_lr: 0.01 '
-FINAL = "solver_iter_12.caffemodel.h5"
-
-
-def probe(kind, bottom, top, argument=""):
-    return layer(kind, bottom, top, f'python_param {{ param_str: "{argument}" }}')
-
-
-def snapshots():
-    return sorted(int(path.name.split("_")[2].split(".")[0]) for path in Path().glob("*state.h5"))
 
 
 @pytest.mark.parametrize("name", cases.SOLVER_CASES)
@@ -78,7 +60,7 @@ def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
     write_job(
         solver_text("adam") + "snapshot: 5", cases.training_net(3 * cases.RANK_BATCH // ranks)
     )
-    split = os.environ | {"MPIR_CVAR_NUM_CLIQUES": str(hosts)}  # MPICH then sees that many hosts
+    split = on_hosts(hosts)
     assert f"by {method}" in run(*TRAIN, ranks=ranks, env=split)
     assert_weights_match("solver_iter_10.caffemodel.h5", "adam")
     os.remove("solver_iter_10.caffemodel.h5")
@@ -95,7 +77,7 @@ def test_a_built_in_solver_updates_while_backward_goes_on(hosts):
         + layer("Scale", "held", "late", "loss_weight: 1", name="watched")
     )
     write_job(BASIC + "max_iter: 1", net)
-    run(*TRAIN, ranks=2, env=os.environ | {"MPIR_CVAR_NUM_CLIQUES": str(hosts)})
+    run(*TRAIN, ranks=2, env=on_hosts(hosts))
     for rank in range(2):
         seen = np.load(f"during_backward_{rank}.npy")
         assert (seen != 1).all() and (
@@ -160,65 +142,6 @@ def test_scores_do_not_depend_on_the_rank_count():
         return messages(log[log.index("Running for") :])[1:]
 
     assert scores(1) == scores(2) == scores(4)
-
-
-@pytest.mark.parametrize(
-    ("name", "flags", "expected"),
-    [
-        ("SIGINT", [], [4]),
-        ("SIGHUP", [], [4, 8]),
-        ("SIGINT", ["--sigint_effect=none"], [8]),
-        ("SIGHUP", ["-sighup_effect", "stop"], [4]),
-    ],
-)
-def test_a_signal_to_one_rank_acts_on_all(name, flags, expected):
-    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", f"{name} 1"))
-    log = run(*TRAIN, *flags, ranks=2)
-    assert snapshots() == expected
-    assert ("Optimization stopped early." in log) == (expected == [4])
-
-
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_ctrl_c_stops_with_a_snapshot(ranks):
-    write_job(BASIC + "max_iter: 100000000 display: 50", NET)
-    with started(command(*TRAIN, ranks=ranks)) as job:
-        assert any("Iteration 50" in line for line in job.stdout)
-        job.send_signal(signal.SIGINT)
-        assert "Optimization stopped early." in job.communicate(timeout=60)[0]
-    assert job.returncode == 0 and len(snapshots()) == 1
-
-
-@pytest.mark.parametrize("rank", [0, 2])
-def test_an_exception_on_one_rank_ends_the_job(rank):
-    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", f"raise {rank}"))
-    log = run(*TRAIN, ranks=3, status=1)
-    assert log.count("ZeroDivisionError: a bug in a layer") == 1 and f"on rank {rank}" in log
-
-
-def test_an_exception_on_the_update_thread_ends_the_job():
-    write_job(BASIC + 'max_iter: 8 type: "Broken"', NET)
-    assert run(*TRAIN, ranks=3, status=1).count("ZeroDivisionError: a bug in a solver") == 1
-
-
-def test_a_bad_record_on_one_ranks_prefetch_thread_ends_the_job():
-    records = list(map(datum, *sample_records()))
-    records[30] = b"\xff"
-    write_lmdb("bad", records)
-    write_job(BASIC + "max_iter: 8", NET.replace("train_lmdb", "bad"))
-    assert "bad: record '00000030': is not a Datum" in failure(*TRAIN, ranks=3)
-
-
-def test_a_crash_in_native_code_prints_a_backtrace():
-    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", "crash 1"))
-    log = run(*TRAIN, ranks=2, status=None)
-    assert "Segmentation fault" in log and re.search(r'probes.py", line \d+ in forward', log)
-
-
-def test_a_mistake_is_reported_once():
-    write_job(BASIC, NET.replace("ReLU", "Relu"))
-    assert failure(*TRAIN, ranks=4).startswith('net.prototxt: layer "relu" (Relu): unknown layer')
-    write_job(BASIC, NET)
-    assert failure(*TRAIN, "--weights=none", ranks=4).startswith("none: cannot be read")
 
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=20), st.integers(1, 25))

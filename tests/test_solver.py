@@ -125,5 +125,5 @@ def test_unused_fields_are_reported(logged):
     ],
 )
 def test_mistakes_name_the_solver_file(text, message):
-    with pytest.raises(UserError, match=f"^solver.prototxt: .*{message}"):
+    with pytest.raises(UserError, match=rf"^solver.prototxt(:1)?: .*{message}"):
         make_solver(text, NET)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from mpicaffe.cli.flags import Arguments
 from mpicaffe.core.context import Context
 from mpicaffe.core.trace import Trace
-from mpicaffe.formats import prototxt, schema
+from mpicaffe.formats import schema
 from mpicaffe.formats.files import replacing
 from mpicaffe.log import log
-from mpicaffe.net import Net
+from mpicaffe.net import Net, read_net
 from mpicaffe.parallel import job
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Job(job.Job):
 
     def load_model(self, phase: schema.Phase, round_size: int | None = None) -> Net:
         path = self._arguments.required("model")
-        param = prototxt.read_net(path)
+        param = read_net(path)
         param.state.phase = phase
         self.apply_state_flags(param.state)
         context, scoring = self.context(), round_size is not None

@@ -1,7 +1,7 @@
 """Which of the job's batches a net is working on.
 
 Batches are dealt out in rounds: rank r takes slots r, r + ranks, ... of each. A training round
-has one slot for each rank, and so is one global batch; a test round has `test_iter` slots.
+is one global batch, of `iter_size` slots for each rank; a test round has `test_iter` slots.
 Data order and random numbers are functions of round and slot, never of the rank count.
 """
 
@@ -18,17 +18,24 @@ def random_key(*parts: int | str) -> int:
 class Progress:
     def __init__(self, context: Context, round_size: int, stream: str) -> None:
         self.seed = context.seed
-        self.round_size = round_size
-        self.slots = range(context.rank, round_size, context.ranks)
         self.rounds = 0
-        self._turn = 0
+        self.batches = 0  # this process's, since it started
+        self._rank, self._ranks = context.rank, context.ranks
+        self.resize(round_size)
         self._stream = stream  # keeps the random numbers of different nets apart
 
     @property
     def slot(self) -> int:
         return self.slots[self._turn]
 
+    def resize(self, round_size: int) -> None:
+        """Go to the start of a round of this size. The data layers must seek afterwards."""
+        self.round_size = round_size
+        self.slots = range(self._rank, round_size, self._ranks)
+        self._turn = 0
+
     def advance(self) -> None:
+        self.batches += 1
         self._turn += 1
         if self._turn == len(self.slots):
             self.rounds, self._turn = self.rounds + 1, 0

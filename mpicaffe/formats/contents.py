@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from mpicaffe.errors import UserError, require
 
 FORMAT_VERSION = 1
+UPGRADE_ADVICE = "upgrade mpicaffe"
 
 
 @dataclass
@@ -24,6 +26,7 @@ class LayerWeights:
 class Weights:
     net_name: str
     layers: list[LayerWeights]
+    in_order: bool = True  # whether the layers are in the net's order
 
 
 @dataclass
@@ -32,6 +35,7 @@ class NetPosition:
 
     rounds: int
     records: dict[str, int]  # records consumed over all ranks, by the data layer's first top
+    carried: list[list[str]] = field(default_factory=list)  # each rank's recurrent state
 
 
 @dataclass
@@ -41,17 +45,26 @@ class Resume:
     solver_type: str
     seed: int
     nets: list[NetPosition]  # the training net, then the test nets
+    # The first files lack the other fields, and began a training round with each `iter_size` pass.
+    round_is_pass: bool = True
+    ranks: int = 0
+    global_batches: dict[str, int] = field(default_factory=dict)  # by the data layer's first top
+    earlier: list[int] | None = None  # the iterations of the same job's older snapshots
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        fields = asdict(self)
+        for net in fields["nets"]:
+            if not net["carried"]:
+                del net["carried"]
+        return json.dumps(fields)
 
     @classmethod
     def from_json(cls, text: str) -> "Resume":
         try:
             fields = json.loads(text)
-            nets = [NetPosition(net["rounds"], net["records"]) for net in fields["nets"]]
-            return cls(fields["solver_type"], fields["seed"], nets)
-        except (ValueError, KeyError, TypeError):
+            fields["nets"] = [NetPosition(**_known(NetPosition, net)) for net in fields["nets"]]
+            return cls(**_known(cls, fields))
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError("is damaged: its data position cannot be read") from None
 
 
@@ -64,9 +77,21 @@ class SolverState:
     resume: Resume | None  # None in Caffe's files
 
 
+@dataclass
+class Snapshot:
+    path: str  # of the state
+    state: SolverState
+    weights: Weights | None  # None if the state names no file
+
+
+def _known(record: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """A format may gain optional fields, which earlier releases skip."""
+    return {name: value for name, value in fields.items() if name in record.__dataclass_fields__}
+
+
 def check_version(version: int) -> None:
     require(
         version <= FORMAT_VERSION,
         f"has snapshot format {version}, and this release reads up to {FORMAT_VERSION}: "
-        "upgrade mpicaffe",
+        + UPGRADE_ADVICE,
     )

@@ -52,6 +52,14 @@ class Communicator:
         group = self._call(self._group.Split, self.host.rank)
         return Communicator(group, self.failures, in_step=False)
 
+    def duplicate(self) -> "Communicator":
+        """The same ranks, for collectives that are in no fixed order with this one's."""
+        return Communicator(self._call(self._group.Dup), self.failures)
+
+    def private_channel(self) -> MPI.Intracomm:
+        """For messages between single ranks. Hold `failures.lock` while using it."""
+        return self._call(self._group.Dup)
+
     def gather(self, value: T) -> list[T]:
         return self._call(self._group.allgather, value)
 
@@ -70,6 +78,14 @@ class Communicator:
             self.barrier()  # sleep until all ranks have come; after that, every poll moves data
         for piece in _pieces(array):
             self._run(self._group.Iallreduce, MPI.IN_PLACE, piece, patient=small)
+
+    def deal_out(self, parts: np.ndarray, received: np.ndarray) -> None:
+        """Send row r of `parts` to rank r. Row r of `received` comes from rank r."""
+        self._run(self._group.Ialltoall, parts, received, patient=False)
+
+    def collect(self, part: np.ndarray, received: np.ndarray) -> None:
+        """Row r of `received` becomes rank r's `part`."""
+        self._run(self._group.Iallgather, part, received, patient=False)
 
     def barrier(self) -> None:
         self._run(self._group.Ibarrier, patient=True)

@@ -7,6 +7,8 @@ import numpy as np
 
 from mpicaffe.core.parameters import ParameterSpace, Span
 from mpicaffe.engines.layout import ALIGNMENT
+from mpicaffe.log import log
+from mpicaffe.parallel.half_sum import HalfSum
 from mpicaffe.parallel.host_memory import share_zeros
 from mpicaffe.solvers.sync import OnSummed
 
@@ -19,13 +21,13 @@ _PIECE = 1 << 19  # elements that stay in cache from the sum to the update
 class AllReduce:
     """Every rank gets the whole sum, and updates its own copy of the weights."""
 
-    description = "all-reduce"
-
-    def __init__(self, world: "Communicator", space: ParameterSpace) -> None:
-        self._world, self._space = world, space
+    def __init__(self, world: "Communicator", space: ParameterSpace, *, halved: bool) -> None:
+        self._add_up = HalfSum(world).add_up if halved else world.add_up
+        self._space = space
+        self.description = "all-reduce" + " in bfloat16" * halved
 
     def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None:
-        self._world.add_up(self._space.gradients[bucket.start : bucket.stop])
+        self._add_up(self._space.gradients[bucket.start : bucket.stop])
         if on_summed:
             on_summed(bucket)
 
@@ -37,7 +39,7 @@ class SharedOnHost:
     ranks that have the same slice on the other hosts.
     """
 
-    def __init__(self, world: "Communicator", gradients: list[np.ndarray]) -> None:
+    def __init__(self, world: "Communicator", gradients: list[np.ndarray], *, halved: bool) -> None:
         self._host, self._counterparts = world.host, world.counterparts
         self._neighbours = list(gradients)
         self._own = self._neighbours.pop(self._host.rank)
@@ -45,9 +47,16 @@ class SharedOnHost:
         self.description = (
             f"shared memory between {self._host.ranks} ranks on each of {hosts} host(s)"
         )
+        self._add_up = HalfSum(self._counterparts).add_up if halved else self._counterparts.add_up
+        if halved and hosts > 1:
+            self.description += ", and in bfloat16 between them"
+        elif halved:
+            log.warning("--exchange is ignored: on one host, gradients are not sent anywhere")
 
     @classmethod
-    def create(cls, world: "Communicator", space: ParameterSpace) -> "SharedOnHost | None":
+    def create(
+        cls, world: "Communicator", space: ParameterSpace, *, halved: bool
+    ) -> "SharedOnHost | None":
         """Moves the space into shared memory. None unless all hosts can, with equal rank counts."""
         neighbours = world.host.ranks
         if set(world.gather(neighbours)) != {neighbours} or neighbours == 1:
@@ -64,7 +73,7 @@ class SharedOnHost:
             values[...] = space.values
         world.host.barrier()
         space.relocate(values, gradients[world.host.rank], history)
-        return cls(world, gradients)
+        return cls(world, gradients, halved=halved)
 
     def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None:
         assert on_summed is not None
@@ -82,5 +91,5 @@ class SharedOnHost:
             for gradients in self._neighbours:
                 total += gradients[piece]
             if self._counterparts.ranks > 1:
-                self._counterparts.add_up(total)
+                self._add_up(total)
             on_summed(replace(bucket, start=piece.start, stop=piece.stop))

@@ -26,7 +26,7 @@ class Failures:
         self._channel, self._farewells = world.Dup(), world.Dup()
         self._rank, self._ranks = world.Get_rank(), world.Get_size()
         self._place = self._culprit = describe_rank(self._rank)
-        self._departed: dict[str, int] = {}  # by place: the steps that the rank took part in
+        self._departed: dict[str, list[int]] = {}  # by place: the steps that it took part in
         self.is_failing = False
         self.steps = 0  # the collectives begun, of those that every rank makes
         # One thread at a time is inside MPI, which is all that some libraries allow.
@@ -41,11 +41,11 @@ class Failures:
             if isinstance(news, str):
                 self._culprit = place
                 raise PeerFailure(news)
-            self._departed[place] = news
+            self._departed.setdefault(place, []).append(news)
         for place, steps in self._departed.items():
-            if steps < self.steps:
+            if steps[0] < self.steps:
                 self._culprit = place
-                raise PeerFailure("a rank exited while the others still needed it")
+                raise PeerFailure(f"{place} exited while the others still needed it")
 
     def leave(self) -> None:
         """Wait until all ranks exit. Those that wait for this one elsewhere end the job."""
@@ -59,6 +59,8 @@ class Failures:
             with self.lock:
                 self.check()
                 if MPI.Request.Testall(requests) and len(self._departed) == expected:
+                    # A process may run one job after another.
+                    self._departed = {key: s[1:] for key, s in self._departed.items() if s[1:]}
                     return
             time.sleep(0.005)
 
@@ -79,19 +81,20 @@ class Failures:
         while not meeting.Test():
             if time.monotonic() > deadline:
                 headline, colon, details = report.partition(":\n")
-                show(f"{headline} (on {self._culprit}){colon}{details}")
-                abort(status)
+                where = "" if self._culprit in headline else f" (on {self._culprit})"
+                show(headline + where + colon + details)
+                self.abort(status)
             time.sleep(0.005)
         if self._rank == 0:
             show(report)
         return status
 
-
-def abort(status: int) -> NoReturn:
-    sys.stderr.flush()
-    time.sleep(0.2)  # the launcher drops output that it has not forwarded yet
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)  # MPI's own notice
-    # Without its network or its launcher, MPI may never finish aborting.
-    faulthandler.dump_traceback_later(_ABORT_PATIENCE, file=nowhere, exit=True)
-    MPI.COMM_WORLD.Abort(status)
+    @staticmethod
+    def abort(status: int) -> NoReturn:
+        sys.stderr.flush()
+        time.sleep(0.2)  # the launcher drops output that it has not forwarded yet
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, 2)  # MPI's own notice
+        # Without its network or its launcher, MPI may never finish aborting.
+        faulthandler.dump_traceback_later(_ABORT_PATIENCE, file=nowhere, exit=True)
+        MPI.COMM_WORLD.Abort(status)

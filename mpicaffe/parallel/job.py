@@ -7,7 +7,10 @@ import secrets
 import signal
 import sys
 import traceback
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
@@ -25,14 +28,30 @@ if TYPE_CHECKING:
 class Job:
     """All ranks call `threads`, and `create_context` unless it is `alone`, together."""
 
+    latest: ClassVar["Job | None"] = None
+
     def __init__(self, communicator: "Communicator | None") -> None:
+        Job.latest = self
         self.communicator = communicator
         self.trace = TimedTrace()
         self.sync = self.create_sync()
 
-    def create_sync(self) -> Sync:
-        """Each solver needs its own."""
-        return MpiSync(self.communicator, self.trace) if self.communicator else Sync()
+    def create_sync(self, *, halved: bool = False) -> Sync:
+        """Each solver needs its own. `halved` sends gradients as bfloat16."""
+        world = self.communicator
+        return MpiSync(world, self.trace, halved=halved) if world else Sync()
+
+    def create_summer(self) -> Callable[[np.ndarray], None] | None:
+        """A Context's `sum_over_ranks`, which may run while buckets are under way."""
+        if self.communicator is None:
+            return None
+        world = self.communicator.duplicate()
+
+        def sum_over_ranks(array: np.ndarray) -> None:
+            with self.trace.span("wait", "exchange"):
+                world.add_up(array)
+
+        return sum_over_ranks
 
     def create_context(
         self,
@@ -68,9 +87,12 @@ class Job:
         return budget
 
 
-@functools.cache
 def script_job() -> Job:
-    """The job of a user's script. A rank that raises, or exits too soon, ends all ranks."""
+    """The job that a user's code is part of: the running command's, or else one of its own, in
+    which a rank that raises, or exits too soon, ends all ranks.
+    """
+    if Job.latest:
+        return Job.latest
     communicator = launch.connect()
     job = Job(communicator)
     _ = job.threads  # now, because a script may go on to build a net on one rank only

@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 
 class MpiSync(Sync):
-    def __init__(self, world: "Communicator", trace: Trace) -> None:
+    def __init__(self, world: "Communicator", trace: Trace, *, halved: bool = False) -> None:
+        """`halved` sends gradients as bfloat16."""
+        self._halved = halved
         self._trace = trace
         self._world = world
         self.rank, self.ranks = world.rank, world.ranks
@@ -32,15 +34,17 @@ class MpiSync(Sync):
         return self._world.share(value)
 
     def gather(self, value: T) -> list[T]:
-        return self._world.gather(value)
+        with self._trace.span("wait", "exchange"):
+            return self._world.gather(value)
 
     def broadcast(self, array: np.ndarray) -> None:
         self._world.broadcast(array)
 
     def attach(self, space: ParameterSpace, buckets: int, *, divisible: bool) -> None:
         self._space = space
-        shared = SharedOnHost.create(self._world, space) if divisible else None
-        self._exchange = shared or AllReduce(self._world, space)
+        world, halved = self._world, self._halved
+        shared = SharedOnHost.create(world, space, halved=halved) if divisible else None
+        self._exchange = shared or AllReduce(world, space, halved=halved)
         planned = plan_buckets(list(space.spans.values()), buckets)
         self._completed_by = {bucket.parameters[-1]: bucket for bucket in planned}
         sizes = ", ".join(str(bucket.stop - bucket.start) for bucket in planned)

@@ -19,7 +19,8 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
         training, tests = _definitions(param)
     log.info("Creating training net %s", _describe(training))
     definition, place = _in_state(training, schema.TRAIN, param.train_state, origin)
-    net = Net(definition, context, origin=place, debug=param.debug_info)
+    batches = context.ranks * param.iter_size
+    net = Net(definition, context, origin=place, round_size=batches, debug=param.debug_info)
 
     test_nets = []
     for index, test in enumerate(tests):

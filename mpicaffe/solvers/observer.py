@@ -1,5 +1,6 @@
 """Following a solver's progress."""
 
+from mpicaffe.solvers.requests import Request
 from mpicaffe.solvers.scoring import Score
 
 
@@ -25,6 +26,9 @@ class Observer:
 
     def on_end(self) -> None:
         """After each iteration, with `Solver.iter` counting it."""
+
+    def on_request(self, request: Request) -> None:
+        """On all ranks together, when they have agreed on what a signal or the clock asks."""
 
     def on_solved(self) -> None:
         """When `solve` ends, however it does."""

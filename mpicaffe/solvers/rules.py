@@ -10,6 +10,7 @@ import numpy as np
 from mpicaffe.engines import operations
 from mpicaffe.engines.reference.update import step
 from mpicaffe.errors import require
+from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.solvers.local_rates import check_local_rates, local_rate
 from mpicaffe.solvers.solver import Solver, register_solver
@@ -72,17 +73,17 @@ class _EngineSolver(Solver):
         )
         return self.context.engine.prepare(spec)
 
-    def _check_options(self) -> None:
-        super()._check_options()
-        param = self.param
-        if self._is_customised:
+    @classmethod
+    def check_options(cls, param: SolverParameter) -> None:
+        super().check_options(param)
+        if cls.compute_update is not _EngineSolver.compute_update:
             return
-        require("momentum" in self.reads or not param.momentum, f"{param.type} takes no momentum")
+        require("momentum" in cls.reads or not param.momentum, f"{param.type} takes no momentum")
         for field in _RULE_FIELDS:
-            if field not in self.reads and param.HasField(field):
+            if field not in cls.reads and param.HasField(field):
                 log.warning("%s is ignored: %s does not use it", field, param.type)
         check_local_rates(param)
-        for field in self.decays:
+        for field in cls.decays:
             require(0 <= getattr(param, field) < 1, f"{field} must be at least 0 and below 1")
 
 

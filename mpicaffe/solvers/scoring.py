@@ -21,7 +21,8 @@ class Score:
     @classmethod
     def of(cls, net: Net, loss: float) -> "Score":
         outputs = {
-            name: blob.values.read().astype(float).ravel() for name, blob in net.outputs.items()
+            name: net.context.engine.to_host(blob.values.read()).astype(float).ravel()
+            for name, blob in net.outputs.items()
         }
         return cls(loss, outputs)
 
@@ -54,12 +55,20 @@ class Score:
 
 
 def score_round(
-    net: Net, sync: Sync, on_batch: Callable[[int, Score], None] | None = None
+    net: Net,
+    sync: Sync,
+    on_batch: Callable[[int, Score], None] | None = None,
+    pause: Callable[[], None] | None = None,
 ) -> Score:
-    """Run this rank's batches of one round, and add up all ranks' results."""
+    """Run this rank's batches of one round, and add up all ranks' results.
+
+    Between batches, all ranks call `pause` equally often.
+    """
     sync = sync if net.context.ranks > 1 else Sync()  # a script's net is whole on every rank
     own = None
     for first in range(0, net.progress.round_size, sync.ranks):
+        if pause and first:
+            pause()
         score = Score.of(net, net.forward()) if first + sync.rank in net.progress.slots else None
         if score:
             own = Score.total([own, score])

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
-from collections.abc import Sequence
+import copy
+import math
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpicaffe.errors import UserError, format_shape, located, require
+from mpicaffe.errors import format_shape, located, require
 from mpicaffe.formats import binaryproto, hdf5, snapshot_files
-from mpicaffe.formats.contents import NetPosition, Resume, SolverState
-from mpicaffe.formats.files import describe_os_error
+from mpicaffe.formats.contents import NetPosition, Resume, Snapshot, SolverState
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net, graph
+from mpicaffe.net import Net
 from mpicaffe.net.weights import export_weights, load_weights
+from mpicaffe.solvers import positions, snapshot_folder
+from mpicaffe.solvers.agreement import require_same_weights
+from mpicaffe.solvers.snapshot_writer import SnapshotWriter
 from mpicaffe.solvers.sync import Sync
 
 if TYPE_CHECKING:
     from mpicaffe.solvers.solver import Solver
+
+_SLOW_DISK = 50e6  # bytes a second, assumed until a write has been timed
 
 
 def start_nets(nets: Sequence[Net], paths: Sequence[str], sync: Sync) -> None:
@@ -36,15 +44,29 @@ def start_nets(nets: Sequence[Net], paths: Sequence[str], sync: Sync) -> None:
 
 
 class Snapshots:
+    """All ranks make each call together, except for `save`."""
+
     def __init__(self, solver: Solver) -> None:
         self._solver = solver
         self._nets = [solver.net, *solver.test_nets]
+        self.writer = SnapshotWriter()
+        self.saved_at = -math.inf  # by time.monotonic
         self._saved_iteration: int | None = None
+        self._held: list[NetPosition] | None = None
+        self._round_is_pass = False
         param = solver.param
         binary = param.snapshot_format == SolverParameter.BINARYPROTO
         self._hdf5 = not (binary and param.HasField("snapshot_format"))
+        self._size = solver.net.space.values.nbytes * (
+            1 + solver.history_size + param.snapshot_diff
+        )
         if solver.sync.rank == 0 and (param.snapshot or param.snapshot_after_train):
             self._check_before_training()
+
+    @property
+    def seconds_to_save(self) -> float:
+        """A cautious guess at when a snapshot that is begun now would be on disk."""
+        return (self.writer.longest_seconds or self._size / _SLOW_DISK) * (1 + self.writer.is_busy)
 
     def start_from(self, weight_paths: Sequence[str]) -> None:
         for path in weight_paths:
@@ -52,48 +74,102 @@ class Snapshots:
         start_nets(self._nets, weight_paths, self._solver.sync)
 
     def save(self) -> None:
-        """Write the snapshot of this iteration, unless that has been done."""
+        """For scripts: the files are on disk when it returns. It does nothing on other ranks than
+        0, which need not call it, and so it saves no recurrent state of theirs.
+        """
+        if self._solver.sync.rank == 0:
+            self._start_writing(positions.own_positions(self._nets))
+            self.writer.join()
+            self.writer.check(patient=False)
+
+    def save_in_background(self) -> None:
+        """Begin the snapshot of this iteration, unless there is one. Needs `finishing`."""
         solver = self._solver
-        if solver.sync.rank or solver.iter == self._saved_iteration:
+        if solver.iter == self._saved_iteration:
             return
-        self._refuse_non_finite()
-        stem = f"{solver.param.snapshot_prefix}_iter_{solver.iter}"
-        suffix, kind = (".h5", "HDF5") if self._hdf5 else ("", "binary proto")
-        weights_path, state_path = f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
-        positions = [net.position() for net in self._nets]
-        resume = Resume(solver.param.type, solver.net.progress.seed, positions)
-        step = solver.schedule.current_step
-        state = SolverState(
-            solver.iter, step, weights_path, solver.net.space.history_blobs(), resume
-        )
-        weights = export_weights(
-            solver.net.name, solver.net.nodes, diffs=solver.param.snapshot_diff
-        )
-        log.info("Snapshotting to %s file %s", kind, weights_path)
-        log.info("Snapshotting solver state to %s file %s", kind, state_path)
-        snapshot_files.write_snapshot(state_path, state, weights)
+        require_same_weights(solver.net, solver.sync, solver.iter)
+        own = self._held or positions.own_positions(self._nets)
+        gathered = positions.gather_positions(self._nets, own, solver.sync)
+        if solver.sync.rank == 0:
+            self._start_writing(gathered)
         self._saved_iteration = solver.iter
 
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """After this, the snapshots that the body began are on disk, whichever rank looks."""
+        before = self._saved_iteration
+        try:
+            yield
+        finally:
+            self.writer.join()
+        self.writer.check(patient=False)
+        if self._saved_iteration != before:
+            self._solver.sync.gather(None)
+
+    @contextmanager
+    def holding_positions(self) -> Iterator[None]:
+        """A snapshot in the middle of a test resumes at the test's start."""
+        self._held = positions.own_positions(self._nets)
+        try:
+            yield
+        finally:
+            self._held = None
+
     def restore(self, path: str) -> None:
+        is_root = self._solver.sync.rank == 0
+        self.go_on_from(snapshot_files.read_snapshot(path) if is_root else None)
+
+    def go_on_from(self, snapshot: Snapshot | None, *, is_own: bool = False) -> None:
+        """Rank 0 gives the snapshot. `is_own` says that an earlier run of this job wrote it."""
         solver, sync = self._solver, self._solver.sync
-        state = sync.share(self._load(path) if sync.rank == 0 else None)
+        state = sync.share(self._load(snapshot) if snapshot else None)
         assert state is not None
         space = solver.net.space
         for array in (space.values, space.statistics, *space.history):
             sync.broadcast(array)
         solver.iter, solver.schedule.current_step = state.iteration, state.current_step
-        seed = solver.context.seed
-        if state.resume and solver.param.random_seed < 0:
-            seed = state.resume.seed
-            log.info("Going on with the snapshot's random seed, %d", seed)
-        saved = state.resume.nets if state.resume else []
-        estimated = self._positions_of_unbroken_run()
-        for net, position in zip(self._nets, saved + estimated[len(saved) :], strict=False):
-            net.seek(position, seed)
+        positions.seek(self._nets, solver.param, state.iteration, state.resume)
+        self._round_is_pass = bool(state.resume and state.resume.round_is_pass)
+        self._saved_iteration = state.iteration if is_own else None
+        if is_own and state.resume and state.resume.earlier is not None:
+            self.writer.earlier = [*state.resume.earlier, state.iteration]
 
-    def _load(self, path: str) -> SolverState:
+    def _start_writing(self, nets: list[NetPosition]) -> None:
+        with self._solver.context.trace.span("wait", "snapshot"):
+            self.writer.join()
+            self.writer.check(patient=True)
+            snapshot = self._copy(nets)
+        kind = "HDF5" if self._hdf5 else "binary proto"
+        log.info("Snapshotting to %s file %s", kind, snapshot.state.weights_path)
+        log.info("Snapshotting solver state to %s file %s", kind, snapshot.path)
+        self.writer.start(snapshot, self._solver.param.snapshot_prefix)
+        self.saved_at = time.monotonic()
+
+    def _copy(self, nets: list[NetPosition]) -> Snapshot:
+        solver, param, net = self._solver, self._solver.param, self._solver.net
+        to_host = solver.context.engine.to_host
+        weights_path, path = snapshot_files.paths(
+            param.snapshot_prefix, solver.iter, hdf5=self._hdf5
+        )
+        resume = Resume(
+            param.type,
+            net.progress.seed,
+            nets,
+            round_is_pass=self._round_is_pass,
+            ranks=solver.sync.ranks,
+            global_batches=positions.global_batches(net, param),
+            earlier=[iteration for iteration in self.writer.earlier if iteration < solver.iter],
+        )
+        history = [to_host(array).copy() for array in net.space.history_blobs()]
+        state = SolverState(
+            solver.iter, solver.schedule.current_step, weights_path, history, resume
+        )
+        weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff)
+        return Snapshot(path, state, copy.deepcopy(weights))
+
+    def _load(self, snapshot: Snapshot) -> SolverState:
         """Load weights and history on this rank, and return the rest of the state."""
-        solver, state = self._solver, snapshot_files.read_state(path)
+        solver, state, path = self._solver, snapshot.state, snapshot.path
         history = solver.net.space.history_blobs()
         with located(path):
             if state.resume and state.resume.solver_type != solver.param.type:
@@ -112,45 +188,26 @@ class Snapshots:
                     f"history blob {index} is {format_shape(saved.shape)}, "
                     f"but the net's parameter is {format_shape(target.shape)}",
                 )
-                target[...] = saved.reshape(target.shape)
-        if state.weights_path:
-            files = [(state.weights_path, snapshot_files.read_weights(state.weights_path))]
-            missing = load_weights([solver.net.nodes], files)
+                with solver.context.engine.filling(target) as host:
+                    host[...] = saved.reshape(target.shape)
+        if snapshot.weights:
+            missing = load_weights([solver.net.nodes], [(state.weights_path, snapshot.weights)])
             require(
                 not missing,
                 f"{state.weights_path}: has no weights for {', '.join(missing)}, "
                 "so it is the snapshot of another net",
             )
-        state.history = []
-        return state
-
-    def _positions_of_unbroken_run(self) -> list[NetPosition]:
-        """For snapshots that do not say how far the data had got, such as Caffe's."""
-        param, iteration = self._solver.param, self._solver.iter
-        tests = range(0, iteration, param.test_interval or 1)[not param.test_initialization :]
-        rounds = [iteration * param.iter_size] + [len(tests)] * len(self._solver.test_nets)
-        return [NetPosition(count, {}) for count in rounds]
-
-    def _refuse_non_finite(self) -> None:
-        net = self._solver.net
-        for parameter in net.space.parameters:
-            if not np.isfinite(parameter.blob.values.read()).all():
-                layer = graph.describe(net.nodes[parameter.layer_index].layer.param)
-                raise UserError(
-                    f"{net.origin}: training diverged: {layer} has non-finite parameters at "
-                    f"iteration {self._solver.iter}, so no snapshot is written"
-                )
+        return replace(state, history=[])
 
     def _check_before_training(self) -> None:
         solver = self._solver
-        folder = os.path.dirname(solver.param.snapshot_prefix) or "."
-        try:
-            os.makedirs(folder, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise UserError(
-                f"snapshots cannot be written to {folder}: {describe_os_error(error)}"
-            ) from None
+        snapshot_folder.check_writable(solver.param.snapshot_prefix)
+        folder = snapshot_folder.create_folder(solver.param.snapshot_prefix)
+        if (free := shutil.disk_usage(folder).free) < self._size:
+            log.warning(
+                "%s has %.1f MB free, and a snapshot needs %.1f MB",
+                *(folder, free / 1e6, self._size / 1e6),
+            )
         if self._hdf5:
             names = [node.name for node in solver.net.nodes if node.layer.blobs]
             pairs = zip(names, hdf5.group_names(names), strict=True)

@@ -1,9 +1,8 @@
 """The training loop."""
 
-import enum
-import math
 from abc import ABCMeta
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 import numpy as np
@@ -12,13 +11,17 @@ from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.registry import Registry
 from mpicaffe.engines.reference.update import regularize
-from mpicaffe.errors import UserError, located, require
+from mpicaffe.errors import located, require
+from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
-from mpicaffe.net import graph, report
+from mpicaffe.net import report
+from mpicaffe.solvers.agreement import require_same_model
 from mpicaffe.solvers.display import Display
+from mpicaffe.solvers.divergence import DivergenceCheck
 from mpicaffe.solvers.nets import build_nets
 from mpicaffe.solvers.observer import Observer
+from mpicaffe.solvers.requests import Request, Requests
 from mpicaffe.solvers.schedule import Schedule
 from mpicaffe.solvers.scoring import Score, score_round
 from mpicaffe.solvers.snapshots import Snapshots
@@ -28,18 +31,14 @@ SOLVERS: Registry[type["Solver"]] = Registry("solver type")
 register_solver = SOLVERS.register
 
 
-class Request(enum.Flag):
-    """What a signal asks of the job."""
-
-    NONE = 0
-    SNAPSHOT = enum.auto()
-    STOP = enum.auto()
+class _StopRequested(Exception):
+    """Leaves the loop, or a test within it, on all ranks together."""
 
 
 def create_solver(
     param: SolverParameter, context: Context, sync: Sync | None = None, origin: str = "the solver"
 ) -> "Solver":
-    with located(origin):
+    with located(origin if param.type in SOLVERS else prototxt.place(origin, "type")):
         solver_class = SOLVERS[param.type]
     return solver_class(param, context, sync or Sync(), origin)
 
@@ -55,15 +54,17 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self.sync = sync
         self.iter = 0
         self.observers: list[Observer] = []
-        self.take_request: Callable[[], Request] = lambda: Request.NONE
+        self.requests = Requests(sync)
         with located(origin):
-            self._check_options()
+            self.check_options(param)
             self.schedule = Schedule(param)
         self.net, self.test_nets = build_nets(param, context, origin)
         require(
             self.net.param.reduce_buckets > 0,
             f"{self.net.origin}: reduce_buckets must be at least 1",
         )
+        require_same_model(param, [self.net, *self.test_nets], sync)
+        self._divergence = DivergenceCheck(self.net, sync)
         space = self.net.space
         space.add_history(self.history_size)
         with located(origin):
@@ -86,50 +87,27 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         try:
             for observer in self.observers:
                 observer.on_solve()
-            self._solve()
+            log.info("Solving %s", self.net.name)
+            log.info("Learning Rate Policy: %s", self.param.lr_policy)
+            if self.iter == 0:
+                report.warn_of_zero_weights(self.net.nodes)
+            with self.snapshots.finishing(), suppress(_StopRequested):
+                self._train(self.param.max_iter - self.iter)
+                self._conclude()
+            finished = self.iter >= self.param.max_iter
+            log.info("Optimization Done." if finished else "Optimization stopped early.")
         finally:
             for observer in self.observers:
                 observer.on_solved()
 
-    def _solve(self) -> None:
-        param = self.param
-        log.info("Solving %s", self.net.name)
-        log.info("Learning Rate Policy: %s", param.lr_policy)
-        stopped = self.step(param.max_iter - self.iter)
-        if param.snapshot_after_train:
-            self.snapshots.save()
-        if stopped:
-            log.info("Optimization stopped early.")
-            return
-        if self._is_due(param.display):
-            self.net.debug_info = False
-            self._display.record(self.sync.finish([self.net.forward()])[0])
-            log.info("Iteration %d, loss = %g", self.iter, self._display.smoothed_loss)
-        if self._is_due(param.test_interval):
-            self.test_all()
-        log.info("Optimization Done.")
+    def step(self, iterations: int) -> None:
+        with self.snapshots.finishing(), suppress(_StopRequested):
+            self._train(iterations)
 
-    def step(self, iterations: int) -> bool:
-        """Returns whether a stop request cut the run short."""
-        param = self.param
-        self._display = Display(param.average_loss, self.iter)
-        for _ in range(iterations):
-            if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
-                self.test_all()
-            request = self._iterate()
-            self.iter += 1
-            for observer in self.observers:
-                observer.on_end()
-            if self._is_due(param.snapshot) or Request.SNAPSHOT in request:
-                self.snapshots.save()
-            if Request.STOP in request:
-                return True
-        return False
-
-    def test_all(self) -> None:
+    def test_all(self, pause: Callable[[], None] | None = None) -> None:
         for index, net in enumerate(self.test_nets):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
-            score = score_round(net, self.sync)
+            score = score_round(net, self.sync, pause=pause)
             if self.param.test_compute_loss:
                 log.info("Test loss: %g", score.mean_loss)
             for number, line in enumerate(score.lines(net)):
@@ -149,6 +127,60 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self._update_all()
         self.iter += 1
 
+    def _train(self, iterations: int) -> None:
+        param = self.param
+        self._display = Display(param.average_loss, self.iter)
+        for _ in range(iterations):
+            if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
+                self._test(listening=True)
+            request = self._iterate()
+            self.iter += 1
+            self._divergence.check_weights(self.iter)
+            self.snapshots.writer.check(patient=True)
+            for observer in self.observers:
+                observer.on_end()
+            if self._is_due(param.snapshot):
+                self.snapshots.save_in_background()
+            if request:
+                self._obey(request)
+
+    def _conclude(self) -> None:
+        param = self.param
+        self._divergence.check_weights(self.iter, surely=True)
+        if param.snapshot_after_train:
+            self.snapshots.save_in_background()
+        if self._is_due(param.display):
+            self.net.debug_info = False
+            self._display.record(self.sync.finish([self.net.forward()])[0])
+            log.info("Iteration %d, loss = %g", self.iter, self._display.smoothed_loss)
+        if self._is_due(param.test_interval):
+            # Without a snapshot from before that forward pass, one in the test would not be exact.
+            self._test(listening=param.snapshot_after_train)
+
+    def _test(self, *, listening: bool) -> None:
+        """Requests are heard during a test, unless it changes what a snapshot would hold."""
+        writes = any(node.layer.statistic_count for net in self.test_nets for node in net.nodes)
+        if writes or not (listening and self.requests.sources):
+            self.test_all()
+            return
+        self.requests.begin_polling()
+        with self.snapshots.holding_positions():
+            try:
+                self.test_all(pause=lambda: self._obey(self.requests.poll()))
+            except _StopRequested:
+                log.info("Test interrupted.")
+                raise
+
+    def _obey(self, request: Request) -> None:
+        if not request:
+            return
+        for observer in self.observers:
+            observer.on_request(request)
+        if request & (Request.SNAPSHOT | Request.STOP):
+            self.snapshots.save_in_background()
+        if Request.STOP in request:
+            raise _StopRequested
+
     def _iterate(self) -> Request:
         param, net, sync = self.param, self.net, self.sync
         displaying = self._is_due(param.display)
@@ -159,10 +191,9 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             observer.on_start()
         loss = 0.0
         for _ in range(param.iter_size - 1):
-            loss += net.forward()
+            loss += self._divergence.note(net.forward())
             net.backward()
-        loss = (loss + net.forward()) / param.iter_size
-        suspect = len(net.nodes) if math.isfinite(loss) else report.first_non_finite(net.nodes)
+        loss = (loss + self._divergence.note(net.forward())) / param.iter_size
 
         # Clipping needs the whole gradient, and debug_info must see it before it is used up.
         overlap = param.layer_wise_reduce and not net.debug_info
@@ -173,22 +204,23 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         net.backward(sync.submit if overlap else held.append)
         for span in held:
             sync.submit(span)
-        request = self.take_request()
         with self.context.trace.span("wait", "exchange"):
-            loss, *votes = sync.finish([loss, *(float(kind in request) for kind in Request)])
-        self._check_finite(loss, suspect)
-
-        self._display.record(loss)
-        if displaying:
-            score = Score.total(sync.gather(Score.of(net, loss)))
-            self._display.show(self.iter, param.display, net, score, self._rate)
-            for observer in self.observers:
-                observer.on_display(score, self._display.smoothed_loss, self._rate)
+            loss, *votes = sync.finish([loss, *self.requests.votes()])
+        self._record(loss, displaying)
         for observer in inspectors:
             observer.on_gradients_ready()
         if not update_early:
             self._update_all()
-        return Request(sum(kind.value for kind, vote in zip(Request, votes, strict=True) if vote))
+        return self.requests.outcome(votes)
+
+    def _record(self, loss: float, displaying: bool) -> None:
+        self._divergence.check_loss(loss, self.iter)
+        self._display.record(loss)
+        if displaying:
+            score = Score.total(self.sync.gather(Score.of(self.net, loss)))
+            self._display.show(self.iter, self.param.display, self.net, score, self._rate)
+            for observer in self.observers:
+                observer.on_display(score, self._display.smoothed_loss, self._rate)
 
     def _update_all(self) -> None:
         clip_factor = self._clip_factor()
@@ -238,22 +270,11 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         )
         return limit / norm
 
-    def _check_finite(self, loss: float, suspect: int) -> None:
-        if math.isfinite(loss):
-            return
-        nodes = self.net.nodes
-        first = min(self.sync.gather(suspect))
-        where = f", first in {graph.describe(nodes[first].layer.param)}" if nodes[first:] else ""
-        raise UserError(
-            f"{self.net.origin}: training diverged: the loss is {loss} at iteration {self.iter}"
-            f"{where}; try a lower base_lr"
-        )
-
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iter % interval == 0
 
-    def _check_options(self) -> None:
-        param = self.param
+    @classmethod
+    def check_options(cls, param: SolverParameter) -> None:
         for field in ("iter_size", "average_loss"):
             require(getattr(param, field) >= 1, f"{field} must be at least 1")
         for field in ("max_iter", "display", "snapshot", "test_interval"):

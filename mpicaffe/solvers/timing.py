@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from mpicaffe.core.trace import Trace
 from mpicaffe.log import log
-from mpicaffe.net import Net
-from mpicaffe.solvers.sync import Sync
+from mpicaffe.solvers.observer import Observer
+from mpicaffe.solvers.requests import Request
+from mpicaffe.solvers.solver import Solver
 
 _NOTABLE = 0.2  # the share of the time above which a cause is named
 _SHORTEST_JUDGED = 1.0  # seconds
@@ -59,24 +60,37 @@ class Times(NamedTuple):
     snapshots: float
 
 
-class TimeReport:
-    def __init__(self, trace: TimedTrace, nets: Sequence[Net], sync: Sync) -> None:
+class TimeReport(Observer):
+    """Logs the time since the last report, on request and at the end. Every rank needs one."""
+
+    def __init__(self, solver: Solver, trace: TimedTrace) -> None:
+        nets = solver.net, *solver.test_nets
         sources = [node.name for net in nets for node in net.nodes if not node.bottom]
-        self._sync = sync
+        self._solver, self._sync = solver, solver.sync
         self._stopwatches = (
             trace.watch("forward", sources),
             trace.watch("wait", ["exchange"]),
             trace.watch("wait", ["snapshot"]),
         )
-        self.restart(0)
+        self._first = solver.iter + 1  # the one before it warms up
 
-    def restart(self, iteration: int) -> None:
-        self._first, self._began = iteration, time.perf_counter()
+    def on_end(self) -> None:
+        if self._solver.iter == self._first:
+            self._restart()
+        elif self._solver.iter == self._solver.param.max_iter:
+            self._show()
+
+    def on_request(self, request: Request) -> None:
+        if request & (Request.REPORT | Request.STOP):
+            self._show()
+
+    def _restart(self) -> None:
+        self._first, self._began = self._solver.iter, time.perf_counter()
         for stopwatch in self._stopwatches:
             stopwatch.seconds = 0
 
-    def show(self, iteration: int) -> None:
-        """Log the time since the last report. All ranks call this together."""
+    def _show(self) -> None:
+        iteration = self._solver.iter
         if iteration <= self._first:
             return
         data, waiting, snapshots = (stopwatch.seconds for stopwatch in self._stopwatches)
@@ -89,7 +103,7 @@ class TimeReport:
             log.info("    %s: %s", place, ", ".join(shares))
         for finding in findings(ranks, self._sync.places):
             log.warning("%s", finding)
-        self.restart(iteration)
+        self._restart()
 
 
 def findings(ranks: Sequence[Times], places: Sequence[str]) -> list[str]:

@@ -24,18 +24,62 @@ class Identity(mpicaffe.Layer):
 
 @mpicaffe.register_layer("Fault")
 class Fault(Identity):
-    """In the fourth pass of one rank: raise, crash, or send itself a signal."""
+    """In one slot of the fourth round, and once in a folder: fail, or send itself a signal."""
 
     def forward(self, bottom, top):
         super().forward(bottom, top)
         action, rank = self.param.python_param.param_str.split()
         if (self.progress.rounds, self.progress.slot) != (3, int(rank)):
             return
+        if os.path.exists("fault_time"):
+            return
+        with open("fault_time", "w") as file:
+            file.write(repr(time.time()))
+        if action == "hang":
+            time.sleep(300)
         if action == "raise":
             raise ZeroDivisionError("a bug in a layer")
         if action == "crash":
             ctypes.string_at(0)
         os.kill(os.getpid(), signal.Signals[action])
+
+
+@mpicaffe.register_layer("Slow")
+class Slow(Identity):
+    """Sleeps in each forward pass of one slot. `param_str`: the seconds, and the slot."""
+
+    def forward(self, bottom, top):
+        super().forward(bottom, top)
+        seconds, slot = self.param.python_param.param_str.split()
+        time.sleep(float(seconds) * (self.progress.slot == int(slot)))
+
+
+@mpicaffe.register_layer("BadGradient")
+class BadGradient(Identity):
+    """Hands back a NaN in the fourth round."""
+
+    def forward(self, bottom, top):
+        super().forward(bottom, top)
+        self.is_due = self.progress.rounds == 3
+
+    def backward(self, top, propagate_down, bottom):
+        super().backward(top, propagate_down, bottom)
+        if self.is_due:
+            bottom[0].diff.flat[0] = np.nan
+
+
+@mpicaffe.register_layer("Censor")
+class Censor(Identity):
+    """Keeps NaN from reaching the loss."""
+
+    def forward(self, bottom, top):
+        top[0].data[...] = np.nan_to_num(bottom[0].data)
+
+
+@mpicaffe.register_solver("Drifting")
+class Drifting(mpicaffe.Solver):
+    def compute_update(self, gradient, history, rate):
+        return rate * gradient + 1e-6 * (self.iter == 3 and self.sync.rank == 1)
 
 
 @mpicaffe.register_layer("AwaitUpdate")

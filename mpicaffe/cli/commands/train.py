@@ -1,18 +1,32 @@
 """mpicaffe train"""
 
-import signal
-from contextlib import nullcontext
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import groupby
 
 from google.protobuf import text_format
 
+from mpicaffe import __version__
+from mpicaffe.cli.batch_flags import BATCH_FLAGS, BatchOptions
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
-from mpicaffe.errors import require
-from mpicaffe.formats import prototxt
+from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag
+from mpicaffe.errors import located, require
+from mpicaffe.formats import prototxt, snapshot_files
+from mpicaffe.formats.contents import Snapshot
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
-from mpicaffe.parallel.signals import EFFECTS, SignalRequests
-from mpicaffe.solvers import Solver, create_solver
+from mpicaffe.parallel.signals import SignalRequests
+from mpicaffe.parallel.watchdog import Watchdog
+from mpicaffe.solvers import Solver, create_solver, snapshot_folder
+from mpicaffe.solvers.agreement import require_same
+from mpicaffe.solvers.clock import Clock
+from mpicaffe.solvers.timing import TimeReport
+from mpicaffe.tools.monitor import monitor
+
+STOPPED = os.EX_TEMPFAIL  # 75: there is a snapshot, and more to do
+_FAILED_WRITES_BORNE = 2  # in a row, under --resume
+_FLAGS_OF_ALL_RANKS = ("dtype", "engine", "exchange", "sync_batch_norm", "resume", "trace")
 
 
 @COMMANDS.register("train")
@@ -24,45 +38,64 @@ class Train(Command):
         "solver": Flag("the solver definition"),
         "snapshot": Flag("a solver state to resume"),
         "weights": WEIGHTS,
-        "sigint_effect": Flag("what SIGINT does", "stop", tuple(EFFECTS)),
-        "sighup_effect": Flag("what SIGHUP does", "snapshot", tuple(EFFECTS)),
+        "set": SET,
+        **BATCH_FLAGS,
+        "sync_batch_norm": Flag("take BatchNorm's statistics over all ranks", is_switch=True),
+        "exchange": Flag("the precision of gradients in transit", "full", ("full", "bfloat16")),
+        "metrics": Flag("a file for the losses and outputs, as JSON Lines"),
+        "tensorboard": Flag("a folder for TensorBoard event files"),
         "trace": Flag("a file for a Chrome trace of every rank's threads"),
     } | NET_FLAGS
 
-    def run(self) -> None:
-        arguments = self.arguments
-        path, snapshot = arguments.required("solver"), arguments.text("snapshot")
-        param = self._read_solver(path)
-        requests = SignalRequests(
-            {
-                signal.SIGINT: EFFECTS[arguments.text("sigint_effect")],
-                signal.SIGHUP: EFFECTS[arguments.text("sighup_effect")],
-            }
-        )
-        context = self.job.context(param.random_seed)
-        log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))
-        solver = create_solver(param, context, self.job.sync, origin=path)
-        solver.take_request = requests.take
-        if snapshot:
-            log.info("Resuming from %s", snapshot)
-            solver.snapshots.restore(snapshot)
-        _log_global_batch(solver)
-        log.info("Starting Optimization")
-        with (
-            self.job.tracing(arguments.text("trace")) if arguments.text("trace") else nullcontext()
-        ):
+    def run(self) -> int:
+        arguments, job = self.arguments, self.job
+        options = BatchOptions.read(arguments)
+        with ExitStack() as stack:
+            signals = stack.enter_context(SignalRequests(options.effects))
+            watchdog = Watchdog(job.communicator, job.sync.places, options.stall_timeout)
+            stack.enter_context(watchdog)
+            self._introduce_ranks()
+            param = self._read_solver(options)
+            writes = param.snapshot or param.snapshot_after_train or options.needs_snapshots
+            if job.sync.rank == 0 and writes:
+                with located(arguments.text("solver")):
+                    stack.enter_context(snapshot_folder.claiming(param.snapshot_prefix))
+            solver = self._start_solver(param, options)
+            if solver is None:
+                return 0
+            nets = solver.net, *solver.test_nets
+            watchdog.progress = lambda: [net.progress.batches for net in nets]
+            solver.requests.sources.append(signals.take)
+            self._equip(solver, options)
+            log.info("Starting Optimization")
+            if arguments.text("trace"):
+                stack.enter_context(job.tracing(arguments.text("trace")))
             solver.solve()
+        return STOPPED if solver.iter < param.max_iter else 0
 
-    def _read_solver(self, path: str) -> SolverParameter:
-        snapshot, weights = self.arguments.text("snapshot"), self.arguments.items("weights")
+    def _introduce_ranks(self) -> None:
+        sync = self.job.sync
+        flags = {f"--{name}": self.arguments.text(name) for name in _FLAGS_OF_ALL_RANKS}
+        require_same(sync, {"the version of mpicaffe": __version__} | flags)
+        if sync.ranks > 1:  # a launcher may name a lost rank by its process id alone
+            ranks = enumerate(sync.gather((os.uname().nodename, os.getpid())))
+            for host, group in groupby(ranks, key=lambda item: item[1][0]):
+                members = (f"rank {rank} is process {pid}" for rank, (_, pid) in group)
+                log.info("On host %s, %s", host, ", ".join(members))
+
+    def _read_solver(self, options: BatchOptions) -> SolverParameter:
+        path, weights = self.arguments.required("solver"), self.arguments.items("weights")
         require(
-            not (snapshot and weights),
+            not (self.arguments.text("snapshot") and weights),
             "give --snapshot to resume training or --weights to fine-tune, not both",
         )
-        param = prototxt.read_solver(path)
+        param = prototxt.read_solver(path, self.arguments.repeated.get("set", []))
         self.job.apply_state_flags(param.train_state)
-        if snapshot or weights:
+        if weights:
             param.weights[:] = weights
+        if options.resume and not param.snapshot_after_train:
+            log.warning("snapshot_after_train is ignored: --resume needs a last snapshot")
+            param.snapshot_after_train = True
         if param.HasField("solver_mode") and param.solver_mode == SolverParameter.GPU:
             log.warning(
                 "%s asks for solver_mode: GPU, but none can be used; training on the CPU", path
@@ -70,6 +103,55 @@ class Train(Command):
         if param.HasField("device_id"):
             log.warning("device_id is ignored on the CPU")
         return param
+
+    def _start_solver(self, param: SolverParameter, options: BatchOptions) -> Solver | None:
+        """None if an earlier run has finished the job."""
+        job = self.job
+        snapshot, is_own = self._find_start(param, options) if job.sync.rank == 0 else (None, False)
+        iteration, is_own = job.sync.share((snapshot.state.iteration if snapshot else None, is_own))
+        if is_own and iteration is not None and iteration >= param.max_iter:
+            log.info("Nothing to do: there is a snapshot of iteration %d already", iteration)
+            return None
+        seed = param.random_seed
+        if snapshot and snapshot.state.resume and seed < 0:
+            seed = snapshot.state.resume.seed
+        if iteration is not None:
+            param.ClearField("weights")
+        context = job.context(seed)
+        if self.arguments.switch("sync_batch_norm"):
+            context = replace(context, sum_over_ranks=job.create_summer())
+        log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))
+        halved = self.arguments.text("exchange") == "bfloat16"
+        if halved and job.sync.ranks == 1:
+            log.warning("--exchange is ignored: one process sends no gradients")
+        sync = job.create_sync(halved=halved)
+        solver = create_solver(param, context, sync, origin=self.arguments.text("solver"))
+        if snapshot:
+            log.info("Resuming from %s", snapshot.path)
+        if iteration is not None:
+            solver.snapshots.go_on_from(snapshot, is_own=is_own)
+        _log_global_batch(solver)
+        return solver
+
+    def _find_start(
+        self, param: SolverParameter, options: BatchOptions
+    ) -> tuple[Snapshot | None, bool]:
+        """The snapshot to go on from, and whether an earlier run of this job wrote it."""
+        prefix, path = param.snapshot_prefix, self.arguments.text("snapshot")
+        if options.resume:
+            if snapshot := snapshot_folder.newest_whole(prefix):
+                return snapshot, True
+            log.info("There is no snapshot under the prefix %s: this is the first run", prefix)
+        return snapshot_files.read_snapshot(path) if path else None, False
+
+    def _equip(self, solver: Solver, options: BatchOptions) -> None:
+        solver.snapshots.writer.keep = options.keep
+        solver.snapshots.writer.patience = _FAILED_WRITES_BORNE * options.resume
+        if solver.sync.rank == 0:
+            solver.requests.sources.append(Clock(solver, options.timetable).take)
+        text = self.arguments.text
+        monitor(solver, metrics=text("metrics"), tensorboard=text("tensorboard"))
+        solver.observers.append(TimeReport(solver, self.job.trace))
 
 
 def _log_global_batch(solver: Solver) -> None:
