@@ -29,7 +29,7 @@ def describe(path: str, records: int) -> Iterator[str]:
         yield from _database(open_database(path), records)
     elif is_mean_file(path):
         yield from _mean(path, binaryproto.read_blob(path))
-    elif isinstance(content := snapshot_files._read(path), Weights):
+    elif isinstance(content := snapshot_files.read(path), Weights):
         yield from _weights(path, content)
     else:
         yield from _state(path, content)
