@@ -21,6 +21,8 @@ class Blob:
         self.grads = Storage(engine)
         self.shape: Shape = (0,)
         self.layout = Layout.C_ORDER  # its producer's, which layers with no preference adopt
+        # The same, unless that is 16-bit: for layers that leave all arithmetic to the engine.
+        self.native_layout = Layout.C_ORDER
 
     @property
     def data(self) -> np.ndarray:
@@ -61,14 +63,15 @@ class Blob:
         return self._image_axis(3)
 
     def reshape(self, *shape: int, layout: Layout = Layout.C_ORDER) -> None:
-        self.shape, self.layout = tuple(map(int, shape)), layout
+        self.shape, self.native_layout = tuple(map(int, shape)), layout
+        self.layout = Layout.CHANNELS_LAST if layout is Layout.NARROW else layout
         if min(self.shape, default=0) < 0:
             raise UserError(f"the shape {format_shape(shape)} has a negative size")
         self.values.resize(self.shape)
         self.grads.resize(self.shape)
 
     def reshape_like(self, other: "Blob") -> None:
-        self.reshape(*other.shape, layout=other.layout)
+        self.reshape(*other.shape, layout=other.native_layout)
 
     def axis(self, index: int) -> int:
         """`index` counted from the front."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpicaffe.core.blob import Blob
+from mpicaffe.core.storage import Storage
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import ALIGNMENT
 
@@ -85,6 +86,16 @@ class ParameterSpace:
     def clear_gradients(self) -> None:
         for parameter in self.parameters:
             parameter.blob.grads.clear()
+
+    def mirrored(self) -> list[Storage]:
+        """The values and gradients that a user has on the host, while these arrays are on a device.
+
+        Call `modify` on each before working on the flat arrays, and `publish` afterwards.
+        """
+        if not self._engine.on_device:
+            return []
+        blobs = (parameter.blob for parameter in self.parameters)
+        return [side for blob in blobs for side in (blob.values, blob.grads) if side.is_mirrored]
 
     def history_blobs(self) -> list[np.ndarray]:
         """Views in Caffe's order: all first histories, then all second."""

@@ -1,5 +1,7 @@
 """Memory that blobs hand on to each other within an iteration."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from mpicaffe.engines.base import Engine
@@ -12,19 +14,19 @@ class Pool:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._free: dict[int, list[np.ndarray]] = {}
+        self._free: dict[np.dtype, dict[int, list[np.ndarray]]] = defaultdict(dict)
 
-    def take(self, count: int) -> np.ndarray:
+    def take(self, count: int, dtype: np.dtype) -> np.ndarray:
         """At least `count` elements: the smallest buffer that fits, and of those the warmest."""
-        size = count
-        if size not in self._free:
-            size = min((size for size in self._free if size > count), default=0)
+        size, free = count, self._free[dtype]
+        if size not in free:
+            size = min((size for size in free if size > count), default=0)
             if not count <= size <= _WORST_FIT * count or not size:
-                return self._engine.zeros(count)
-        memory = self._free[size].pop()
-        if not self._free[size]:
-            del self._free[size]
+                return self._engine.zeros(count, dtype)
+        memory = free[size].pop()
+        if not free[size]:
+            del free[size]
         return memory
 
     def give(self, memory: np.ndarray) -> None:
-        self._free.setdefault(len(memory), []).append(memory)
+        self._free[memory.dtype].setdefault(len(memory), []).append(memory)

@@ -1,14 +1,17 @@
 """One array's values, in whichever layouts they have been asked for."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from mpicaffe.core.mirror import Mirror
 from mpicaffe.core.pool import Pool
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Layout, Shape, layouts_coincide
+
+_NARROW = Layout.NARROW  # a global is quicker to reach than a member
 
 
 class Storage:
@@ -24,6 +27,7 @@ class Storage:
         self._arrays: dict[Layout, np.ndarray] = {}
         self._current: list[Layout] = []  # the layouts that hold the values; none: all zero
         self._addend: np.ndarray | None = None
+        self._mirror: Mirror | None = None  # on a device, what the user gets instead
 
     @property
     def is_cleared(self) -> bool:
@@ -32,6 +36,24 @@ class Storage:
     @property
     def is_disposable(self) -> bool:
         return self.pool is not None and not self.exposed
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self._mirror is not None
+
+    @property
+    def whereabouts(self) -> Hashable:
+        """Changes if work that was recorded for this storage would no longer find its values."""
+        return self.shape, tuple(self._current), tuple(map(id, self._memory.values()))
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        """Those that hold the values. Recorded work writes them unseen, so its owner sets this."""
+        return tuple(self._current)
+
+    @layouts.setter
+    def layouts(self, layouts: tuple[Layout, ...]) -> None:
+        self._current = list(layouts)
 
     def resize(self, shape: Shape) -> None:
         """As in Caffe, the values stay in C order as long as their memory is large enough."""
@@ -44,16 +66,18 @@ class Storage:
             self.clear()
         self._memory = {key: kept for key, kept in self._memory.items() if len(kept) >= count}
         self.shape, self._one_layout = shape, layouts_coincide(shape)
-        self._arrays, self._addend = {}, None
+        self._arrays, self._addend, self._mirror = {}, None, None
 
     def live_in(self, memory: np.ndarray) -> None:
         """Take what `memory` holds as the values, in C order."""
         self._memory, self._arrays = {Layout.C_ORDER: memory}, {}
-        self._current = [Layout.C_ORDER]
+        self._current, self._mirror = [Layout.C_ORDER], None
 
     def clear(self) -> None:
         """Make the values zero, without the pass over memory if they are overwritten next."""
         self._current = []
+        if self._mirror:
+            self._outdate_mirror(self._mirror)
 
     def release(self) -> None:
         """Return the memory to the pool, if the values are disposable."""
@@ -72,17 +96,24 @@ class Storage:
         self._current, source._current = source._current, []
 
     def read(self, layout: Layout = Layout.C_ORDER) -> np.ndarray:
-        if self._one_layout:
+        if self._mirror and self._mirror.leads:
+            self._follow_mirror(self._mirror)
+        if self._one_layout and (layout is not _NARROW or len(self.shape) < 3):
             layout = Layout.C_ORDER
         array = self._array(layout)
         if layout not in self._current:
-            array[...] = self._array(self._current[0]) if self._current else 0
+            if self._current:
+                self._engine.convert(self._array(self._current[0]), array)
+            else:
+                array[...] = 0
             self._current.append(layout)
         return array
 
     def write(self, layout: Layout = Layout.C_ORDER) -> np.ndarray:
         """An array whose every element the caller will set."""
-        if self._one_layout:
+        if self._mirror:
+            self._outdate_mirror(self._mirror)
+        if self._one_layout and (layout is not _NARROW or len(self.shape) < 3):
             layout = Layout.C_ORDER
         self._current = [layout]
         return self._array(layout)
@@ -103,18 +134,44 @@ class Storage:
         self.modify()[...] += self._addend
 
     def expose(self) -> np.ndarray:
+        """The values as a NumPy array in C order, which the user may keep and write to."""
         self.exposed = True
-        return self.modify()
+        if not self._engine.on_device:
+            return self.modify()
+        self._mirror = self._mirror or Mirror(self.shape, self._engine.dtype)
+        self._refresh_mirror(self._mirror)
+        return self._mirror.lend()
 
     def publish(self) -> None:
         """Bring a user's array up to date, and take what they write to it as the values."""
-        if self.exposed:
+        if self._mirror and self._mirror.is_held:
+            self._refresh_mirror(self._mirror)
+        elif self.exposed and not self._engine.on_device:
             self.modify()
+
+    def _refresh_mirror(self, mirror: Mirror) -> None:
+        if not mirror.leads:
+            mirror.array[...] = self._engine.to_host(self.read())
+            mirror.leads = True
+
+    def _follow_mirror(self, mirror: Mirror) -> None:
+        """A held array may be written at any time, so it is uploaded for every reader."""
+        self._engine.upload(mirror.array, self._array(Layout.C_ORDER))
+        self._current = [Layout.C_ORDER]
+        if not mirror.is_held:
+            self._mirror = None
+
+    def _outdate_mirror(self, mirror: Mirror) -> None:
+        mirror.leads = False
+        if not mirror.is_held:
+            self._mirror = None
 
     def _array(self, layout: Layout) -> np.ndarray:
         if layout not in self._arrays:
             if layout not in self._memory:
                 allocate = self.pool.take if self.pool else self._engine.zeros
-                self._memory[layout] = allocate(math.prod(self.shape))
+                self._memory[layout] = allocate(
+                    math.prod(self.shape), layout.dtype(self._engine.dtype)
+                )
             self._arrays[layout] = layout.view(self._memory[layout], self.shape)
         return self._arrays[layout]

@@ -38,6 +38,13 @@ class Operation(Generic[S]):
         self.spec = spec
         self.engine = engine
 
+    @property
+    def native_layout(self) -> Layout:
+        """Quicker than `layout` where it differs, but only for a caller that leaves all
+        arithmetic on the arrays to operations.
+        """
+        return self.layout
+
 
 class Courier:
     """Brings one batch after another from a reading thread to the engine, in the same memory."""
@@ -58,6 +65,7 @@ class Engine(ABC):
 
     def __init__(self, dtype: np.dtype, threads: int) -> None:
         self.dtype = dtype
+        self.precision: str = dtype.name  # on a GPU, activations may have fewer bits than `dtype`
         self.threads = threads
         threadpool_limits(threads)
 
@@ -84,6 +92,10 @@ class Engine(ABC):
         """Yield a NumPy array, whose every element the caller sets, to become `array`'s values."""
         yield array
 
+    def upload(self, host: np.ndarray, target: np.ndarray) -> None:
+        """Set one of the engine's arrays to a NumPy array of its shape and type."""
+        target[...] = host
+
     def courier(self) -> Courier:
         return Courier()
 
@@ -107,6 +119,10 @@ class Engine(ABC):
         return math.sqrt(sum(float((piece * piece).sum()) for piece in pieces))
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
+        target[...] = source
+
+    def convert(self, source: np.ndarray, target: np.ndarray) -> None:
+        """Copy a whole array into another layout."""
         target[...] = source
 
     def matmul(

@@ -7,11 +7,17 @@ import numpy as np
 
 Shape = tuple[int, ...]
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+# No array library computes with these: only an engine's own operations know what they stand for.
+NARROW_BITS = np.dtype(np.uint16)
 
 
 class Layout(enum.Enum):
     C_ORDER = 0
     CHANNELS_LAST = 1
+    NARROW = 2  # channels-last, in 16 bits; arrays of fewer than three axes stay as in C order
+
+    def dtype(self, wide: np.dtype) -> np.dtype:
+        return NARROW_BITS if self is Layout.NARROW else wide
 
     def view(self, flat: np.ndarray, shape: Shape) -> np.ndarray:
         """The start of `flat`, seen as an array of `shape` in this layout."""

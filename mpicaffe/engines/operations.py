@@ -156,6 +156,30 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
         leaves in `dy` the gradient of the normalised values.
         """
 
+    def track(
+        self,
+        batch: Sequence[ndarray],
+        running: Sequence[ndarray],
+        kept: float,
+        correction: float,
+        averages: bool,
+    ) -> None:
+        """Add a batch's mean and corrected variance to the running means, variances and weight.
+
+        Those are decayed sums, or with `averages` decayed averages whose weight stays 1.
+        """
+        (mean, variance), (means, variances, weight) = batch, running
+        unbiased = correction * variance
+        if averages:
+            fresh = 1 - kept * weight  # the first batch finds a weight of 0, and counts alone
+            means += fresh * (mean - means)
+            variances += fresh * (unbiased - variances)
+            weight[...] = 1
+        else:
+            means[...] = kept * means + mean
+            variances[...] = kept * variances + unbiased
+            weight[...] = kept * weight + 1
+
 
 @dataclass(frozen=True)
 class ReLUSpec(Spec["ReLU"]):
@@ -201,6 +225,29 @@ class Dropout(Operation[DropoutSpec], ABC):
         """Forward or backward. A hash of (key, first + i) decides on element i, counted in
         channels-last order whatever the layout.
         """
+
+    def choose(self, key: int, first: int) -> None:
+        """Give new arguments to the calls of `apply` that a device has recorded."""
+
+
+@dataclass(frozen=True)
+class SoftmaxLossSpec(Spec["SoftmaxLoss"]):
+    """Only a device has this operation. Elsewhere the layer's own array code runs."""
+
+    shape: tuple[int, int, int]  # the counts before, along and after the class axis
+    ignored: int | None
+    divisor: int | None  # None: the number of labels that are not ignored
+    complaint: tuple[str, str]  # goes around a label that is out of range: see `Engine.refuse`
+
+
+class SoftmaxLoss(Operation[SoftmaxLossSpec], ABC):
+    probabilities: ndarray  # flat, from the last forward
+
+    @abstractmethod
+    def forward(self, scores: ndarray, labels: ndarray, loss: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward(self, labels: ndarray, dloss: ndarray, dscores: ndarray) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,182 @@
+"""Which implementation runs which spec on a GPU, and the memory that they share."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mpicaffe.engines import GPU_PRECISIONS, devices, operations
+from mpicaffe.engines.base import Courier, Op_co, Spec
+from mpicaffe.engines.cuda import channels, elementwise, softmax_loss, update, windows
+from mpicaffe.engines.cuda.copying import strided_copy
+from mpicaffe.engines.cuda.cublas import Blas
+from mpicaffe.engines.cuda.cudnn import Session
+from mpicaffe.engines.cuda.cudnn_convolution import CudnnConvolution
+from mpicaffe.engines.cuda.faults import Faults
+from mpicaffe.engines.cuda.launcher import Launcher
+from mpicaffe.engines.cuda.libraries import LibraryError
+from mpicaffe.engines.cuda.streams import DeviceCourier
+from mpicaffe.engines.cuda.unfolded_convolution import MOST_AXES, UnfoldedConvolution
+from mpicaffe.engines.layout import NARROW_BITS, Layout, Shape
+from mpicaffe.engines.reference import ReferenceEngine
+from mpicaffe.errors import UserError, require
+from mpicaffe.log import log
+
+_IMPLEMENTATIONS: dict[type, Any] = {
+    operations.BatchNormSpec: channels.BatchNorm,
+    operations.DropoutSpec: elementwise.Dropout,
+    operations.LRNSpec: windows.LRN,
+    operations.PoolingSpec: windows.Pooling,
+    operations.ReLUSpec: elementwise.ReLU,
+    operations.SoftmaxLossSpec: softmax_loss.SoftmaxLoss,
+    operations.SumSpec: elementwise.Sum,
+    operations.TransformSpec: elementwise.Transform,
+    operations.UpdateSpec: update.Update,
+}
+_LEAST_CAPABILITY = {"tf32": 8, "bfloat16": 8}
+
+
+class CudaEngine(ReferenceEngine):
+    """Work goes to the calling thread's current stream, and nothing waits for it unless asked."""
+
+    name = "cuda"
+    on_device = fuses = True
+
+    def __init__(self, precision: str, threads: int, device: int) -> None:
+        if precision not in GPU_PRECISIONS:
+            raise ValueError(f"unknown precision {precision!r}")
+        super().__init__(np.dtype("float64" if precision == "float64" else "float32"), threads)
+        devices.set_device(device)
+        self.xp, self.precision, self.device = devices.load_cupy(), precision, device
+        found = devices.properties(device)
+        self.device_name, self.processors = found["name"].decode(), found["multiProcessorCount"]
+        require(
+            found["major"] >= _LEAST_CAPABILITY.get(precision, 0),
+            f"{precision} needs compute capability 8.0, and GPU {device} ({self.device_name}) has "
+            f"{found['major']}.{found['minor']}; use float16 or float32",
+        )
+        narrow = precision if precision.endswith("16") else None
+        self.activation_layout = Layout.NARROW if narrow else Layout.CHANNELS_LAST
+        self.kernels = Launcher(self.xp, self.dtype, narrow)
+        self.faults = Faults(self.xp)
+        self.verdicts: dict[Any, bool] = {}  # of the checks on cuDNN's algorithms
+        self._scratch: dict[str, Any] = {}
+        try:
+            self.blas = Blas(self.xp, precision)
+        except LibraryError as error:
+            raise UserError(f"{error}; install mpicaffe with {devices.INSTALL}") from None
+
+    @cached_property
+    def cudnn(self) -> Session | None:
+        try:
+            return Session(self.xp)
+        except LibraryError as error:
+            log.warning("Convolutions use im2col, which is slower than cuDNN: %s", error)
+            return None
+
+    def prepare(self, spec: Spec[Op_co]) -> Op_co:
+        implementation = _IMPLEMENTATIONS.get(type(spec))
+        if isinstance(spec, operations.ConvolutionSpec) and not spec.c_order_only:
+            if len(spec.kernel) == 2 and self.cudnn:
+                implementation = CudnnConvolution
+            elif 1 <= len(spec.kernel) <= MOST_AXES:
+                implementation = UnfoldedConvolution
+        return implementation(spec, self) if implementation else super().prepare(spec)
+
+    def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
+        return self.xp.zeros(count, dtype or self.dtype)
+
+    def scratch(self, purpose: str, count: int, dtype: Any = None) -> Any:
+        """A flat array that holds its content until the same purpose is next asked for."""
+        dtype = np.dtype(dtype or self.dtype)
+        size = count * dtype.itemsize
+        if purpose not in self._scratch or len(self._scratch[purpose]) < size:
+            self._scratch.pop(purpose, None)
+            self._scratch[purpose] = self.xp.empty(size, np.uint8)
+        return self._scratch[purpose][:size].view(dtype)
+
+    def scratch_buffers(self) -> list[Any]:
+        return list(self._scratch.values())
+
+    def trim(self) -> None:
+        """Give the scratch arrays, and whatever else is unused, back to the driver."""
+        self._scratch.clear()
+        self.xp.get_default_memory_pool().free_all_blocks()
+
+    def host_array(self, shape: Shape, dtype: Any) -> np.ndarray:
+        self.activate()
+        count = math.prod(shape)
+        memory = self.xp.cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
+        return np.frombuffer(memory, dtype, count).reshape(shape)
+
+    def from_host(self, array: np.ndarray) -> np.ndarray:
+        self.activate()
+        return self.xp.asarray(array, order="C", blocking=True)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        self.activate()
+        self.faults.check()
+        return array.get()
+
+    @contextmanager
+    def filling(self, array: np.ndarray) -> Iterator[np.ndarray]:
+        host = np.empty(array.shape, array.dtype)
+        yield host
+        self.upload(host, array)
+
+    def upload(self, host: np.ndarray, target: Any) -> None:
+        """Once this returns, `host` may change."""
+        self.activate()
+        if target.flags.c_contiguous and target.ndim:
+            target.set(host)
+            self.xp.cuda.get_current_stream().synchronize()
+        else:
+            target[...] = self.from_host(host)
+
+    def courier(self) -> Courier:
+        return DeviceCourier(self)
+
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, before: str, after: str) -> None:
+        arrays = map(self.xp.ascontiguousarray, (wrong, values))
+        self.kernels.each("note_fault", wrong.size, *arrays, self.faults.record(before, after))
+
+    def activate(self) -> None:
+        self.xp.cuda.runtime.setDevice(self.device)
+
+    def synchronize(self) -> None:
+        self.activate()
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def norm(self, array: np.ndarray) -> float:
+        return math.sqrt(self.to_host(self.xp.square(array).sum(dtype=np.float64)))
+
+    def copy(self, source: np.ndarray, target: np.ndarray) -> None:
+        known = {source.dtype, target.dtype} <= {self.dtype, NARROW_BITS}
+        if known and source.shape == target.shape and strided_copy(self.kernels, source, target):
+            return
+        if NARROW_BITS in (source.dtype, target.dtype) and source.dtype != target.dtype:
+            raise TypeError("these arrays cannot be converted to or from 16 bits")
+        target[...] = source
+
+    convert = copy
+
+    def matmul(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        out: np.ndarray,
+        addend: np.ndarray | None = None,
+        relu: bool = False,
+    ) -> None:
+        accumulates = addend is not None and addend.ndim == 2
+        if left.size and right.size:
+            self.blas.multiply(left, right, out, add=accumulates)
+        elif not accumulates:
+            out.fill(0)
+        if addend is not None and not accumulates:
+            out += addend
+        if relu:
+            self.xp.maximum(out, 0, out=out)

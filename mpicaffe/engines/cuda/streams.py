@@ -1,0 +1,69 @@
+"""Work beside the computing stream: batches on their way in, and recorded graphs."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpicaffe.engines.base import Courier
+
+if TYPE_CHECKING:
+    from mpicaffe.engines.cuda.engine import CudaEngine
+
+
+class DeviceCourier(Courier):
+    """Copies on a stream of its own. Only the reading thread waits, and it sleeps meanwhile."""
+
+    def __init__(self, engine: CudaEngine) -> None:
+        engine.activate()
+        self._engine, cuda = engine, engine.xp.cuda
+        self._stream = cuda.Stream(non_blocking=True)
+        self._released, self._arrived = (
+            cuda.Event(block=True, disable_timing=True) for _ in range(2)
+        )
+        self._targets: tuple[Any, ...] = ()
+
+    def send(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        self._engine.activate()
+        kinds = [(array.shape, array.dtype) for array in arrays]
+        if kinds != [(target.shape, target.dtype) for target in self._targets]:
+            self._targets = tuple(self._engine.xp.empty(*kind) for kind in kinds)
+            self.release()  # the pool's memory may still be in use on the computing stream
+        self._released.synchronize()
+        for array, target in zip(arrays, self._targets, strict=True):
+            target.set(array, self._stream)
+        self._arrived.record(self._stream)
+        self._arrived.synchronize()
+        return self._targets
+
+    def release(self) -> None:
+        self._released.record()
+
+
+class Recorder:
+    """Captures CUDA graphs, and owns the memory that they use besides the blobs'."""
+
+    def __init__(self, engine: CudaEngine) -> None:
+        self._cuda = engine.xp.cuda
+        self._stream = self._cuda.Stream(non_blocking=True)
+        # A graph writes to its temporaries long after CuPy has taken them back.
+        self._pool = self._cuda.MemoryPool()
+        self._scratch = engine.scratch_buffers()
+        self._scope = ExitStack()
+
+    def start(self) -> None:
+        """From now on this thread's work is recorded, and not run."""
+        self._stream.begin_capture()
+        self._scope.enter_context(self._stream)
+        self._scope.enter_context(self._cuda.using_allocator(self._pool.malloc))
+
+    def stop(self) -> Any:
+        """Returns the graph, whose `launch()` runs the work on the current stream."""
+        self._scope.close()
+        return self._stream.end_capture()
+
+    def abandon(self) -> None:
+        with suppress(RuntimeError):  # a capture that has gone wrong says so again as it ends
+            self.stop()
