@@ -9,6 +9,18 @@ from layer_draws import fill, net_text
 def filled_net(name, case, engine="tuned", dtype="float32", in_place=False, **options):
     net = make_net(net_text(case, in_place), engine, dtype, **options)
     fill(name, case, net.blobs, parameters(net))
+    return spoiling(net)
+
+
+def spoiling(net):
+    """Make memory that goes back to the pool NaN, so that a layer which still reads it fails."""
+    give = net._pool.give
+
+    def spoil(memory):
+        memory[...] = np.nan
+        give(memory)
+
+    net._pool.give = spoil
     return net
 
 
