@@ -31,16 +31,15 @@ def mean_values(options: schema.TransformationParameter, channels: int) -> np.nd
     return np.broadcast_to(np.array(options.mean_value or [0.0]), channels).reshape(-1, 1, 1)
 
 
-def mean_centre(image: np.ndarray, path: str, shape: Shape) -> np.ndarray:
-    """The middle of a mean image, for crops that have no place in it."""
-    channels, height, width = shape
-    spare_rows, spare_columns = image.shape[1] - height, image.shape[2] - width
+def mean_part(image: np.ndarray, path: str, shape: Shape, top: int, left: int) -> np.ndarray:
+    """One part of a mean image, for crops that have no place of their own in it."""
+    part = image[:, top : top + shape[1], left : left + shape[2]]
     require(
-        len(image) == channels and min(spare_rows, spare_columns) >= 0,
+        part.shape == shape and min(top, left) >= 0,
         f"the mean file {path} has {format_shape(image.shape)}, "
         f"which does not cover crops of {format_shape(shape)}",
     )
-    return image[:, spare_rows // 2 :, spare_columns // 2 :][:, :height, :width]
+    return part
 
 
 class _FloatRecord(Exception):
@@ -69,7 +68,8 @@ class Transformer:
         if self._mean_image is None:
             self.mean = mean_values(options, self.shape[0])
         elif self._centres_mean:
-            self.mean = mean_centre(self._mean_image, options.mean_file, self.shape)
+            _, top, left = np.subtract(self._mean_image.shape, self.shape) // 2
+            self.mean = mean_part(self._mean_image, options.mean_file, self.shape, top, left)
         else:
             self.mean = self._mean_image
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpicaffe.data.batch import Batch, Request
 from mpicaffe.data.images import read_image, resize_image
-from mpicaffe.data.transformer import mean_centre, mean_values, read_mean_image
+from mpicaffe.data.transformer import mean_part, mean_values, read_mean_image
 from mpicaffe.data.window_file import read_window_file
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
@@ -54,7 +54,8 @@ class WindowSource:
         if image is None:
             mean = np.broadcast_to(mean_values(transform, channels), self.shape)
         else:
-            mean = mean_centre(image, transform.mean_file, self.shape)
+            margin = (image.shape[2] - self._size) // 2  # Caffe takes the width's for both axes
+            mean = mean_part(image, transform.mean_file, self.shape, margin, margin)
         self._mean = mean.astype(dtype)
 
     def __len__(self) -> int:
