@@ -9,6 +9,7 @@ import helpers
 import numpy as np
 import pytest
 from cases import data_layer
+from data_files import batches
 from helpers import FIXTURES, assert_close, datum, make_net, recorded, sample_records, write_lmdb
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,14 +25,6 @@ from mpicaffe.formats import binaryproto, schema
 pytestmark = pytest.mark.usefixtures("folder")
 both_engines = pytest.mark.parametrize("engine", ["reference", "tuned"])
 AUGMENTED = "crop_size: 5 mirror: true"
-
-
-def batches(net, count, blob="data"):
-    found = []
-    for _ in range(count):
-        net.forward()
-        found.append(net.blobs[blob].data.copy())
-    return np.array(found)
 
 
 @given(st.integers(1, 6), st.integers(1, 5), st.integers(1, 9), st.integers(0, 99))

@@ -8,7 +8,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,6 +53,7 @@ class Database(ABC):
     backend: str  # as in data_param
     marker: str  # the file that this kind is known by
     _faults: tuple[type[Exception], ...]  # what the library raises for a damaged file
+    _get: Callable[[bytes], Any]  # a key's value, or None
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -69,27 +70,29 @@ class Database(ABC):
     def _scan(self, *, values: bool) -> Iterator[Any]:
         """The keys, or pairs of key and value."""
 
-    @abstractmethod
-    def _get(self, key: bytes) -> bytes | None: ...
-
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         """Every key and value in turn, with no index."""
         with self._reading():
             yield from self._scan(values=True)
 
     def item(self, index: int) -> tuple[bytes, bytes]:
-        starts = self._key_starts
+        (key,), (value,) = self.items_at([index])
+        return key, value
+
+    def items_at(self, indices: Sequence[int]) -> tuple[list[bytes], list[bytes]]:
+        """The keys, and the values."""
+        packed, starts, last = self._keys, self._key_starts, max(indices)
         with self._lock:
             try:
-                if index + 1 >= len(starts):
-                    self._index_through(index)
-                key = bytes(self._keys[starts[index] : starts[index + 1]])
-                value = self._get(key)
+                if last + 1 >= len(starts):
+                    self._index_through(last)
+                keys = [bytes(packed[starts[index] : starts[index + 1]]) for index in indices]
+                values = list(map(self._get, keys))
             except self._faults as error:
-                raise UserError(f"{self.path}: is damaged at record {index}: {error}") from None
-        if value is None:
-            raise UserError(f"{self.path}: is damaged at record {index}: its key is out of order")
-        return key, value
+                raise UserError(f"{self.path}: is damaged near record {last}: {error}") from None
+        if None in values:
+            raise UserError(f"{self.path}: is damaged near record {last}: keys are out of order")
+        return keys, values
 
     def describe(self, key: bytes) -> str:
         return f"{self.path}: record {key.decode(errors='backslashreplace')!r}"
@@ -127,7 +130,7 @@ class Lmdb(Database):
         try:
             # Without locks, read-only folders, Lustre and any number of readers all work.
             self._environment = lmdb.open(path, readonly=True, lock=False, create=False)
-            self._transaction = self._environment.begin()
+            self._get = self._environment.begin().get
         except lmdb.Error as error:
             raise UserError(f"cannot be opened: {str(error).removeprefix(path + ': ')}") from None
         # Reading past the end of a mapped file would kill the process.
@@ -143,9 +146,6 @@ class Lmdb(Database):
 
     def _scan(self, *, values: bool) -> Iterator[Any]:
         return self._environment.begin().cursor().iternext(values=values)
-
-    def _get(self, key: bytes) -> bytes | None:
-        return self._transaction.get(key)
 
 
 class LevelDb(Database):
@@ -167,6 +167,7 @@ class LevelDb(Database):
             _link_files(os.path.abspath(path), view)
             handles.append(plyvel.DB(view, paranoid_checks=True, max_open_files=100))
             self._handle = handles[0]
+            self._get = functools.partial(self._handle.get, verify_checksums=True)
             require(next(self._scan(values=False), None) is not None, "is empty")
         except plyvel.Error as error:
             reason = os.fsdecode(error.args[0]).replace(view, path)
@@ -184,9 +185,6 @@ class LevelDb(Database):
 
     def _scan(self, *, values: bool) -> Iterator[Any]:
         return self._handle.iterator(include_value=values, verify_checksums=True, fill_cache=False)
-
-    def _get(self, key: bytes) -> bytes | None:
-        return self._handle.get(key, verify_checksums=True)
 
 
 def _link_files(folder: str, view: str) -> None:

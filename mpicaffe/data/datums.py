@@ -1,11 +1,13 @@
 """Datum records: raw bytes, floats or an encoded image, and a label."""
 
+import math
+
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from mpicaffe.data.databases import Database
 from mpicaffe.data.images import decode_image
-from mpicaffe.data.source import Record
+from mpicaffe.data.source import Record, Source, Stack
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats import schema
 
@@ -30,10 +32,10 @@ def decode_datum(value: bytes, name: str, *, color: bool | None = None) -> Recor
         raise UserError(f"{name}: has the shape {format_shape(shape)} but holds {count} values")
     if data:
         return Record(np.ndarray(shape, np.uint8, data), datum.label)
-    return Record(np.fromiter(datum.float_data, np.float32, count).reshape(shape), datum.label)
+    return Record(np.array(datum.float_data, np.float32).reshape(shape), datum.label)
 
 
-class DatumSource:
+class DatumSource(Source):
     def __init__(self, database: Database, color: bool | None = None) -> None:
         self.database = database
         self._color = color
@@ -44,6 +46,19 @@ class DatumSource:
     def read(self, index: int) -> Record:
         key, value = self.database.item(index)
         return decode_datum(value, self.database.describe(key), color=self._color)
+
+    def read_stack(self, indices: list[int]) -> Stack | None:
+        try:
+            datums = list(map(schema.Datum.FromString, self.database.items_at(indices)[1]))
+        except DecodeError:
+            return None
+        data = [datum.data for datum in datums]
+        kinds = {(d.encoded, d.channels, d.height, d.width) for d in datums}
+        encoded, *shape = kinds.pop()
+        if kinds or encoded or min(shape) < 1 or set(map(len, data)) != {math.prod(shape)}:
+            return None
+        pixels = np.ndarray((len(data), *shape), np.uint8, b"".join(data))
+        return Stack(pixels, [datum.label for datum in datums])
 
     def describe(self, index: int) -> str:
         return self.database.describe(self.database.item(index)[0])

@@ -18,6 +18,7 @@ from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
 
 _OPEN_FILES = 64
+_UNPACKED_BYTES = 1 << 30  # for each dataset name
 _CHUNK_CACHE_BYTES = 256 << 20  # for each dataset name, shared among the open files
 
 
@@ -27,6 +28,10 @@ class Hdf5Source:
     def __init__(
         self, source: str, names: Sequence[str], dtype: np.dtype, *, shuffled: bool
     ) -> None:
+        require(
+            not (os.path.isfile(source) and h5py.is_hdf5(source)),
+            f"{source}: is an HDF5 file, but the source must be a text file that lists such files",
+        )
         self._files = read_file_list(source)
         self._names = list(names)
         self._dtype = dtype
@@ -75,8 +80,7 @@ class Hdf5Source:
                 len(datasets[0]) == self._starts[number + 1] - self._starts[number],
                 "has changed its number of rows since the job began",
             )
-            self._warn_if_slow(datasets)
-            datasets = [_mapped(dataset) for dataset in datasets]
+            datasets = [self._quickest_form(dataset) for dataset in datasets]
         self._open[number] = datasets
         return datasets
 
@@ -105,16 +109,19 @@ class Hdf5Source:
             )
         return datasets
 
-    def _warn_if_slow(self, datasets: list[h5py.Dataset]) -> None:
-        for name, dataset in zip(self._names, datasets, strict=True):
-            row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
-            is_cached = len(self) * row_bytes <= _CHUNK_CACHE_BYTES
-            if self._shuffled and dataset.compression and dataset.chunks[0] > 1 and not is_cached:
-                log.warning(
-                    '%s: "%s" is compressed in chunks of many rows, which makes shuffling slow; '
-                    "store it uncompressed, or with one row in each chunk",
-                    *(self._files.source, name),
-                )
+    def _quickest_form(self, dataset: h5py.Dataset) -> Any:
+        # A shuffled reader would unpack such a chunk again for each of its rows.
+        if not (self._shuffled and dataset.compression and dataset.chunks[0] > 1):
+            return _mapped(dataset)
+        row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+        if len(self) * row_bytes <= _UNPACKED_BYTES and len(self._files) <= _OPEN_FILES:
+            return dataset[()]
+        log.warning(
+            '%s: "%s" is compressed in chunks of many rows, which makes shuffling slow; '
+            "store it uncompressed, or with one row in each chunk",
+            *(self._files.source, dataset.name.lstrip("/")),
+        )
+        return dataset
 
     @contextmanager
     def _reading(self, number: int) -> Iterator[None]:

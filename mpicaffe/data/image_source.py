@@ -2,12 +2,12 @@
 
 from mpicaffe.data.images import read_image, resize_image
 from mpicaffe.data.lists import read_image_list
-from mpicaffe.data.source import Record
+from mpicaffe.data.source import Record, Source
 from mpicaffe.errors import located, require
 from mpicaffe.formats import schema
 
 
-class ImageSource:
+class ImageSource(Source):
     def __init__(self, options: schema.ImageDataParameter) -> None:
         require(
             bool(options.new_height) == bool(options.new_width),

@@ -12,12 +12,21 @@ class Record(NamedTuple):
     label: int
 
 
+class Stack(NamedTuple):
+    pixels: np.ndarray  # records, channels, rows, columns; uint8
+    labels: list[int]
+
+
 class Source(Protocol):
     """Random access to records, from any thread."""
 
     def __len__(self) -> int: ...
 
     def read(self, index: int) -> Record: ...
+
+    def read_stack(self, indices: list[int]) -> Stack | None:
+        """A quicker way to many small records. None, unless they are raw, sound and alike."""
+        return None
 
     def describe(self, index: int) -> str:
         """Where a user finds this record."""

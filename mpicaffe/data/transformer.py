@@ -1,15 +1,19 @@
 """Caffe's transform_param: which part of a record is used, and what is subtracted from it."""
 
 from random import Random
+from typing import Any
 
 import numpy as np
 
 from mpicaffe.data import resizing
 from mpicaffe.data.batch import Batch, Request
-from mpicaffe.data.source import Record, Source
+from mpicaffe.data.source import Record, Source, Stack
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats import binaryproto, schema
+
+_SMALL_RECORD = 1 << 14  # bytes, under which a record costs more in calls than in copying
+_Cropped = tuple[Any, list[int]]  # the corner of each crop, and the labels
 
 
 def read_mean_image(options: schema.TransformationParameter) -> np.ndarray | None:
@@ -56,14 +60,15 @@ class Transformer:
     ) -> None:
         self._options = options
         self._source = source
-        self._training = training
         crop = options.crop_size, options.crop_size
         self._crop = crop if all(crop) else None
+        self._crops_at_random = training and all(crop)
         self._resize = resizing.choose_resize(options, self._crop)
         self._mean_image = read_mean_image(options)
         self._centres_mean = resizing.resizes_as_nvcaffe(options)
         first = self._read(0, 0)
         self._channels = len(first.pixels)
+        self._reads_stacks = not self._resize and first.pixels.nbytes < _SMALL_RECORD
         self.shape = self._crop_shape(first.pixels.shape, 0)  # of the first record's crop
         if self._mean_image is None:
             self.mean = mean_values(options, self.shape[0])
@@ -74,51 +79,67 @@ class Transformer:
             self.mean = self._mean_image
 
     def fill(self, batch: Batch, request: Request) -> None:
-        """As in Caffe, the batch's first record sets its shape."""
-        first = self._read(request.indices[0], _first_seed(request))
-        try:
-            self._fill(batch, request, first, first.pixels.dtype)
-        except _FloatRecord:
-            self._fill(batch, request, first, np.dtype(np.float32))
-
-    def _fill(self, batch: Batch, request: Request, first: Record, dtype: np.dtype) -> None:
-        indices, count, first_shape = request.indices, len(request.indices), first.pixels.shape
-        shape = _, height, width = self._crop_shape(first_shape, indices[0])
-        crops = batch.array("crops", (count, *shape), dtype)
+        count = len(request.indices)
+        needs_draws = self._crops_at_random or self._options.mirror
+        draws = request.draws() if needs_draws else np.zeros((count, 4), np.int64)
+        stack = self._source.read_stack(request.indices) if self._reads_stacks else None
+        if stack is None:
+            self._reads_stacks = False
+            corners, labels = self._crop_records(batch, request, draws)
+        else:
+            corners, labels = self._crop_stack(batch, stack, request.indices[0], draws)
         placement = batch.array("placement", (count, 3), np.int64)
-        labels = [0] * count
-        corners = [(0, 0)] * count
-        is_random = self._training and self._crop
-        draws = request.draws() if is_random or self._options.mirror else np.zeros((count, 4), int)
-        words = draws[:, :2].tolist()
-        seed = _first_seed(request)
+        placement[:, :2] = 0 if self._centres_mean else corners
+        placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
+        batch.array("labels", (count,), np.int32)[:] = labels
+
+    def _crop_stack(self, batch: Batch, stack: Stack, index: int, draws: np.ndarray) -> _Cropped:
+        pixels = stack.pixels
+        shape = _, height, width = self._crop_shape(pixels.shape[1:], index)
+        crops = batch.array("crops", (len(pixels), *shape), np.uint8)
+        if pixels.shape == crops.shape:
+            crops[...] = pixels
+            return 0, stack.labels
+        corners = self._offset(draws[:, :2], np.subtract(pixels.shape[2:], shape[1:]))
+        for item, (row, column) in enumerate(np.broadcast_to(corners, (len(pixels), 2)).tolist()):
+            crops[item] = pixels[item, :, row : row + height, column : column + width]
+        return corners, stack.labels
+
+    def _crop_records(
+        self, batch: Batch, request: Request, draws: np.ndarray, dtype: Any = None
+    ) -> _Cropped:
+        """As in Caffe, the batch's first record sets its shape."""
+        indices, count = request.indices, len(request.indices)
+        seed = (request.key << 64) + request.positions.start  # each position has its own
+        first = self._read(indices[0], seed)
+        first_shape = first.pixels.shape
+        shape = _, height, width = self._crop_shape(first_shape, indices[0])
+        crops = batch.array("crops", (count, *shape), dtype or first.pixels.dtype)
+        labels, corners, words = [0] * count, [(0, 0)] * count, draws.tolist()
 
         def work(items: range) -> None:
             for item in items:
                 pixels, labels[item] = self._read(indices[item], seed + item) if item else first
-                if pixels.itemsize > dtype.itemsize:
+                if pixels.itemsize > crops.itemsize:
                     raise _FloatRecord
                 found = pixels.shape
                 if found != first_shape and self._crop_shape(found, indices[item]) != shape:
-                    raise UserError(
-                        f"{self._source.describe(indices[item])}: has the shape "
-                        f"{format_shape(found)}, but its batch starts with "
-                        f"{format_shape(first_shape)}"
-                    )
-                if found != shape:
-                    rows, columns = found[1] - height, found[2] - width
-                    if is_random:
-                        row, column = words[item][0] % (rows + 1), words[item][1] % (columns + 1)
-                    else:
-                        row, column = rows // 2, columns // 2
-                    corners[item] = row, column
-                    pixels = pixels[:, row : row + height, column : column + width]
-                crops[item] = pixels
+                    fault = f"but its batch starts with {format_shape(first_shape)}"
+                    raise self._misfit(indices[item], found, fault)
+                row = self._offset(words[item][0], found[1] - height)
+                column = self._offset(words[item][1], found[2] - width)
+                corners[item] = row, column
+                crops[item] = pixels[:, row : row + height, column : column + width]
 
-        request.workers.run(work, range(count))
-        placement[:, :2] = 0 if self._centres_mean or self._mean_image is None else corners
-        placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
-        batch.array("labels", (count,), np.int32)[:] = labels
+        try:
+            request.workers.run(work, range(count))
+        except _FloatRecord:
+            return self._crop_records(batch, request, draws, np.float32)
+        return corners, labels
+
+    def _offset(self, draw: Any, slack: Any) -> Any:
+        """Of a crop, for integers or for arrays of them."""
+        return draw % (slack + 1) if self._crops_at_random else slack // 2
 
     def _read(self, index: int, seed: int) -> Record:
         record = self._source.read(index)
@@ -146,11 +167,8 @@ class Transformer:
             )
         else:
             return cropped
-        raise UserError(
-            f"{self._source.describe(index)}: has the shape {format_shape(found)}, {fault}"
-        )
+        raise self._misfit(index, found, fault)
 
-
-def _first_seed(request: Request) -> int:
-    """For the resize of the batch's first record. Each later position adds one."""
-    return (request.key << 64) + request.positions.start
+    def _misfit(self, index: int, shape: Shape, fault: str) -> UserError:
+        place = self._source.describe(index)
+        return UserError(f"{place}: has the shape {format_shape(shape)}, {fault}")

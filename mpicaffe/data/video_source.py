@@ -6,11 +6,11 @@ import threading
 from typing import Any
 
 from mpicaffe.data.images import opencv
-from mpicaffe.data.source import Record
+from mpicaffe.data.source import Record, Source
 from mpicaffe.errors import UserError, require
 
 
-class VideoSource:
+class VideoSource(Source):
     """Frames are counted and reached by decoding, because containers only estimate both."""
 
     def __init__(self, path: str, skip_frames: int) -> None:
