@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from cases import inputs, layer, learned
+from cases import inputs, layer
 from data_cases import hdf5_data
 from data_files import batches, write_hdf5
 from helpers import make_net
@@ -129,13 +129,12 @@ def test_hdf5_output_adds_each_batch_and_leaves_an_old_file_until_then():
 
 def test_hdf5_output_adds_nothing_to_the_gradient():
     def gradient(extra):
-        text = inputs(x=(3, 4), y=(3, 2)) + learned("InnerProduct", "x", "z", 2)
+        text = "force_backward: true " + inputs(x=(3, 4), y=(3, 4)) + layer("ReLU", "x", "z")
         net = make_net(text + extra + layer("EuclideanLoss", "z y", "loss"))
         net.blobs["x"].data, net.blobs["y"].data = DATA[:3], 1
         net.forward()
         net.backward()
-        (weights, _) = next(node.layer.blobs for node in net.nodes if node.layer.blobs)
-        return weights.diff
+        return net.blobs["x"].diff
 
     assert gradient("").any()
     np.testing.assert_array_equal(gradient(writing("out.h5", "z y")), gradient(""))

@@ -1,6 +1,5 @@
 """The random resizes of NVCaffe and Intel Caffe, against what their source code says."""
 
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -93,6 +92,15 @@ def test_nvcaffe_subtracts_the_centre_of_the_mean_file():
     np.testing.assert_allclose(batches(net, 1)[0], np.broadcast_to(expected, (5, 2, 6, 6)), 1e-6)
 
 
+def test_a_short_side_and_an_oblong_crop():
+    write_image_list("list.txt", [IMAGE])
+    net = make_net(
+        image_data("list.txt", "short_side: 9", "crop_h: 5 crop_w: 11"), phase=schema.TEST
+    )
+    expected = opencv().resize(IMAGE, (13, 9))[2:7, 1:12]
+    np.testing.assert_array_equal(batches(net, 1)[0, 0], expected.transpose(2, 0, 1))
+
+
 def test_records_of_many_channels_are_resized():
     planes = np.broadcast_to(np.arange(6, dtype=np.uint8)[:, None, None], (6, 13, 17))
     write_lmdb("deep", [datum(planes)])
@@ -104,6 +112,7 @@ def test_records_of_many_channels_are_resized():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("crop_h: 4", "give both crop_h and crop_w"),
         (short_side(8, 9), "needs a crop_size"),
         (short_side(9, 8) + "crop_size: 4", "img_rand_resize_upper that is no smaller"),
         ("crop_size: 4 random_resize_param {} random_aspect_ratio_param {}", "give only one"),

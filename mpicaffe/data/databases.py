@@ -184,7 +184,12 @@ class LevelDb(Database):
             return sum(1 for _ in self._scan(values=False))
 
     def _scan(self, *, values: bool) -> Iterator[Any]:
-        return self._handle.iterator(include_value=values, verify_checksums=True, fill_cache=False)
+        # Unlike this one, plyvel's ordinary iterator takes a damaged last block for the end.
+        cursor = self._handle.raw_iterator(verify_checksums=True, fill_cache=False)
+        cursor.seek_to_first()
+        while cursor.valid():
+            yield cursor.item() if values else cursor.key()
+            cursor.next()
 
 
 def _link_files(folder: str, view: str) -> None:

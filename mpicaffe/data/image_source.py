@@ -24,6 +24,9 @@ class ImageSource(Source):
         with located(self._images.place(index)):
             image = read_image(self._images.path(index), color=options.is_color)
             height, width = options.new_height, options.new_width
+            if options.short_side:
+                old = image.shape[:2]
+                height, width = (side * options.short_side // min(old) for side in old)
             if height:
                 image = resize_image(image, height, width)
         return Record(image.transpose(2, 0, 1), self._images.labels[index])

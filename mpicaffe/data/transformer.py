@@ -60,7 +60,8 @@ class Transformer:
     ) -> None:
         self._options = options
         self._source = source
-        crop = options.crop_size, options.crop_size
+        crop = options.crop_h or options.crop_size, options.crop_w or options.crop_size
+        require(all(crop) or not any(crop), "give both crop_h and crop_w, or a crop_size")
         self._crop = crop if all(crop) else None
         self._crops_at_random = training and all(crop)
         self._resize = resizing.choose_resize(options, self._crop)

@@ -52,6 +52,8 @@ class ImageData(TransformingLayer):
         self.batch_size, self.shuffles = options.batch_size, options.shuffle
         self.rand_skip = options.rand_skip
         self.report_moved(options)
+        if options.short_side:
+            self.report_ignored(options, ["new_height", "new_width"], "short_side comes first")
         self.report_forced_colors()
         self.read_from(ImageSource(options), top)
 

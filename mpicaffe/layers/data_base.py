@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 
 from mpicaffe.data.batch import Batch, Request
 from mpicaffe.data.prefetch import Prefetcher
+from mpicaffe.data.resizing import resizes_as_nvcaffe
 from mpicaffe.data.sampler import Order, Sampler
 from mpicaffe.data.source import Reader, Source
 from mpicaffe.data.transformer import Transformer
@@ -101,6 +102,9 @@ class TransformingLayer(PrefetchingLayer):
     def read_from(self, source: Source, top: Blobs) -> None:
         """The last step of `setup`."""
         options = self.param.transform_param
+        if not resizes_as_nvcaffe(options):
+            fields = ["allow_upscale", "interpolation_algo_down", "interpolation_algo_up"]
+            self.report_ignored(options, fields, "it is for NVCaffe's random resize")
         self.source = source
         self.reader = transformer = Transformer(
             options, source, training=self.phase == schema.TRAIN

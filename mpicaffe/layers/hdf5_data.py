@@ -71,6 +71,4 @@ class HDF5Output(Layer):
         return False
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        for blob, is_wanted in zip(bottom, propagate_down, strict=True):
-            if is_wanted:
-                blob.grads.clear()
+        pass
