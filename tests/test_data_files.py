@@ -1,5 +1,6 @@
 """Lists, images and databases as people save them, and as they go bad."""
 
+import gc
 import os
 import shutil
 import struct
@@ -158,6 +159,18 @@ def test_a_leveldb_is_read_despite_its_lock_and_left_as_it_was(monkeypatch):
     with plyvel.DB("db"):
         opened = open_database("db")
         assert (len(opened), opened.item(41)) == (60, (b"00000041", values[41]))
+
+
+def test_a_half_read_leveldb_survives_the_garbage_collector():
+    write_leveldb("db", [b"value"] * 50)
+    for _ in range(5):
+        cycle = [open_database("db")]
+        cycle.append(cycle)
+        assert cycle[0].item(1) == (b"00000001", b"value")
+        folder = cycle[0]._view.folder
+        del cycle
+        gc.collect()
+        assert not os.path.exists(folder)
 
 
 def test_bad_leveldbs(monkeypatch):

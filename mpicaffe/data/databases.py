@@ -2,8 +2,6 @@
 
 import functools
 import os
-import shutil
-import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -12,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from mpicaffe.data.leveldb_view import LevelDbView
 from mpicaffe.errors import UserError, import_extra, located, require
 from mpicaffe.formats.files import describe_os_error
 
@@ -45,6 +44,11 @@ def _kind(path: str) -> "type[Database] | None":
         if os.path.isfile(os.path.join(path, kind.marker)):
             return kind
     return None
+
+
+def _reason(error: Exception) -> str:
+    message = error.args[0] if error.args else ""
+    return os.fsdecode(message) if isinstance(message, bytes) else str(error)  # plyvel gives bytes
 
 
 class Database(ABC):
@@ -89,7 +93,9 @@ class Database(ABC):
                 keys = [bytes(packed[starts[index] : starts[index + 1]]) for index in indices]
                 values = list(map(self._get, keys))
             except self._faults as error:
-                raise UserError(f"{self.path}: is damaged near record {last}: {error}") from None
+                raise UserError(
+                    f"{self.path}: is damaged near record {last}: {_reason(error)}"
+                ) from None
         if None in values:
             raise UserError(f"{self.path}: is damaged near record {last}: keys are out of order")
         return keys, values
@@ -113,7 +119,7 @@ class Database(ABC):
         try:
             yield
         except self._faults as error:
-            raise UserError(f"{self.path}: is damaged: {error}") from None
+            raise UserError(f"{self.path}: is damaged: {_reason(error)}") from None
 
 
 class Lmdb(Database):
@@ -149,10 +155,6 @@ class Lmdb(Database):
 
 
 class LevelDb(Database):
-    """LevelDB locks its folder and writes to it, even to read. So each process opens a folder
-    of its own, with links to the files.
-    """
-
     backend = "LEVELDB"
     marker = "CURRENT"
 
@@ -160,20 +162,17 @@ class LevelDb(Database):
         super().__init__(path)
         plyvel = import_extra("plyvel", "leveldb", "a LevelDB")
         self._faults = (plyvel.Error,)
-        handles: list[Any] = []
         try:
-            view = tempfile.mkdtemp(prefix="mpicaffe-leveldb-")
-            weakref.finalize(self, _discard_view, view, handles, os.getpid())
-            _link_files(os.path.abspath(path), view)
-            handles.append(plyvel.DB(view, paranoid_checks=True, max_open_files=100))
-            self._handle = handles[0]
-            self._get = functools.partial(self._handle.get, verify_checksums=True)
-            require(next(self._scan(values=False), None) is not None, "is empty")
+            self._view = view = LevelDbView()
+            weakref.finalize(self, view.discard)
+            view.open(plyvel, path)
+            require(next(view.scan(values=False), None) is not None, "is empty")
         except plyvel.Error as error:
-            reason = os.fsdecode(error.args[0]).replace(view, path)
+            reason = _reason(error).replace(view.folder, path)
             raise UserError(f"cannot be opened: {reason}") from None
         except OSError as error:
             raise UserError(f"cannot be opened: {describe_os_error(error)}") from None
+        self._get = view.get
 
     def __len__(self) -> int:
         return self._length
@@ -184,36 +183,4 @@ class LevelDb(Database):
             return sum(1 for _ in self._scan(values=False))
 
     def _scan(self, *, values: bool) -> Iterator[Any]:
-        # Unlike this one, plyvel's ordinary iterator takes a damaged last block for the end.
-        cursor = self._handle.raw_iterator(verify_checksums=True, fill_cache=False)
-        cursor.seek_to_first()
-        while cursor.valid():
-            yield cursor.item() if values else cursor.key()
-            cursor.next()
-
-
-def _link_files(folder: str, view: str) -> None:
-    shutil.copyfile(os.path.join(folder, "CURRENT"), os.path.join(view, "CURRENT"))
-    logs, highest = [], 0
-    for name in os.listdir(folder):
-        number, _, suffix = name.partition(".")
-        if name.startswith("MANIFEST-"):
-            shutil.copyfile(os.path.join(folder, name), os.path.join(view, name))
-            number = name.removeprefix("MANIFEST-")
-        elif suffix in ("ldb", "sst"):
-            os.symlink(os.path.join(folder, name), os.path.join(view, name))
-        elif suffix == "log" and number.isdecimal():
-            logs.append((int(number), name))
-        highest = max(highest, int(number) if number.isdecimal() else 0)
-    # LevelDB numbers its new files on from the last log that it has replayed. With an empty log
-    # above all the links, replayed first, it never writes through a link into the user's folder.
-    open(os.path.join(view, f"{highest + 1:06}.log"), "x").close()
-    for new_number, (_, name) in enumerate(sorted(logs), highest + 2):
-        os.symlink(os.path.join(folder, name), os.path.join(view, f"{new_number:06}.log"))
-
-
-def _discard_view(view: str, handles: list[Any], owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked child
-        for handle in handles:
-            handle.close()
-        shutil.rmtree(view, ignore_errors=True)
+        return self._view.scan(values=values)

@@ -11,14 +11,14 @@ from mpicaffe.errors import UserError, require
 from mpicaffe.formats.files import read_text
 from mpicaffe.log import log
 
-MAX_LIST_BYTES = 4 << 30
+_MAX_STREAM_BYTES = 256 << 20  # a pipe or a device might never end
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _PIECE = 1 << 20  # characters that are split into lines at a time
 
 
 def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped."""
-    text = read_text(path, MAX_LIST_BYTES)
+    text = read_text(path, -1 if os.path.isfile(path) else _MAX_STREAM_BYTES)
     require("\0" not in text, f"{path}: is not a text file")
     start, number = 0, 0
     while start < len(text):
