@@ -160,4 +160,4 @@ def _decode_weights(datasets: dict[str, np.ndarray]) -> Weights:
         layers = {}
     layers |= {group: group for group in blobs if group not in layers}
     decoded = [LayerWeights(name, blobs.get(group, {})) for group, name in layers.items()]
-    return Weights("", decoded)
+    return Weights("", decoded, in_order=_LAYERS in datasets)

@@ -26,7 +26,7 @@ def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
         if len(node.layer.blobs) > STATISTICS:
             if len(blobs) == STATISTICS and following and following.name not in names:
                 require(
-                    weights.net_name,
+                    weights.in_order,
                     f'does not say which Scale belongs to "{layer.name}"; load a .caffemodel',
                 )
                 blobs += _affine(following, blobs[0].size)

@@ -1,6 +1,6 @@
 """The training net and the test nets that a solver definition names."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from mpicaffe.core.context import Context
 from mpicaffe.errors import located, require
@@ -11,31 +11,50 @@ from mpicaffe.net import Net, read_net
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
-Definition = tuple[str, str | NetParameter]  # the solver's field, and its path or inline net
+
+@dataclass(frozen=True)
+class Definition:
+    field: str  # of the solver
+    value: str | NetParameter  # a path, or an inline net
+    phase: schema.Phase
+    state: NetState  # the solver's, which overrides the net's own
+    origin: str
+
+    def __str__(self) -> str:
+        if isinstance(self.value, str):
+            return f"from {self.field} file: {self.value}"
+        return f"specified in {self.field}."
+
+    def read(self) -> tuple[NetParameter, str]:
+        """The net with its state settled, and the place that its errors name."""
+        value, net = self.value, NetParameter()
+        net.CopyFrom(read_net(value) if isinstance(value, str) else value)
+        state = NetState(phase=self.phase)
+        state.MergeFrom(net.state)
+        state.MergeFrom(self.state)
+        net.state.CopyFrom(state)
+        return net, value if isinstance(value, str) else f"{self.origin}: {self.field}"
 
 
 def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[Net, list[Net]]:
-    with located(origin):
-        training, tests = _definitions(param)
-    log.info("Creating training net %s", _describe(training))
-    definition, place = _in_state(training, schema.TRAIN, param.train_state, origin)
+    training, *tests = definitions(param, origin)
+    log.info("Creating training net %s", training)
+    definition, place = training.read()
     batches = context.ranks * param.iter_size
     net = Net(definition, context, origin=place, round_size=batches, debug=param.debug_info)
 
     test_nets = []
     for index, test in enumerate(tests):
-        log.info("Creating test net (#%d) %s", index, _describe(test))
-        state = param.test_state[index] if param.test_state else NetState()
-        definition, place = _in_state(test, schema.TEST, state, origin)
+        log.info("Creating test net (#%d) %s", index, test)
+        definition, place = test.read()
         definition.debug_info |= param.debug_info
-        size, stream = param.test_iter[index], f"test {index}"
         test_nets.append(
             Net(
                 definition,
                 replace(context, rank=0, ranks=1) if context.scripted else context,
                 origin=place,
-                round_size=size,
-                stream=stream,
+                round_size=param.test_iter[index],
+                stream=f"test {index}",
                 lender=net,
                 forward_only=not context.scripted,
             )
@@ -43,39 +62,32 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
     return net, test_nets
 
 
-def _definitions(param: SolverParameter) -> tuple[Definition, list[Definition]]:
+def definitions(param: SolverParameter, origin: str) -> list[Definition]:
+    """Of the training net, then of the test nets."""
     given = [(name, getattr(param, name)) for name in _TRAIN_FIELDS if param.HasField(name)]
-    require(len(given) == 1, f"give exactly one of {', '.join(_TRAIN_FIELDS)}")
-    tests: list[Definition] = [("test_net_param", net) for net in param.test_net_param]
-    tests += [("test_net", path) for path in param.test_net]
-    if given[0][0] in ("net", "net_param"):
-        tests += given * (len(param.test_iter) - len(tests))
+    tests: list[tuple[str, str | NetParameter]] = [
+        (name, net) for name in ("test_net_param", "test_net") for net in getattr(param, name)
+    ]
+    with located(origin):
+        require(len(given) == 1, f"give exactly one of {', '.join(_TRAIN_FIELDS)}")
+        if given[0][0] in ("net", "net_param"):
+            tests += given * (len(param.test_iter) - len(tests))
+        _check_tests(param, len(tests))
+    states = param.test_state or [NetState()] * len(tests)
+    return [
+        Definition(*given[0], schema.TRAIN, param.train_state, origin),
+        *(
+            Definition(*test, schema.TEST, state, origin)
+            for test, state in zip(tests, states, strict=True)
+        ),
+    ]
+
+
+def _check_tests(param: SolverParameter, count: int) -> None:
     require(
-        len(tests) == len(param.test_iter),
-        f"give one test_iter for each test net: there are {len(param.test_iter)} for {len(tests)}",
+        count == len(param.test_iter),
+        f"give one test_iter for each test net: there are {len(param.test_iter)} for {count}",
     )
-    require(all(count > 0 for count in param.test_iter), "test_iter must be at least 1")
-    require(
-        len(param.test_state) in (0, len(tests)), "give one test_state for each test net, or none"
-    )
-    require(not tests or param.test_interval > 0, "test nets need a test_interval above 0")
-    return given[0], tests
-
-
-def _describe(definition: Definition) -> str:
-    field, value = definition
-    return f"from {field} file: {value}" if isinstance(value, str) else f"specified in {field}."
-
-
-def _in_state(
-    definition: Definition, phase: schema.Phase, override: NetState, origin: str
-) -> tuple[NetParameter, str]:
-    """The net with its state settled, and the place that its errors name."""
-    field, value = definition
-    net = NetParameter()
-    net.CopyFrom(read_net(value) if isinstance(value, str) else value)
-    state = NetState(phase=phase)
-    state.MergeFrom(net.state)
-    state.MergeFrom(override)
-    net.state.CopyFrom(state)
-    return net, value if isinstance(value, str) else f"{origin}: {field}"
+    require(all(batches > 0 for batches in param.test_iter), "test_iter must be at least 1")
+    require(len(param.test_state) in (0, count), "give one test_state for each test net, or none")
+    require(not count or param.test_interval > 0, "test nets need a test_interval above 0")

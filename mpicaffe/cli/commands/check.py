@@ -1,0 +1,45 @@
+"""mpicaffe check"""
+
+from mpicaffe.cli.command import COMMANDS, Command
+from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag
+from mpicaffe.errors import require
+from mpicaffe.formats import prototxt
+from mpicaffe.log import log
+from mpicaffe.net import read_net
+from mpicaffe.tools.check import Checker
+
+
+@COMMANDS.register("check")
+class Check(Command):
+    """describe a job, and find what would stop it, without running it"""
+
+    positional = ("solver",)
+    root_only = True
+    flags = {
+        "solver": Flag("the solver definition"),
+        "model": Flag("a net definition to check, in place of a solver"),
+        "ranks": Flag("the number of ranks that the job will have", "1"),
+        "weights": WEIGHTS,
+        "set": SET,
+    } | {name: NET_FLAGS[name] for name in ("level", "stage", "dtype", "plugin")}
+
+    def run(self) -> int:
+        arguments, weights = self.arguments, self.arguments.items("weights")
+        context = self.job.create_context("reference", arguments.text("dtype"))
+        checker = Checker(context, arguments.integer("ranks", least=1))
+        if path := arguments.text("model"):
+            given = arguments.given.keys() & {"solver", "set", "ranks"}
+            require(not given, f"--model cannot be used with --{', --'.join(sorted(given))}")
+            net = read_net(path)
+            self.job.apply_state_flags(net.state)
+            checker.check_weights([checker.check_net(net, path, [])], weights)
+        else:
+            path = arguments.required("solver")
+            param = prototxt.read_solver(path, arguments.repeated.get("set", []))
+            self.job.apply_state_flags(param.train_state)
+            param.weights[:] = weights or param.weights[:]
+            checker.check_solver(param, path)
+        print(f"{len(checker.problems) or 'No'} problem(s) found.", flush=True)
+        for problem in checker.problems:
+            log.error("%s", problem)
+        return 1 if checker.problems else 0

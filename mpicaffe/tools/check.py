@@ -1,0 +1,168 @@
+"""Finding what would stop a job, without allocating its nets."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from mpicaffe.core.context import Context
+from mpicaffe.core.progress import Progress
+from mpicaffe.errors import UserError, format_bytes, format_shape, located
+from mpicaffe.formats import prototxt, snapshot_files
+from mpicaffe.formats.schema import NetParameter, SolverParameter
+from mpicaffe.layers.data_base import DataLayer
+from mpicaffe.layers.fillers import fill
+from mpicaffe.layers.labels import LabelledLayer
+from mpicaffe.log import log
+from mpicaffe.net import footprint, report
+from mpicaffe.net.node import Node
+from mpicaffe.net.ownership import owned_parameters
+from mpicaffe.net.places import in_layer, in_net, placed
+from mpicaffe.net.weights import load_weights
+from mpicaffe.net.wiring import wire
+from mpicaffe.solvers import nets
+from mpicaffe.solvers.schedule import Schedule
+from mpicaffe.solvers.snapshot_folder import check_writable
+from mpicaffe.solvers.solver import SOLVERS
+from mpicaffe.tools.output import printable
+
+
+class Checker:
+    """Prints what it learns, and gathers the problems."""
+
+    def __init__(self, context: Context, ranks: int) -> None:
+        self.problems: dict[str, None] = {}  # training and test nets often have the same ones
+        self._context = context
+        self._ranks = ranks
+
+    def check_solver(self, param: SolverParameter, origin: str) -> None:
+        with self._noting(), located(prototxt.place(origin, "type")):
+            solver_class = SOLVERS[param.type]
+            with self._noting(), located(origin):
+                solver_class.check_options(param)
+        with self._noting(), located(origin):
+            Schedule(param)
+        if param.snapshot or param.snapshot_after_train:
+            with self._noting(), located(origin):
+                check_writable(param.snapshot_prefix)
+        wired: list[list[Node]] = []
+        with self._noting():
+            for index, definition in enumerate(nets.definitions(param, origin)):
+                with self._noting():
+                    net, place = definition.read()
+                    print(f"{f'Test net #{index - 1}' if index else 'Training net'}: {place}")
+                    wired.append(self.check_net(net, place, wired[0] if wired else None))
+                    self._describe_data(wired[-1], param, index, net, place)
+                    print()
+        self.check_weights(wired, [path for entry in param.weights for path in entry.split(",")])
+
+    def check_net(
+        self, net: NetParameter, origin: str, lenders: list[Node] | None = None
+    ) -> list[Node]:
+        """Returns the layers that could be set up. A test net has `lenders` of parameters."""
+        with in_net(net, origin):
+            nodes, _ = wire(
+                net,
+                self._context,
+                Progress(self._context, 1, "check"),
+                forward_only=lenders is not None,
+                report=lambda error: self.problems.setdefault(str(placed(error, net, origin))),
+            )
+        with self._noting(), in_net(net, origin):
+            owned_parameters(nodes, lenders or [])
+        try:
+            with in_net(net, origin):
+                footprint.check_net(nodes)
+        except UserError as error:
+            log.warning("%s (on this machine)", error)
+        for node in nodes:
+            with self._noting(), in_net(net, origin), in_layer(node.layer.param):
+                _try_fillers(node)
+                _try_first_batch(node)
+        _print_table(nodes)
+        return nodes
+
+    def check_weights(self, wired: Sequence[list[Node]], paths: Sequence[str]) -> None:
+        missing = None
+        for path in paths:
+            with self._noting():
+                weights = snapshot_files.read_weights(path)
+                if wired and wired[0]:
+                    left = load_weights(wired, [(path, weights)])
+                    missing = [name for name in left if missing is None or name in missing]
+        if missing:
+            log.warning("Not in the weights, and left as filled: %s", ", ".join(missing))
+        if wired:
+            report.warn_of_zero_weights(wired[0])
+
+    def _describe_data(
+        self, nodes: list[Node], param: SolverParameter, index: int, net: NetParameter, place: str
+    ) -> None:
+        for layer in (node.layer for node in nodes):
+            if not isinstance(layer, DataLayer):
+                continue
+            with self._noting(), in_net(net, place), in_layer(layer.param):
+                records, size = max(1, len(layer.source)), layer.batch_size
+                name = f'"{printable(layer.param.name)}" has {len(layer.source)} records'
+                if index:
+                    seen = size * param.test_iter[index - 1]
+                    print(f"{name}; a test reads {seen}, which is {seen / records:.3g} epoch(s)")
+                    continue
+                batch = size * self._ranks * param.iter_size
+                print(
+                    f"{name}; the global batch is {batch} (batch_size {size} x {self._ranks} "
+                    f"rank(s) x iter_size {param.iter_size}), so {param.max_iter} iterations are "
+                    f"{batch * param.max_iter / records:.4g} epoch(s)"
+                )
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.problems[str(error)] = None
+
+
+def _try_fillers(node: Node) -> None:
+    for index, filler in node.layer.fillers.items():
+        shape = node.layer.blobs[index].shape
+        fill(np.zeros([*(min(size, 2) for size in shape[:2]), *shape[2:]]), filler, 0)
+
+
+def _try_first_batch(node: Node) -> None:
+    """Read it, and hold its labels against the class count."""
+    layer = node.layer
+    if isinstance(layer, DataLayer):
+        layer.forward(node.bottom, node.top)
+    elif isinstance(layer, LabelledLayer) and not node.bottom[1].values.is_cleared:
+        is_accuracy = layer.param.type == "Accuracy"
+        options = layer.param.accuracy_param if is_accuracy else layer.param.loss_param
+        layer.read_labels(node.bottom, options)
+
+
+def _print_table(nodes: Sequence[Node]) -> None:
+    rows = [("layer", "type", "top shapes", "parameters", "MFLOPs", "memory")]
+    totals = np.zeros(3)
+    for node, memory in zip(nodes, footprint.lasting_bytes(nodes), strict=True):
+        layer = node.layer
+        figures = (sum(blob.count for blob in layer.blobs), layer.forward_flops, memory)
+        totals += figures
+        if layer.param.type != "Split" or memory:
+            shapes = ", ".join(format_shape(blob.shape) for blob in node.top)
+            rows.append(
+                (printable(node.name), printable(layer.param.type), shapes, *_cells(*figures))
+            )
+    rows.append(("total", "", "", *_cells(*totals)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, "<<<>>>", widths, strict=True)
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+
+
+def _cells(parameters: float, flops: float, memory: float) -> tuple[str, str, str]:
+    return (
+        f"{parameters:,.0f}" if parameters else "",
+        f"{math.ceil(flops / 1e5) / 10:,.1f}" if flops else "",
+        format_bytes(memory) if memory else "",
+    )
