@@ -242,7 +242,7 @@ MISTAKES = [
     (one_layer("PReLU", x=(3,)), "two axes or more"),
     (
         one_layer("Reshape", "reshape_param { shape { dim: [7, -1] } }"),
-        "2x3x6x5, which cannot become 7x-1",
+        "2x3x6x5.*cannot become 7x-1",
     ),
     (one_layer("Reshape", "reshape_param { shape { dim: [-1, -1] } }"), "may have one -1"),
     (one_layer("Reshape", "reshape_param { shape { dim: [0, 0] } }", x=(4,)), "no axis to copy"),

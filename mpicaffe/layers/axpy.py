@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from mpicaffe.engines import operations
+from mpicaffe.engines import operations, pointwise
 from mpicaffe.errors import require
-from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 
 
@@ -16,6 +13,7 @@ class Axpy(Layer):
     tops = (1, 1)
     reads = ()
     works_in_place = False
+    op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self._sum = self.engine.prepare(operations.SumSpec())
@@ -30,11 +28,13 @@ class Axpy(Layer):
             f"but {self.describe_bottoms(bottom)}",
         )
         self._layout = x.layout
+        self.op = self.engine.prepare(pointwise.ScalingSpec(x.shape, x.layout, 0, 2))
         top[0].reshape_like(x)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x, y = (blob.values.read(self._layout) for blob in bottom[1:])
-        out = self.xp.multiply(x, self._factors(bottom), out=top[0].values.write(self._layout))
+        out = top[0].values.write(self._layout)
+        self.op.forward(x, bottom[0].values.read(), None, out)
         self._sum.apply(out, y, out)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
@@ -43,17 +43,10 @@ class Axpy(Layer):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         (a, x, y), layout = bottom, self._layout
         dy = top[0].grads.read(layout)
-        if propagate_down[0]:
-            terms = x.grads.write(layout) if propagate_down[1] else None  # free until below
-            terms = self.xp.multiply(dy, x.values.read(layout), out=terms)
-            a.grads.write()[...] = long_sum(terms, tuple(range(2, dy.ndim))).reshape(a.shape)
-        if propagate_down[1]:
-            self.xp.multiply(dy, self._factors(bottom), out=x.grads.write(layout))
+        da = a.grads.write() if propagate_down[0] else None
+        dx = x.grads.write(layout) if propagate_down[1] else None
+        self.op.backward(x.values.read(layout), a.values.read(), dy, dx, da)
         if propagate_down[2] and top[0].grads.is_disposable:
             y.grads.take_over(top[0].grads, layout)
         elif propagate_down[2]:
             y.grads.write(layout)[...] = dy
-
-    def _factors(self, bottom: Blobs) -> np.ndarray:
-        shape = bottom[1].shape
-        return bottom[0].values.read().reshape(shape[:2] + (1,) * (len(shape) - 2))

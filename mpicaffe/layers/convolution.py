@@ -3,9 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-
-import numpy as np
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines import operations
@@ -13,6 +10,7 @@ from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import channel_sums, per_channel
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+from mpicaffe.layers.gradients import if_learned
 from mpicaffe.layers.window_options import convolution_spec
 
 
@@ -79,9 +77,6 @@ class _Filters(Layer):
         """The operation, and the shape of the layer's result with one batch axis."""
         raise NotImplementedError
 
-    def _weight_gradient(self) -> AbstractContextManager[np.ndarray | None]:
-        return self.parameter_gradient(0) if self.param_propagate_down[0] else nullcontext()
-
 
 @register_layer("Convolution")
 class Convolution(_Filters):
@@ -99,7 +94,7 @@ class Convolution(_Filters):
                 op.backward_bias(dy, gradient)
         x = source.values.read(op.layout).reshape(spec.input_shape)
         dx = source.grads.write(op.layout).reshape(spec.input_shape) if wanted else None
-        with self._weight_gradient() as dweights:
+        with if_learned(self, 0) as dweights:
             op.backward(x, self.parameter(0), dy, dx, dweights)
 
     def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
@@ -150,7 +145,7 @@ class Deconvolution(_Filters):
         if len(self.blobs) > 1 and self.param_propagate_down[1]:
             with self.parameter_gradient(1) as gradient:
                 gradient[...] = channel_sums(dy)
-        with self._weight_gradient() as dweights:
+        with if_learned(self, 0) as dweights:
             if dweights is not None:
                 x = source.values.read(op.layout).reshape(spec.output_shape)
                 op.backward(dy, self.parameter(0), x, None, dweights)

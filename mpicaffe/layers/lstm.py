@@ -4,67 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines.base import Engine
+from mpicaffe.engines.pointwise import LSTMCellSpec
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.recurrent import Arrays, Recurrent
-
-
-class _Cell:
-    """On streams x units. The gates are input, forget, output and candidate, in this order."""
-
-    def __init__(self, engine: Engine, units: int) -> None:
-        self._xp, self._units = engine.xp, units
-        # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2, so one tanh over whole rows serves all four gates.
-        self._gain = engine.from_host(np.repeat([0.5, 0.5, 0.5, 1], units).astype(engine.dtype))
-        self._shift = 1 - self._gain
-
-    def forward(
-        self, gates: np.ndarray, cont: np.ndarray, before: np.ndarray, c: np.ndarray, h: np.ndarray
-    ) -> None:
-        """`gates` comes in as sums, and leaves as the gates' values."""
-        xp = self._xp
-        gates *= self._gain
-        xp.tanh(gates, out=gates)
-        gates *= self._gain
-        gates += self._shift
-        i, f, o, g = self._split(gates)
-        f *= cont
-        xp.multiply(f, before, out=c)
-        c += xp.multiply(i, g, out=h)
-        xp.tanh(c, out=h)
-        h *= o
-
-    def backward(
-        self,
-        gates: np.ndarray,
-        before: np.ndarray,
-        c: np.ndarray,
-        dh: np.ndarray,
-        dc: np.ndarray,
-        dsums: np.ndarray,
-    ) -> None:
-        """`dc` becomes the gradient of `before`."""
-        xp, (i, f, o, g) = self._xp, self._split(gates)
-        di, df, do, dg = self._split(dsums)
-        squashed = xp.tanh(c)
-        xp.multiply(dh, squashed, out=do)
-        squashed *= do
-        through = dh - squashed  # dh * (1 - tanh(c) ** 2)
-        through *= o
-        dc += through
-        xp.multiply(dc, g, out=di)
-        xp.multiply(dc, before, out=df)
-        xp.multiply(dc, i, out=dg)
-        dc *= f
-        # The slope of either kind of gate is gain ** 2 - (value - shift) ** 2.
-        slopes = gates - self._shift
-        slopes *= slopes
-        dsums *= xp.subtract(self._gain**2, slopes, out=slopes)
-
-    def _split(self, array: np.ndarray) -> list[np.ndarray]:
-        return [array[:, gate * self._units : (gate + 1) * self._units] for gate in range(4)]
 
 
 @register_layer("LSTM")
@@ -73,7 +17,7 @@ class LSTM(Recurrent):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
-        self._cell = _Cell(self.engine, self.units)
+        self._cell = self.engine.prepare(LSTMCellSpec(self.units))
 
     def step(self, t: int, sums: np.ndarray, cont: np.ndarray, states: Arrays) -> None:
         h, c = states
@@ -102,7 +46,7 @@ class LSTMUnit(Layer):
             == [(1, streams, units), (1, streams, 4 * units), (1, streams)],
             f"needs bottoms of 1xNxD, 1xNx4D and 1xN, but {self.describe_bottoms(bottom)}",
         )
-        self._cell = _Cell(self.engine, units)
+        self._cell = self.engine.prepare(LSTMCellSpec(units))
         for blob in top:
             blob.reshape(*bottom[0].shape)
 

@@ -6,29 +6,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from mpicaffe.engines import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import ExpParameter, LogParameter, PowerParameter
 from mpicaffe.layers.base import Blobs, Layer, register_layer
-
-
-def sigmoid(xp: Any, x: np.ndarray, out: np.ndarray | None = None, gain: float = 1) -> np.ndarray:
-    """Of gain * x. By way of tanh, which cannot overflow."""
-    y = xp.multiply(x, gain / 2, out=xp.empty_like(x) if out is None else out)
-    xp.tanh(y, out=y)
-    y *= 0.5
-    y += 0.5
-    return y
-
-
-def softplus(xp: Any, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """log(1 + exp(x)), without overflow."""
-    tail = xp.abs(x)
-    xp.negative(tail, out=tail)
-    xp.exp(tail, out=tail)
-    xp.log1p(tail, out=tail)
-    y = xp.maximum(x, 0, out=out)
-    y += tail
-    return y
 
 
 class Neuron(Layer):
@@ -45,6 +26,9 @@ class Neuron(Layer):
     def slope(self, known: np.ndarray) -> np.ndarray | float:
         """The derivative, given the array that `slope_from` names."""
         raise NotImplementedError
+
+    def differentiate(self, dy: np.ndarray, dx: np.ndarray) -> None:
+        self.xp.multiply(dy, self.slope(self.known), out=dx)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._layout = bottom[0].layout
@@ -68,85 +52,66 @@ class Neuron(Layer):
         if propagate_down[0]:
             dy = self.xp.atleast_1d(top[0].grads.read(self._layout))
             dx = self.xp.atleast_1d(bottom[0].grads.write(self._layout))
-            self.xp.multiply(dy, self.slope(self.known), out=dx)
+            self.differentiate(dy, dx)
+
+
+class _Activation(Neuron):
+    """One of the functions that the engines have."""
+
+    function: pointwise.Function
+    op: pointwise.Activation
+
+    @property
+    def constant(self) -> float:
+        return 1.0
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.op = self.engine.prepare(pointwise.ActivationSpec(self.function, self.constant))
+
+    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.op.forward(x, y)
+
+    def differentiate(self, dy: np.ndarray, dx: np.ndarray) -> None:
+        self.op.backward(self.known, dy, dx)
 
 
 @register_layer("Sigmoid")
-class Sigmoid(Neuron):
+class Sigmoid(_Activation):
     reads = ("sigmoid_param",)
+    function = "sigmoid"
     slope_from = "output"
-
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        sigmoid(self.xp, x, y)
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        slope = 1 - known
-        slope *= known
-        return slope
 
 
 @register_layer("TanH")
-class TanH(Neuron):
+class TanH(_Activation):
     reads = ("tanh_param",)
+    function = "tanh"
     slope_from = "output"
-
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.xp.tanh(x, out=y)
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        square = known * known
-        return self.xp.subtract(1, square, out=square)
 
 
 @register_layer("Swish")
-class Swish(Neuron):
+class Swish(_Activation):
     reads = ("swish_param",)
+    function = "swish"
 
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.xp.multiply(x, sigmoid(self.xp, x, gain=self.param.swish_param.beta), out=y)
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        beta = self.param.swish_param.beta
-        gate = sigmoid(self.xp, known, gain=beta)
-        slope = 1 - gate
-        slope *= known
-        slope *= beta
-        slope += 1
-        slope *= gate
-        return slope
-
-
-@register_layer("BNLL")
-class BNLL(Neuron):
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        softplus(self.xp, x, y)
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        return sigmoid(self.xp, known)
+    @property
+    def constant(self) -> float:
+        return self.param.swish_param.beta
 
 
 @register_layer("ELU")
-class ELU(Neuron):
+class ELU(_Activation):
     reads = ("elu_param",)
+    function = "elu"
 
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        tail = self._tail(x)
-        tail -= self.param.elu_param.alpha
-        self.xp.maximum(x, 0, out=y)
-        y += tail
+    @property
+    def constant(self) -> float:
+        return self.param.elu_param.alpha
 
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        slope, alpha = self._tail(known), self.param.elu_param.alpha
-        if alpha != 1:
-            slope += (known > 0) * self.engine.dtype.type(1 - alpha)
-        return slope
 
-    def _tail(self, x: np.ndarray) -> np.ndarray:
-        """alpha * exp(min(x, 0))"""
-        tail = self.xp.minimum(x, 0)
-        self.xp.exp(tail, out=tail)
-        tail *= self.param.elu_param.alpha
-        return tail
+@register_layer("BNLL")
+class BNLL(_Activation):
+    function = "softplus"
 
 
 @register_layer("AbsVal")

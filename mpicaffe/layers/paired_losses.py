@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from mpicaffe.engines.pointwise import ActivationSpec
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import LossParameter
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.losses import divisor, fixed_divisor
-from mpicaffe.layers.neurons import sigmoid, softplus
 
 _LEAST_DISTANCE = 1e-4  # what Caffe adds before it divides by a distance
 
@@ -104,12 +104,17 @@ class ContrastiveLoss(EuclideanLoss):
 class SigmoidCrossEntropyLoss(_PairedLoss):
     reads = ("loss_param",)
 
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self._softplus = self.engine.prepare(ActivationSpec("softplus"))
+        self._sigmoid = self.engine.prepare(ActivationSpec("sigmoid"))
+
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, options, (x, targets) = self.xp, self.param.loss_param, self.pair(bottom)
-        costs = softplus(xp, x)
+        costs = xp.empty_like(x)
+        self._softplus.forward(x, costs)
         costs -= x * targets
         self._counted = targets
         if options.HasField("ignore_label"):
@@ -126,7 +131,8 @@ class SigmoidCrossEntropyLoss(_PairedLoss):
         refuse_gradient(self, propagate_down, 1)
         if propagate_down[0]:
             x, targets = self.pair(bottom)
-            dx = sigmoid(self.xp, x, bottom[0].grads.write().reshape(self._shape))
+            dx = bottom[0].grads.write().reshape(self._shape)
+            self._sigmoid.forward(x, dx)
             dx -= targets
             if self.param.loss_param.HasField("ignore_label"):
                 dx *= self._counted

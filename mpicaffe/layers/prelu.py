@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpicaffe.engines import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
-from mpicaffe.layers.arrays import channel_sums, per_channel
 from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.gradients import if_learned
 from mpicaffe.layers.neurons import Neuron
 
 
 @register_layer("PReLU")
 class PReLU(Neuron):
     reads = ("prelu_param",)
+    op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.prelu_param
@@ -28,25 +30,15 @@ class PReLU(Neuron):
             f"{found}, but the slopes are for {slopes.count} channels",
         )
         super().reshape(bottom, top)
+        stop = 1 + len(slopes.shape)
+        spec = pointwise.ScalingSpec(bottom[0].shape, self._layout, 1, stop, negatives_only=True)
+        self.op = self.engine.prepare(spec)
 
     def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        leak = self.xp.minimum(x, 0)
-        leak *= per_channel(self.parameter(0), x.ndim)
-        self.xp.maximum(x, 0, out=y)
-        y += leak
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        positive = known > 0
-        slope = (~positive).astype(known.dtype)
-        slope *= per_channel(self.parameter(0), known.ndim)
-        slope += positive
-        return slope
+        self.op.forward(x, self.parameter(0), None, y)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        if self.param_propagate_down[0]:
-            terms = self.xp.minimum(self.known, 0)
-            terms *= top[0].grads.read(self._layout)
-            with self.parameter_gradient(0) as gradient:
-                sums = channel_sums(terms)
-                gradient[...] = sums if gradient.ndim else sums.sum()
-        super().backward(top, propagate_down, bottom)
+        dy = top[0].grads.read(self._layout)
+        dx = bottom[0].grads.write(self._layout) if propagate_down[0] else None
+        with if_learned(self, 0) as dslopes:
+            self.op.backward(self.known, self.parameter(0), dy, dx, dslopes)

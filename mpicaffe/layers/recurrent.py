@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.core.storage import Storage
+from mpicaffe.engines.pointwise import ActivationSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import Blobs, Layer, register_layer
@@ -209,24 +210,27 @@ class RNN(Recurrent):
         options = self.param.recurrent_param
         self.add_parameter(self.units, self.units, filler=options.weight_filler)
         self.add_parameter(self.units, filler=options.bias_filler)
+        self._tanh = self.engine.prepare(ActivationSpec("tanh"))
 
     def step(self, t: int, sums: np.ndarray, cont: np.ndarray, states: Arrays) -> None:
-        self.xp.tanh(sums, out=states[0][t + 1])
+        self._tanh.forward(sums, states[0][t + 1])
 
     def step_back(
         self, t: int, sums: np.ndarray, states: Arrays, dstates: Arrays, dsums: np.ndarray
     ) -> None:
-        self.xp.multiply(dstates[0], 1 - states[0][t + 1] ** 2, out=dsums)
+        self._tanh.backward(states[0][t + 1], dstates[0], dsums)
 
     def emit(self, hidden: np.ndarray, y: np.ndarray) -> None:
         self.engine.matmul(rows(hidden), self.parameter(-2).T, rows(y), self.parameter(-1))
-        self._y = self.retain(self.xp.tanh(y, out=y), copy=self.top_is_overwritten[0])
+        self._tanh.forward(y, y)
+        self._y = self.retain(y, copy=self.top_is_overwritten[0])
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return [*super().backward_reads(bottom, top), top[0]]
 
     def emit_back(self, hidden: np.ndarray, dy: np.ndarray) -> np.ndarray:
-        dsums, dhidden = rows(dy * (1 - self._y**2)), self.xp.empty_like(dy)
+        dsums, dhidden = rows(self.buffer("doutput")), self.buffer("dhidden")
+        self._tanh.backward(rows(self._y), rows(dy), dsums)
         self.learn_weights(-2, rows(hidden), dsums)
         self.learn_bias(-1, dsums)
         self.engine.matmul(dsums, self.parameter(-2), rows(dhidden))

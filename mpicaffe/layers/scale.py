@@ -1,14 +1,17 @@
 """Scale and Bias: multiply by, or add, a learned blob or a second bottom."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
+from mpicaffe.engines import pointwise
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats.schema import BiasParameter, FillerParameter, ScaleParameter
 from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.gradients import if_learned
 
 
 class _Broadcast(Layer):
@@ -35,7 +38,7 @@ class _Broadcast(Layer):
         return self.add_parameter(*bottom[0].shape[start:stop], filler=filler).shape
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        shape, axes = (*bottom, *self.blobs)[1].shape, len(bottom[0].shape)
+        shape = (*bottom, *self.blobs)[1].shape
         start = bottom[0].axis(self._axis) if shape else 0
         stop = start + len(shape)
         for blob in (*bottom[1:], *self.blobs):
@@ -44,32 +47,25 @@ class _Broadcast(Layer):
                 f"a scale or bias of shape {format_shape(blob.shape)} does not fit "
                 f"from axis {start}: {self.describe_bottoms(bottom)}",
             )
-        self._broadcast = shape + (1,) * (axes - stop)
-        self._summed = (*range(start), *range(stop, axes))
+        self._span = start, stop
         self._layout = bottom[0].layout
         top[0].reshape_like(bottom[0])
 
     def operand(self, bottom: Blobs) -> np.ndarray:
-        values = bottom[1].values.read(bottom[1].layout) if len(bottom) == 2 else self.parameter(0)
-        return values.reshape(self._broadcast)
+        return bottom[1].values.read() if len(bottom) == 2 else self.parameter(0)
 
-    def operand_learns(self, propagate_down: Sequence[bool]) -> bool:
-        return (*propagate_down, *self.param_propagate_down)[1]
-
-    def send_to_operand(self, terms: np.ndarray, bottom: Blobs) -> None:
-        if len(bottom) == 2:
-            bottom[1].grads.write(bottom[1].layout)[...] = long_sum(terms, self._summed)
-        else:
-            self.send_to_parameter(terms, 0)
-
-    def send_to_parameter(self, terms: np.ndarray, index: int) -> None:
-        with self.parameter_gradient(index) as gradient:
-            gradient[...] = long_sum(terms, self._summed)
+    def operand_gradient(
+        self, propagate_down: Sequence[bool], bottom: Blobs
+    ) -> AbstractContextManager[np.ndarray | None]:
+        if len(bottom) == 1:
+            return if_learned(self, 0)
+        return nullcontext(bottom[1].grads.write() if propagate_down[1] else None)
 
 
 @register_layer("Scale")
 class Scale(_Broadcast):
     reads = ("scale_param",)
+    op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.scale_param
@@ -77,24 +73,29 @@ class Scale(_Broadcast):
         if options.bias_term:
             self.add_parameter(*shape, filler=options.bias_filler)
 
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        self.op = self.engine.prepare(
+            pointwise.ScalingSpec(top[0].shape, self._layout, *self._span)
+        )
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x = bottom[0].values.read(self._layout)
         self._x = self.retain(x, copy=bottom[0] is top[0])
-        y = self.xp.multiply(x, self.operand(bottom), out=top[0].values.write(self._layout))
-        if self.param.scale_param.bias_term:
-            y += self.parameter(-1).reshape(self._broadcast)
+        bias = self.parameter(-1) if self.param.scale_param.bias_term else None
+        self.op.forward(x, self.operand(bottom), bias, top[0].values.write(self._layout))
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return bottom[1:] if bottom[0] is top[0] else bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)
-        if self.param.scale_param.bias_term and self.param_propagate_down[-1]:
-            self.send_to_parameter(dy, -1)
-        if self.operand_learns(propagate_down):
-            self.send_to_operand(dy * self._x, bottom)
-        if propagate_down[0]:
-            self.xp.multiply(dy, self.operand(bottom), out=bottom[0].grads.write(self._layout))
+        dx = bottom[0].grads.write(self._layout) if propagate_down[0] else None
+        with (
+            self.operand_gradient(propagate_down, bottom) as dscale,
+            if_learned(self, 2 - len(bottom)) as dbias,
+        ):
+            self.op.backward(self._x, self.operand(bottom), dy, dx, dscale, dbias)
 
 
 @register_layer("Bias")
@@ -106,14 +107,18 @@ class Bias(_Broadcast):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x = bottom[0].values.read(self._layout)
-        self.xp.add(x, self.operand(bottom), out=top[0].values.write(self._layout))
+        bias = self.operand(bottom)
+        bias = bias.reshape(bias.shape + (1,) * (x.ndim - self._span[1]))
+        self.xp.add(x, bias, out=top[0].values.write(self._layout))
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)
-        if self.operand_learns(propagate_down):
-            self.send_to_operand(dy, bottom)
+        with self.operand_gradient(propagate_down, bottom) as dbias:
+            if dbias is not None:
+                start, stop = self._span
+                dbias[...] = long_sum(dy, (*range(start), *range(stop, dy.ndim)))
         if propagate_down[0] and bottom[0] is not top[0]:
             bottom[0].grads.write(self._layout)[...] = dy

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.engines import operations
+from mpicaffe.engines import operations, pointwise
 from mpicaffe.engines.base import Op_co, Spec
 from mpicaffe.engines.cpu import (
+    activations,
     batch_norm,
     copying,
     elementwise,
@@ -17,6 +18,7 @@ from mpicaffe.engines.cpu import (
     lrn,
     onednn,
     pooling,
+    scaling,
     transform,
     update,
 )
@@ -83,4 +85,10 @@ class CpuEngine(ReferenceEngine):
                 return transform.Transform
             case operations.UpdateSpec():
                 return update.Update
+            case pointwise.ActivationSpec() if self.dtype == np.float32:
+                return activations.Activation
+            case pointwise.LSTMCellSpec() if self.dtype == np.float32:
+                return activations.LSTMCell
+            case pointwise.ScalingSpec() if scaling.fits(spec):
+                return scaling.Scaling
         return None

@@ -2,9 +2,16 @@
 
 from typing import Any
 
-from mpicaffe.engines import operations
+from mpicaffe.engines import operations, pointwise
 from mpicaffe.engines.base import Engine, Op_co, Spec
-from mpicaffe.engines.reference import convolution, elementwise, normalization, pooling, update
+from mpicaffe.engines.reference import (
+    activations,
+    convolution,
+    elementwise,
+    normalization,
+    pooling,
+    update,
+)
 
 _IMPLEMENTATIONS: dict[type, Any] = {
     operations.BatchNormSpec: normalization.BatchNorm,
@@ -16,6 +23,9 @@ _IMPLEMENTATIONS: dict[type, Any] = {
     operations.SumSpec: elementwise.Sum,
     operations.TransformSpec: elementwise.Transform,
     operations.UpdateSpec: update.Update,
+    pointwise.ActivationSpec: activations.Activation,
+    pointwise.LSTMCellSpec: activations.LSTMCell,
+    pointwise.ScalingSpec: activations.Scaling,
 }
 
 

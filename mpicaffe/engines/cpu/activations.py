@@ -1,0 +1,141 @@
+"""Activation functions and the LSTM's cell, in float32."""
+
+from typing import get_args
+
+from numpy import ndarray
+
+from mpicaffe.engines import pointwise
+from mpicaffe.engines.cpu.elementwise import own_vectors
+from mpicaffe.engines.cpu.exponentials import expm1, sigmoid, softplus, tanh
+from mpicaffe.engines.cpu.jit import kernel, parts_for, share
+from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
+from mpicaffe.engines.layout import flat
+
+_FUNCTIONS = get_args(pointwise.Function)
+_SIGMOID, _TANH, _SWISH, _ELU = map(_FUNCTIONS.index, ("sigmoid", "tanh", "swish", "elu"))
+
+
+class Activation(pointwise.Activation):
+    name = "compiled"
+
+    def forward(self, x: ndarray, y: ndarray) -> None:
+        _activate(*self._settings(x), flat(x), flat(y))
+
+    def backward(self, known: ndarray, dy: ndarray, dx: ndarray) -> None:
+        _activate_back(*self._settings(dy), flat(known), flat(dy), flat(dx))
+
+    def _settings(self, array: ndarray) -> tuple[int, int, float]:
+        function = _FUNCTIONS.index(self.spec.function)
+        return parts_for(self.engine, array.size), function, float(self.spec.constant)
+
+
+class LSTMCell(pointwise.LSTMCell):
+    name = "compiled"
+
+    def forward(
+        self, gates: ndarray, cont: ndarray, before: ndarray, c: ndarray, h: ndarray
+    ) -> None:
+        arrays = map(flat, (gates, cont, before, c, h))
+        _step(parts_for(self.engine, gates.size), self.spec.units, *arrays)
+
+    def backward(
+        self, gates: ndarray, before: ndarray, c: ndarray, dh: ndarray, dc: ndarray, dsums: ndarray
+    ) -> None:
+        arrays = map(flat, (gates, before, c, dh, dc, dsums))
+        _step_back(parts_for(self.engine, gates.size), self.spec.units, *arrays)
+
+
+@kernel
+def _activate(
+    part: int, parts: int, function: int, constant: float, x: ndarray, y: ndarray
+) -> None:
+    for i in own_vectors(len(y), part, parts):
+        rest = len(y) - i
+        value = load(x, i, rest)
+        if function == _SIGMOID:
+            result = sigmoid(value)
+        elif function == _TANH:
+            result = tanh(value)
+        elif function == _SWISH:
+            result = value * sigmoid(value * constant)
+        elif function == _ELU:
+            result = where(value > 0, value, expm1(value) * constant)
+        else:
+            result = softplus(value)
+        store(y, i, result, rest)
+
+
+@kernel
+def _activate_back(
+    part: int, parts: int, function: int, constant: float, known: ndarray, dy: ndarray, dx: ndarray
+) -> None:
+    for i in own_vectors(len(dx), part, parts):
+        rest = len(dx) - i
+        value = load(known, i, rest)
+        if function == _SIGMOID:
+            slope = value * (1 - value)
+        elif function == _TANH:
+            slope = 1 - value * value
+        elif function == _SWISH:
+            gate = sigmoid(value * constant)
+            slope = gate * fma(value * constant, 1 - gate, 1)
+        elif function == _ELU:
+            slope = where(value > 0, 1, fma(expm1(value), constant, constant))
+        else:
+            slope = sigmoid(value)
+        store(dx, i, load(dy, i, rest) * slope, rest)
+
+
+@kernel
+def _step(
+    part: int,
+    parts: int,
+    units: int,
+    gates: ndarray,
+    cont: ndarray,
+    before: ndarray,
+    c: ndarray,
+    h: ndarray,
+) -> None:
+    first, stop = share(len(cont), part, parts)
+    for stream in range(first, stop):
+        for unit in range(0, units, LANES):
+            at, gate, rest = stream * units + unit, 4 * stream * units + unit, units - unit
+            i = sigmoid(load(gates, gate, rest))
+            f = sigmoid(load(gates, gate + units, rest)) * cont[stream]
+            o = sigmoid(load(gates, gate + 2 * units, rest))
+            g = tanh(load(gates, gate + 3 * units, rest))
+            store(gates, gate, i, rest)
+            store(gates, gate + units, f, rest)
+            store(gates, gate + 2 * units, o, rest)
+            store(gates, gate + 3 * units, g, rest)
+            cell = fma(f, load(before, at, rest), i * g)
+            store(c, at, cell, rest)
+            store(h, at, o * tanh(cell), rest)
+
+
+@kernel
+def _step_back(
+    part: int,
+    parts: int,
+    units: int,
+    gates: ndarray,
+    before: ndarray,
+    c: ndarray,
+    dh: ndarray,
+    dc: ndarray,
+    dsums: ndarray,
+) -> None:
+    first, stop = share(len(c) // units, part, parts)
+    for stream in range(first, stop):
+        for unit in range(0, units, LANES):
+            at, gate, rest = stream * units + unit, 4 * stream * units + unit, units - unit
+            i, f = load(gates, gate, rest), load(gates, gate + units, rest)
+            o, g = load(gates, gate + 2 * units, rest), load(gates, gate + 3 * units, rest)
+            squashed, through = tanh(load(c, at, rest)), load(dh, at, rest) * o
+            dcell = fma(through, 1 - squashed * squashed, load(dc, at, rest))
+            store(dsums, gate, dcell * g * i * (1 - i), rest)
+            store(dsums, gate + units, dcell * load(before, at, rest) * f * (1 - f), rest)
+            store(dsums, gate + 2 * units, through * squashed * (1 - o), rest)
+            store(dsums, gate + 3 * units, dcell * i * (1 - g * g), rest)
+            store(dc, at, dcell * f, rest)
