@@ -57,18 +57,18 @@ def run_torch(
     ]
     script = [str(HERE / "torch_peer.py"), str(workload.description), layout, mode, str(steps)]
     command = [python, *(launcher if ranks > 1 else []), *script]
-    output, peak = _run(command, workload.folder, cores, cores // ranks)
+    output, peak = run_pinned(command, workload.folder, cores, cores // ranks)
     return Result(float(re.findall(r"seconds per step: (\S+)", output)[0]), peak)
 
 
 def _caffe_style(
     command: list[str], workload: Workload, steps: int, cores: int, threads: int
 ) -> Result:
-    output, peak = _run(command, workload.folder, cores, threads)
+    output, peak = run_pinned(command, workload.folder, cores, threads)
     return Result(float(re.findall(r"iter/s, (\S+)s/", output)[-1]) / steps, peak)
 
 
-def _run(command: list[str], folder: Path, cores: int, threads: int) -> tuple[str, float]:
+def run_pinned(command: list[str], folder: Path, cores: int, threads: int) -> tuple[str, float]:
     allowed = sorted(os.sched_getaffinity(0))[-cores:]
     limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with tempfile.TemporaryFile("w+") as log:

@@ -132,7 +132,7 @@ def test_mistakes_with_predict(line, message):
         call("predict", *line.split())
 
 
-def test_images_are_cropped_unresized_where_the_records_were(pixels, capsys):
+def test_images_get_the_short_side_that_the_records_share(pixels, capsys):
     write_image(PATHS[1], pixels[1].transpose(1, 0, 2))
     call("convert_imageset", "images", "list.txt", "db")
     text = cases.data_layer(12, "", "db", "crop_size: 5 scale: 0.01") + BODY + LOSSES
@@ -140,6 +140,7 @@ def test_images_are_cropped_unresized_where_the_records_were(pixels, capsys):
     net = make_net(text, phase=schema.TEST)
     binaryproto.write_weights("weights", export_weights("", net.nodes))
     net.forward()
+    write_image(PATHS[2], pixels[2].repeat(2, axis=0).repeat(2, axis=1))
     assert_ranked(predicted(capsys, "net.prototxt", "weights", *PATHS), net.blobs["score"].data)
 
 

@@ -49,7 +49,9 @@ def test_caffe_reads_our_database_and_mean_and_finds_the_same_mean(backend, enco
     call("compute_image_mean", "db", "ours")
     caffe(f"compute_image_mean --backend={backend} db theirs")
     assert Path("ours").read_bytes() == Path("theirs").read_bytes()
-    net = cases.data_layer(len(pixels), "", "db", 'mean_file: "ours"').replace("LMDB", backend.upper())
+    net = cases.data_layer(len(pixels), "", "db", 'mean_file: "ours"').replace(
+        "LMDB", backend.upper()
+    )
     Path("net").write_text(net + cases.layer("Silence", "label", "", name="quiet"))
     caffe(f"extract_features {FIXTURES}/start.caffemodel net data seen 1 lmdb")
     expected = np.array(list(arrays("db").values())) - binaryproto.read_blob("ours")

@@ -10,7 +10,7 @@ from mpicaffe.data.image_source import ImageSource
 from mpicaffe.data.source import Source
 from mpicaffe.data.transformer import read_mean_image
 from mpicaffe.engines.layout import Shape
-from mpicaffe.errors import UserError, located, require, suggestion
+from mpicaffe.errors import UserError, format_shape, located, require, suggestion
 from mpicaffe.formats import schema, snapshot_files
 from mpicaffe.formats.schema import LayerParameter, NetParameter, TransformationParameter
 from mpicaffe.log import log
@@ -30,24 +30,32 @@ class Intake:
     size: tuple[int, int] | None = None  # that it is resized to, before the transform
     transform: TransformationParameter = field(default_factory=TransformationParameter)
     class_names: list[str] = field(default_factory=list)
+    short_side: int = 0  # without a size: what it is scaled to, keeping its proportions
+
+    @property
+    def crop(self) -> tuple[int, int] | None:
+        options = self.transform
+        crop = options.crop_h or options.crop_size, options.crop_w or options.crop_size
+        return crop if all(crop) else None
 
     @property
     def shape(self) -> Shape:
-        crop = self.transform.crop_size
-        if not (crop or self.size):
+        size = self.crop or self.size
+        if not size:
             raise UserError(
                 "its data cannot be read or has no one size, so the size of an image is unknown; "
                 "give --resize_height and --resize_width, or a deploy net"
             )
-        return (self.channels, *(self.size if self.size and not crop else (crop, crop)))
+        return (self.channels, *size)
 
     def describe(self) -> str:
         options = self.transform
         values = ", ".join(f"{value:g}" for value in options.mean_value)
         steps = [
             "grey values" if self.channels == 1 else "B, G, R values",
-            self.size and f"resized to {self.size[0]}x{self.size[1]}",
-            options.crop_size and f"the central {options.crop_size}x{options.crop_size}",
+            self.size and f"resized to {format_shape(self.size)}",
+            not self.size and self.short_side and f"scaled to a short side of {self.short_side}",
+            self.crop and f"the central {format_shape(self.crop)}",
             (options.mean_file or values) and f"minus {options.mean_file or values}",
             options.scale != 1 and f"times {options.scale:g}",
         ]
@@ -175,4 +183,8 @@ def _read_intake(layer: LayerParameter) -> Intake:
     for channels, height, width in shapes:
         intake.channels = channels
         intake.size = (height, width) if len(shapes) == 1 else None
+    sides = {min(shape[1:]) for shape in shapes}
+    intake.short_side = listed.short_side or (sides.pop() if len(sides) == 1 else 0)
+    if listed.short_side:
+        intake.size = None
     return intake

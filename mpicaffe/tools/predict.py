@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mpicaffe.data.batch import Batch, Request
-from mpicaffe.data.images import read_image
-from mpicaffe.data.source import Record
+from mpicaffe.data.images import read_image, resize_image
+from mpicaffe.data.source import Record, Source
 from mpicaffe.data.transformer import Transformer, read_mean_image
 from mpicaffe.data.workers import Workers
 from mpicaffe.engines import operations
@@ -17,7 +17,7 @@ from mpicaffe.tools.deploy import Intake
 from mpicaffe.tools.features import read_blob
 
 
-class _Files:
+class _Files(Source):
     def __init__(self, paths: Sequence[str], intake: Intake) -> None:
         self._paths, self._intake = paths, intake
 
@@ -25,9 +25,14 @@ class _Files:
         return len(self._paths)
 
     def read(self, index: int) -> Record:
-        height, width = self._intake.size or (0, 0)
-        color = self._intake.channels == 3
-        image = read_image(self._paths[index], color=color, height=height, width=width)
+        intake = self._intake
+        image = read_image(self._paths[index], color=intake.channels == 3)
+        if intake.size:
+            image = resize_image(image, *intake.size)
+        elif intake.short_side:
+            old = image.shape[:2]
+            height, width = (side * intake.short_side // min(old) for side in old)
+            image = resize_image(image, height, width)
         return Record(image.transpose(2, 0, 1), 0)
 
     def describe(self, index: int) -> str:
@@ -60,10 +65,10 @@ def deploy_intake(
     size = size or ((height, width) if mean is None else (mean.shape[1], mean.shape[2]))
     if size != (height, width):
         require(
-            height == width <= min(size),
-            f"{net.origin}: its input of {height}x{width} is no square within {format_shape(size)}",
+            height <= size[0] and width <= size[1],
+            f"{net.origin}: its input of {height}x{width} is no crop of {format_shape(size)}",
         )
-        transform.crop_size = height
+        transform.crop_h, transform.crop_w = height, width
     return Intake(channels, size, transform)
 
 
