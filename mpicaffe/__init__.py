@@ -3,6 +3,7 @@
 The names in `__all__` are public, as far as their docstrings say. All other modules are private.
 """
 
+# ruff: noqa: F405
 import importlib
 import sys
 from collections.abc import Sequence
@@ -76,45 +77,10 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from mpicaffe import coord_map, draw, io, net_spec, proto
-    from mpicaffe.pycaffe import (
-        NCCL,
-        TEST,
-        TRAIN,
-        AdaDeltaSolver,
-        AdaGradSolver,
-        AdamSolver,
-        Classifier,
-        Detector,
-        NesterovSolver,
-        Net,
-        NetSpec,
-        RMSPropSolver,
-        SGDSolver,
-        Timer,
-        check_device,
-        find_device,
-        get_solver,
-        has_nccl,
-        init_log,
-        layer_type_list,
-        layers,
-        log,
-        params,
-        root_solver,
-        set_device,
-        set_mode_cpu,
-        set_mode_gpu,
-        set_multiprocess,
-        set_random_seed,
-        set_solver_count,
-        set_solver_rank,
-        solver_count,
-        solver_rank,
-        to_proto,
-    )
+    from mpicaffe.pycaffe import *  # noqa: F403
 else:
     # Importing two private modules has bound these names, which pycaffe has other uses for.
-    del layers, log
+    del layers, log  # noqa: F821
 
     def __getattr__(name: str) -> object:
         """pycaffe's names load on first use."""

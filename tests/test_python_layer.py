@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, make_net
 
-from mpicaffe import UserError
+from mpicaffe import TEST, UserError
 
 MODULE = """
 import caffe
@@ -66,6 +66,23 @@ def test_a_data_layer_may_change_its_shape_in_every_pass(keep_blobs):
         assert net.forward() == pytest.approx(18 * size * size)
         net.backward()
         assert_close(net.nodes[1].layer.blobs[0].diff, np.full((1, 2, 3, 3), size * size))
+
+
+def test_the_ranks_of_a_test_net_get_the_batches_that_one_would_between_them():
+    def sizes(rank, ranks):
+        net = python_net("own_layers", "Growing", phase=TEST, rank=rank, ranks=ranks, round_size=5)
+        for _ in range(2 * len(net.progress.slots)):
+            net.forward()
+            yield net.blobs["x"].num
+
+    assert sorted(size for rank in range(3) for size in sizes(rank, 3)) == list(sizes(0, 1))
+
+
+def test_a_training_data_layer_is_told_that_it_runs_on_each_rank(logged):
+    python_net("own_layers", "Growing")
+    assert "solver_rank" not in logged.text
+    python_net("own_layers", "Growing", ranks=2)
+    assert "solver_rank" in logged.text
 
 
 @pytest.mark.parametrize(

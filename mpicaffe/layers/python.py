@@ -12,6 +12,7 @@ from mpicaffe.formats import schema
 from mpicaffe.layers import base
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.python_modules import import_layer_module
+from mpicaffe.log import log
 
 
 class BlobVec(list[Blob]):
@@ -53,6 +54,13 @@ class Python(base.Layer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.blobs = blobs = BlobVec(self)
         self._copies: list[_SetupArray] = []
+        self._next_slot = 0
+        if not bottom and self.phase == schema.TRAIN and self.context.ranks > 1:
+            log.warning(
+                'The Python layer "%s" runs on each rank, and must give each its own data: '
+                "at random, or by caffe.solver_rank() and caffe.solver_count()",
+                self.param.name,
+            )
         with self._users_code([], "its module"):
             self.instance = self._instantiate(blobs)
         with self._users_code([*bottom, *top], "setup"):
@@ -72,6 +80,8 @@ class Python(base.Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         with self._users_code([*bottom, *top], "forward"):
+            if not bottom and self.phase == schema.TEST:
+                self._skip_other_ranks_batches(top)
             self.instance.forward(bottom, top)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
@@ -80,6 +90,14 @@ class Python(base.Layer):
         self.instance.param_propagate_down = self.param_propagate_down
         with self._users_code([*bottom, *top], "backward"):
             self.instance.backward(top, propagate_down, bottom)
+
+    def _skip_other_ranks_batches(self, top: Blobs) -> None:
+        """Caffe tests on one rank, so a data layer expects to be asked for every test batch."""
+        slot, size = self.progress.slot, self.progress.round_size
+        for _ in range((slot - self._next_slot) % size):
+            self.instance.forward([], top)
+            self.instance.reshape([], top)
+        self._next_slot = slot + 1
 
     def _instantiate(self, blobs: BlobVec) -> Layer:
         options = self.param.python_param

@@ -130,7 +130,7 @@ class Net:
 
     def reshape(self) -> None:
         """Carry the inputs' shapes through the net now, instead of in the next `forward`."""
-        self._core.reshape()
+        self._passes.reshape()
 
     def clear_param_diffs(self) -> None:
         for blob in self._parameters():

@@ -1,7 +1,9 @@
 """Running any range of a net's layers, with hooks between them, though some are fused."""
 
+import math
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,6 +18,8 @@ from mpicaffe.net.node import Node
 from mpicaffe.net.steps import Step
 
 Hook = Callable[[int], object]
+# The layers whose backward pass needs nothing from their forward pass.
+_KEEP_NOTHING = ("Concat", "Flatten", "InnerProduct", "Reshape", "Silence", "Slice", "Split")
 
 
 def publish(blobs: Iterable[Blob]) -> None:
@@ -67,6 +71,10 @@ class Passes:
             publish(self.loss_gradients)
             self.loss_gradients = {}
 
+    def reshape(self) -> None:
+        self.check_shapes()
+        self._net.reshape()
+
     def check_shapes(self) -> None:
         """Before a forward pass: kernels trust the shapes that they were prepared for."""
         self._check_parameters()
@@ -109,11 +117,12 @@ class _DivisibleStep(Step):
     """Runs fused where it can, and otherwise layer by layer."""
 
     def __init__(self, whole: Step, passes: Passes) -> None:
-        self._whole, self._passes = whole, passes
+        self._whole = whole
+        self._passes: Passes = weakref.proxy(passes)  # so that `del net` frees the memory at once
         self._parts = [Step([node]) for node in whole.nodes] if whole.nodes[1:] else [whole]
         super().__init__(whole.nodes)
         self.needs_backward = True  # backward hooks are called for every layer
-        self._ran: Sequence[Step] = ()  # what the latest forward pass was made of
+        self._ran: set[Step] = set()  # those whose forward pass a backward pass can follow
         self._top_shapes = self._shapes_of_tops()
         head = self.head.layer
         self._rectifier = head if isinstance(head, BatchNorm) and head.relu else None
@@ -127,27 +136,35 @@ class _DivisibleStep(Step):
         return [part for part in self._parts if wanted is None or part.head.layer.index in wanted]
 
     def reshape(self) -> None:
-        before = self._shapes_of_tops()
-        self._whole.reshape()
-        self._ran, self._top_shapes = (), self._shapes_of_tops()
+        if not self.head.needs_reshape:
+            return  # and keep what the forward pass left for backward
+        before, parts = self._shapes_of_tops(), self.selected()
+        self.head.shaped_for = None  # in case it fails half way, or is not run now
+        self._ran.clear()
+        for part in [self._whole] if self._parts[0] in parts else parts:
+            part.reshape()
+        self._top_shapes = self._shapes_of_tops()
         if before != self._top_shapes:
             self._passes.weigh(self.head.top)
 
     def forward(self) -> None:
         passes, parts = self._passes, self.selected()
+        if passes.by_hand and self._is_torn():
+            raise UserError("an earlier blob was reshaped; call reshape(), or start before it")
         # A backward pass by hand may start or end at any layer, and needs what each kept.
         may_be_cut = passes.by_hand is not None and self._whole.needs_backward
-        if parts == self._parts and not (passes.hooks or may_be_cut):
-            parts = [self._whole]
+        fused = parts == self._parts and not (passes.hooks or may_be_cut)
+        parts = [self._whole] if fused else parts
         # Fusion has given the ReLU's work to the BatchNorm itself.
-        if self._rectifier and self._rectifier.relu != (self._whole in parts):
-            self._rectifier.relu = self._whole in parts
+        if self._rectifier and parts[0].head is self.head and self._rectifier.relu != fused:
+            self._rectifier.relu = fused
             self.head.reshape()
         for part in parts:
             passes.announce("before_forward", part.nodes)
             part.forward()
             passes.announce("after_forward", part.nodes)
-        self._ran, self._top_shapes = parts, self._shapes_of_tops()
+        self._ran = {*parts} if self._whole in parts else self._ran - {self._whole} | {*parts}
+        self._top_shapes = self._shapes_of_tops()
 
     def backward(self) -> None:
         passes, parts = self._passes, self.selected()
@@ -164,25 +181,27 @@ class _DivisibleStep(Step):
         for part in reversed(parts):
             passes.announce("before_backward", part.nodes[::-1])
             if part.needs_backward:
-                self._differentiate(part)
+                self._check_ready(part)
+                part.backward()
             passes.announce("after_backward", part.nodes[::-1])
 
-    def _differentiate(self, part: Step) -> None:
-        if self._passes.by_hand is None or isinstance(part.head.layer, Python):
-            part.backward()
+    def _check_ready(self, part: Step) -> None:
+        """A kernel would read past the end of what an earlier forward pass left it."""
+        layer = part.head.layer
+        if self._passes.by_hand is None or isinstance(layer, Python) or not part.head.bottom:
             return
-        unready = "call forward() before backward()"
-        bottoms = [blob.shape for blob in self.head.bottom]
         require(
-            self.head.shaped_for == bottoms and not self.tops_changed,
-            f"its blobs were reshaped; {unready}",
+            not (part.head.needs_reshape or self.tops_changed or self._is_torn()),
+            "its blobs were reshaped; call forward() before backward()",
         )
-        try:
-            part.backward()
-        except (AttributeError, TypeError, ValueError):
-            # Some layers can do without what their forward pass keeps, as all do in Caffe.
-            require(self._ran, unready)
-            raise
+        require(
+            part in self._ran or layer.param.type in _KEEP_NOTHING,
+            "it has not run forward at this shape; call forward() before backward()",
+        )
+
+    def _is_torn(self) -> bool:
+        """Whether a bottom has its values in common with a blob that has changed size."""
+        return any(math.prod(blob.values.shape) != blob.count for blob in self.head.bottom)
 
     def _shapes_of_tops(self) -> list[Shape]:
         return [blob.shape for blob in self.head.top]

@@ -15,6 +15,7 @@ from mpicaffe.layers.base import LAYERS
 from mpicaffe.log import log as logger
 from mpicaffe.log import log_to_stderr
 from mpicaffe.parallel.job import Job, script_job
+from mpicaffe.pycaffe.forking import prepare_for_forks
 
 _GLOG_LEVELS = (logging.INFO, logging.WARNING, logging.ERROR)
 
@@ -24,6 +25,7 @@ class _Settings(threading.local):
     engine = "tuned"
     dtype = "float32"
     gpu = False
+    gpu_count = 0
     device: int | None = None
     seed: int | None = None
     seeds_drawn = 0
@@ -39,8 +41,13 @@ def set_mode_cpu() -> None:
 
 
 def set_mode_gpu() -> None:
-    """Later nets and solvers use a GPU. Without a usable one, they warn and use the CPU."""
+    """Later nets and solvers use a GPU. Without one, this warns, and they use the CPU."""
     _settings.gpu = True
+    try:
+        _settings.gpu_count = devices.device_count()
+    except UserError as error:
+        _start_log()
+        logger.warning("set_mode_gpu() is ignored, and the CPU is used: %s", error)
 
 
 def set_device(device_id: int) -> None:
@@ -116,6 +123,7 @@ def create_context(*, alone: bool, seed: int = -1) -> Context:
     """For a net that runs `alone` on this rank, or for a solver, which all ranks build."""
     current = job()
     _start_log()
+    prepare_for_forks()
     if not alone:
         _refuse_own_ranks(current)
     if seed >= 0:
@@ -123,9 +131,8 @@ def create_context(*, alone: bool, seed: int = -1) -> Context:
     context = current.create_context(
         _settings.engine, _settings.dtype, _draw_seed(), keep_blobs=True, alone=alone
     )
-    device = _usable_device(current) if _settings.gpu else None
-    if device is not None:
-        engine = create_engine("cuda", _settings.dtype, current.threads, device=device)
+    if _settings.gpu and _settings.gpu_count:
+        engine = create_engine("cuda", _settings.dtype, current.threads, device=_device(current))
         context = replace(context, engine=engine)
     return replace(context, scripted=True)
 
@@ -139,16 +146,9 @@ def _draw_seed() -> int:
     return random_key(seed, drawn) >> 1 if drawn else seed
 
 
-def _usable_device(current: Job) -> int | None:
-    try:
-        count = devices.device_count()
-    except UserError as error:
-        logger.warning("set_mode_gpu() is ignored, and the CPU is used: %s", error)
-        return None
+def _device(current: Job) -> int:
     place = current.communicator.host.rank if current.communicator else 0
-    device = place % count if _settings.device is None else _settings.device
-    devices.set_device(device)
-    return device
+    return place % _settings.gpu_count if _settings.device is None else _settings.device
 
 
 def _refuse_own_ranks(current: Job) -> None:
