@@ -113,7 +113,7 @@ def test_version_and_help():
         ("train a --snapshto=b", 'unknown flag --snapshto (did you mean "snapshot"?)'),
         ("train a --sigint_effect=quit", "must be one of stop, snapshot, none"),
         ("train a --weights", "--weights needs a value"),
-        ("train a --gpu 0", "CPUs only"),
+        ("train a --gpu first", '"all", or GPU numbers'),
         ("train a --plugin=nowhere", "no such module"),
         ("time a --iterations=0", "--iterations must be from 1"),
         ("test a", "test needs --weights"),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from mpicaffe.engines import CPU_PRECISIONS, GPU_PRECISIONS
 from mpicaffe.errors import UserError, require
 
 
@@ -23,10 +24,11 @@ SET = Flag("field=value, to override a field of the solver; may be given several
 NET_FLAGS = {
     "level": Flag("the net's level, for include and exclude rules"),
     "stage": Flag("the net's stages, separated by commas"),
-    "dtype": Flag("the precision", "float32", ("float32", "float64")),
-    "engine": Flag("the implementation", "tuned", ("tuned", "portable", "reference")),
+    "dtype": Flag("as --precision, with the CPU's choices", "float32", CPU_PRECISIONS),
+    "precision": Flag("the precision; the last three need a GPU", "float32", GPU_PRECISIONS),
+    "engine": Flag("the implementation on the CPU", "tuned", ("tuned", "portable", "reference")),
     "plugin": Flag("Python files or modules that register layers or solvers, separated by commas"),
-    "gpu": Flag("refused: this release runs on CPUs only"),
+    "gpu": Flag('GPU numbers separated by commas, or "all"; each gets a rank'),
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from mpicaffe.cli import gpus
 from mpicaffe.cli.flags import Arguments
 from mpicaffe.core.context import Context
 from mpicaffe.core.trace import Trace
@@ -12,7 +13,9 @@ from mpicaffe.formats import schema
 from mpicaffe.formats.files import replacing
 from mpicaffe.log import log
 from mpicaffe.net import Net, read_net
+from mpicaffe.net.precision import wanted_precision
 from mpicaffe.parallel import job
+from mpicaffe.solvers.nets import definitions
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
@@ -23,11 +26,33 @@ class Job(job.Job):
         super().__init__(communicator)
         self._arguments = arguments
 
-    def context(self, seed: int = -1) -> Context:
-        """A negative seed is drawn from system entropy."""
-        name, dtype = self._arguments.text("engine"), self._arguments.text("dtype")
-        context = self.create_context(name, dtype, seed)
-        log.info("Use CPU.")
+    def context(
+        self,
+        seed: int = -1,
+        *,
+        solver: schema.SolverParameter | None = None,
+        net: schema.NetParameter | None = None,
+    ) -> Context:
+        """A negative seed is drawn from system entropy. The solver may ask for a GPU, and on one
+        the net for a precision.
+        """
+        arguments = self._arguments
+        device = gpus.choose_gpu(arguments, self, solver)
+        dtype = gpus.flagged_precision(arguments, on_gpu=device is not None)
+        if device is not None and not dtype:
+            if solver:
+                net = definitions(solver, arguments.text("solver"))[0].read()[0]
+            dtype = wanted_precision(net) if net else None
+        dtype, transport = dtype or "float32", arguments.given.get("transport", "auto")
+        if transport != "auto" and (device is None or self.sync.ranks == 1):
+            log.warning("--transport is ignored: it is for several ranks on GPUs")
+        context = self.create_context(
+            arguments.text("engine"), dtype, seed, device=device, transport=transport
+        )
+        if device is None:
+            log.info("Use CPU.")
+        else:
+            gpus.log_devices(self.sync, device)
         log.info(
             "%d rank(s) of %d thread(s), %s engine, %s",
             *(context.ranks, context.engine.threads, context.engine.name, dtype),
@@ -60,5 +85,5 @@ class Job(job.Job):
         param = read_net(path)
         param.state.phase = phase
         self.apply_state_flags(param.state)
-        context, scoring = self.context(), round_size is not None
+        context, scoring = self.context(net=param), round_size is not None
         return Net(param, context, origin=path, round_size=round_size, forward_only=scoring)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mpicaffe import __version__
+from mpicaffe.cli import gpus
 from mpicaffe.cli.command import find_command
-from mpicaffe.cli.flags import Arguments
 from mpicaffe.cli.job import Job
 from mpicaffe.cli.parsing import QUERIES, parse
 from mpicaffe.cli.plugins import load_plugin
@@ -20,6 +20,8 @@ from mpicaffe.parallel.job import end_job
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
+_ONE_RANK_FOR_EACH_GPU = ("train", "test")
+
 
 def run(argv: Sequence[str]) -> int:
     log_to_stderr(errors_only=False)
@@ -29,9 +31,9 @@ def run(argv: Sequence[str]) -> int:
         faulthandler.enable(sys.__stderr__ or 2)
         if communicator and communicator.rank:
             log_to_stderr(errors_only=True)
-        status = _dispatch(parse(argv), communicator)
+        status = _dispatch(argv, communicator)
         if communicator:
-            communicator.barrier()  # rank 0 may still hear of a failure
+            communicator.failures.leave()  # rank 0 may still hear of a failure
     except BaseException as error:
         if isinstance(error, SystemExit) and communicator is None:
             raise
@@ -39,7 +41,8 @@ def run(argv: Sequence[str]) -> int:
     return status
 
 
-def _dispatch(arguments: Arguments, communicator: "Communicator | None") -> int:
+def _dispatch(argv: Sequence[str], communicator: "Communicator | None") -> int:
+    arguments = parse(argv)
     is_root = not (communicator and communicator.rank)
     asked = arguments.given.keys() & set(QUERIES)
     if asked or not arguments.command:
@@ -49,7 +52,9 @@ def _dispatch(arguments: Arguments, communicator: "Communicator | None") -> int:
         require(asked, "give a command")
         return 0
     command = find_command(arguments.command)
-    require(not arguments.given.get("gpu"), "--gpu cannot be used: this release runs on CPUs only")
+    in_parallel = arguments.command in _ONE_RANK_FOR_EACH_GPU and communicator is None
+    if in_parallel and (count := len(gpus.listed_gpus(arguments))) > 1:
+        return gpus.start_ranks(count, argv)
     if command.root_only and not is_root:
         return 0
     for plugin in arguments.items("plugin") if "plugin" in arguments.flags else ():

@@ -59,6 +59,8 @@ class ParameterSpace:
                 by_layer.setdefault(parameter.layer_index, []).append(parameter)
         self.spans = {layer: self._place(owned) for layer, owned in by_layer.items()}
         gradient_size = self._size
+        learned = (parameter for span in self.spans.values() for parameter in span.parameters)
+        self.learned = Span(0, gradient_size, tuple(learned))
         others = [parameter for parameter in parameters if not parameter.has_gradient]
         frozen = self._place([parameter for parameter in others if not parameter.is_statistic])
         self._place([parameter for parameter in others if parameter.is_statistic])
@@ -88,14 +90,21 @@ class ParameterSpace:
             parameter.blob.grads.clear()
 
     def mirrored(self) -> list[Storage]:
-        """The values and gradients that a user has on the host, while these arrays are on a device.
-
-        Call `modify` on each before working on the flat arrays, and `publish` afterwards.
-        """
-        if not self._engine.on_device:
+        """The values and gradients of which a user has a host copy, on a device."""
+        if not self._engine.is_mirrored:
             return []
         blobs = (parameter.blob for parameter in self.parameters)
         return [side for blob in blobs for side in (blob.values, blob.grads) if side.is_mirrored]
+
+    def claim(self) -> None:
+        """Before work on the flat arrays: take in what users have written to their copies."""
+        for storage in self.mirrored():
+            storage.modify()
+
+    def publish(self) -> None:
+        """After that work: bring the users' copies up to date."""
+        for storage in self.mirrored():
+            storage.publish()
 
     def history_blobs(self) -> list[np.ndarray]:
         """Views in Caffe's order: all first histories, then all second."""

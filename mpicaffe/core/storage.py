@@ -138,6 +138,7 @@ class Storage:
         self.exposed = True
         if not self._engine.on_device:
             return self.modify()
+        self._engine.is_mirrored = True
         self._mirror = self._mirror or Mirror(self.shape, self._engine.dtype)
         self._refresh_mirror(self._mirror)
         return self._mirror.lend()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -60,6 +60,9 @@ class Courier:
 class Engine(ABC):
     name: str
     on_device = False  # whether its arrays lie on a device, which the host runs ahead of
+    is_mirrored = False  # whether a user has ever been given a host copy of an array
+    memory: int | None = None  # the device's, in bytes
+    activation_layout = Layout.CHANNELS_LAST  # NARROW in mixed precision
     xp: Any = np  # the array module
     fuses = False  # whether nets should merge chains of layers into single steps
 
@@ -91,6 +94,11 @@ class Engine(ABC):
     def filling(self, array: np.ndarray) -> Iterator[np.ndarray]:
         """Yield a NumPy array, whose every element the caller sets, to become `array`'s values."""
         yield array
+
+    @contextmanager
+    def editing(self, *arrays: np.ndarray) -> Iterator[Sequence[np.ndarray]]:
+        """Yield the arrays as NumPy's, for a user's code to read and change."""
+        yield arrays
 
     def upload(self, host: np.ndarray, target: np.ndarray) -> None:
         """Set one of the engine's arrays to a NumPy array of its shape and type."""

@@ -7,6 +7,27 @@ from mpicaffe.errors import UserError, require
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # the CUDA runtime's error codes
 INSTALL = 'pip install ".[cuda13]", or ".[cuda12]" with an NVIDIA driver older than 580'
+# Caffe's labels, which scripts look for.
+_REPORTED = {
+    "Major revision number": "major",
+    "Minor revision number": "minor",
+    "Name": "name",
+    "Total global memory": "totalGlobalMem",
+    "Total shared memory per block": "sharedMemPerBlock",
+    "Total registers per block": "regsPerBlock",
+    "Warp size": "warpSize",
+    "Maximum memory pitch": "memPitch",
+    "Maximum threads per block": "maxThreadsPerBlock",
+    "Maximum dimension of block": "maxThreadsDim",
+    "Maximum dimension of grid": "maxGridSize",
+    "Clock rate": "clockRate",
+    "Total constant memory": "totalConstMem",
+    "Texture alignment": "textureAlignment",
+    "Concurrent copy and execution": "deviceOverlap",
+    "Number of multiprocessors": "multiProcessorCount",
+    "Kernel execution timeout": "kernelExecTimeoutEnabled",
+}
+_YES_OR_NO = ("deviceOverlap", "kernelExecTimeoutEnabled")
 
 
 def load_cupy() -> Any:
@@ -63,6 +84,17 @@ def find_device(start: int = 0) -> int:
 def properties(device: int) -> dict[str, Any]:
     """CUDA's `cudaDeviceProp`."""
     return _runtime_with(device).getDeviceProperties(device)
+
+
+def describe(device: int) -> list[str]:
+    found = properties(device)
+    found["name"] = found["name"].decode()
+    for key in _YES_OR_NO:
+        found[key] = "Yes" if found[key] else "No"
+    for key in ("maxThreadsDim", "maxGridSize"):
+        found[key] = ", ".join(map(str, found[key]))
+    rows = {"Device id": device} | {label: found[key] for label, key in _REPORTED.items()}
+    return [f"{label + ':':<31}{value}" for label, value in rows.items()]
 
 
 def _runtime_with(device: int) -> Any:

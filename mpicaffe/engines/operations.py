@@ -139,6 +139,9 @@ class BatchNormSpec(Spec["BatchNorm"]):
 class BatchNorm(Operation[BatchNormSpec], ABC):
     """`dx` may be `dy`. `y` may be `x` if no backward follows."""
 
+    # Whether forward takes an `addend` after `y`, to give max(0, the result + addend).
+    can_add = False
+
     @abstractmethod
     def forward(
         self,

@@ -93,6 +93,11 @@ class Layer:
         return True
 
     @property
+    def is_built_in(self) -> bool:
+        """Otherwise it runs a user's code, which may read and write any of its blobs."""
+        return type(self).__module__.startswith("mpicaffe.") and self.param.type != "Python"
+
+    @property
     def implementation(self) -> str:
         return self.op.name if self.op else "array code"
 

@@ -68,7 +68,7 @@ class BatchNorm(Layer):
             for start in range(0, images, size)
         ]
         self.op = self._groups[0][1]
-        top[0].reshape(*bottom[0].shape, layout=self.op.layout)
+        top[0].reshape(*bottom[0].shape, layout=self.op.native_layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.normalize(bottom[0], top[0], self.own_affine())
@@ -76,10 +76,22 @@ class BatchNorm(Layer):
     def own_affine(self) -> list[np.ndarray]:
         return [self.parameter(index) for index in range(STATISTICS, len(self.blobs))]
 
-    def normalize(self, source: Blob, target: Blob, affine: Sequence[np.ndarray]) -> None:
-        """`affine` is a gain and a shift, a gain, or nothing."""
+    @property
+    def can_add(self) -> bool:
+        return self.op.can_add and len(self._groups) == 1
+
+    def normalize(
+        self,
+        source: Blob,
+        target: Blob,
+        affine: Sequence[np.ndarray],
+        residual: tuple[Blob, Blob] | None = None,
+    ) -> None:
+        """`affine` is a gain and a shift, a gain, or nothing. With `residual`, which needs
+        `can_add`, the result skips `target`: the second blob gets max(0, it + the first).
+        """
         gain, shift = [*affine, *(self._ones, self._zeros)[len(affine) :]]
-        layout = self.op.layout
+        layout = self.op.native_layout
         if not self._measures:
             means, variances, weight = (self.parameter(index) for index in range(STATISTICS))
             share = (weight != 0) / (weight + (weight == 0))
@@ -90,9 +102,11 @@ class BatchNorm(Layer):
             self._saved.pool = source.values.pool
             self._saved.resize(source.shape)
             self._saved.take_over(source.values, layout)
-        x, y = self._input.read(layout), target.values.write(layout)
+        x = self._input.read(layout)
+        addend = [residual[0].values.read(layout)] if residual else []
+        y = (residual[1] if residual else target).values.write(layout)
         for images, op in self._groups:
-            op.forward(x[images], self._mean, self._variance, gain, shift, y[images])
+            op.forward(x[images], self._mean, self._variance, gain, shift, y[images], *addend)
             if self._measures:
                 self._record(source.count // len(self._groups) // len(gain) * self._ranks)
 
@@ -107,7 +121,7 @@ class BatchNorm(Layer):
 
     def differentiate(self, target: Blob, source: Blob, learner: Layer) -> None:
         """`learner` is this layer, or the Scale that holds gain and shift."""
-        layout = self.op.layout
+        layout = self.op.native_layout
         dy, dx = target.grads.modify(layout), source.grads.write(layout)
         if self.is_affine and self.context.keep_blobs and source is not target:
             dx[...] = dy  # the operation overwrites dy, which the user may go on to read
@@ -135,18 +149,10 @@ class BatchNorm(Layer):
         return self.engine.prepare(spec)
 
     def _record(self, samples: int) -> None:
-        means, variances, weight = (self.parameter(index) for index in range(STATISTICS))
+        running = [self.parameter(index) for index in range(STATISTICS)]
         kept = self.param.batch_norm_param.moving_average_fraction
-        unbiased = samples / max(samples - 1, 1) * self._variance
-        if self.is_affine:
-            fresh = 1 - kept * weight  # the first batch finds a weight of 0, and counts alone
-            means += fresh * (self._mean - means)
-            variances += fresh * (unbiased - variances)
-            weight[...] = 1
-        else:
-            means[...] = kept * means + self._mean
-            variances[...] = kept * variances + unbiased
-            weight[...] = kept * weight + 1
+        correction = samples / max(samples - 1, 1)
+        self.op.track((self._mean, self._variance), running, kept, correction, self.is_affine)
 
     def _settle_multipliers(self) -> None:
         specs = self.param.param

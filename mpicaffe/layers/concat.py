@@ -30,7 +30,7 @@ class Concat(Rearrangement):
         )
         edges = [0, *itertools.accumulate(blob.shape[axis] for blob in bottom)]
         self._parts = parts_along(axis, edges)
-        self._layout = first.layout
+        self._layout = first.native_layout
         top[0].reshape(*before, edges[-1], *after, layout=self._layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mpicaffe.core.blob import Blob
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines import operations
 from mpicaffe.errors import require
@@ -21,12 +22,16 @@ class Dropout(Layer):
         self.op = self.engine.prepare(operations.DropoutSpec(ratio))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = self.op.layout if self.phase == schema.TRAIN else bottom[0].layout
+        self._layout = (self.op if self.phase == schema.TRAIN else bottom[0]).native_layout
         top[0].reshape(*bottom[0].shape, layout=self._layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._mask = self.random_key(self.progress.rounds), self.progress.slot * top[0].count
+        self.choose_mask(top[0])
         self._apply(bottom[0].values, top[0].values)
+
+    def choose_mask(self, top: Blob) -> None:
+        self._mask = self.random_key(self.progress.rounds), self.progress.slot * top.count
+        self.op.choose(*self._mask)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return []

@@ -35,7 +35,7 @@ class Eltwise(Layer):
             len({blob.shape for blob in bottom}) == 1,
             f"the bottoms must have one shape, but {self.describe_bottoms(bottom)}",
         )
-        self._layout = bottom[0].layout
+        self._layout = bottom[0].native_layout if self.is_plain_sum else bottom[0].layout
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
@@ -67,9 +67,11 @@ class Eltwise(Layer):
         dy = top[0].grads.read(self._layout)
         for index in reversed(range(len(bottom))):  # in place, the first overwrites dy
             if propagate_down[index]:
-                self.xp.multiply(
-                    dy, self._slope(index), out=bottom[index].grads.write(self._layout)
-                )
+                dx = bottom[index].grads.write(self._layout)
+                if self.is_plain_sum:
+                    self.engine.convert(dy, dx)
+                else:
+                    self.xp.multiply(dy, self._slope(index), out=dx)
 
     def _slope(self, index: int) -> np.ndarray | float:
         if self._operation == EltwiseParameter.SUM:

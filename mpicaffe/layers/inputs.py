@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from mpicaffe.core.blob import Blob
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
@@ -53,13 +54,17 @@ class DummyData(SourceLayer):
         self._fillers = _for_each(top, options.data_filler or [FillerParameter()], "data_filler")
         for blob, shape, filler in zip(top, shapes, self._fillers, strict=True):
             blob.reshape(*shape)
-            fill(blob.values.write(), filler, 0)
+            self._fill(blob, filler, 0)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for index, filler in enumerate(self._fillers):
             if filler.type != "constant" or self.top_is_overwritten[index]:
                 key = self.random_key(index, self.progress.rounds, self.progress.slot)
-                fill(top[index].values.write(), filler, key)
+                self._fill(top[index], filler, key)
+
+    def _fill(self, blob: Blob, filler: FillerParameter, key: int) -> None:
+        with self.engine.filling(blob.values.write()) as values:
+            fill(values, filler, key)
 
 
 def _for_each(top: Blobs, values: Sequence[T], field: str) -> list[T]:

@@ -26,17 +26,17 @@ class LRN(Layer):
         k = options.k if across else 1.0
         spec = operations.LRNSpec(shape, across, options.local_size, options.alpha, options.beta, k)
         self.op = self.engine.prepare(spec)
-        top[0].reshape(*shape, layout=self.op.layout)
+        top[0].reshape(*shape, layout=self.op.native_layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read(self.op.layout)
+        x = bottom[0].values.read(self.op.native_layout)
         self._x = self.retain(x, copy=bottom[0] is top[0])
-        self.op.forward(x, top[0].values.write(self.op.layout))
+        self.op.forward(x, top[0].values.write(self.op.native_layout))
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            layout = self.op.layout
+            layout = self.op.native_layout
             self.op.backward(self._x, top[0].grads.read(layout), bottom[0].grads.write(layout))

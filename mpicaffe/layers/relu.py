@@ -17,7 +17,7 @@ class ReLU(Layer):
         self.op = self.engine.prepare(operations.ReLUSpec(self.param.relu_param.negative_slope))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = bottom[0].layout
+        self._layout = bottom[0].native_layout
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:

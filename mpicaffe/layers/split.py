@@ -19,7 +19,7 @@ class Split(Layer):
         self.op = self.engine.prepare(operations.SumSpec())
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = bottom[0].layout
+        self._layout = bottom[0].native_layout
         for blob, overwritten in zip(top, self.top_is_overwritten, strict=True):
             if not overwritten:
                 blob.values = bottom[0].values

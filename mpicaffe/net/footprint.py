@@ -29,14 +29,18 @@ def memory_limit() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def _limit(node: Node) -> int:
+    return node.layer.engine.memory or memory_limit()
+
+
 def check_blobs(node: Node) -> None:
     for kind, blobs in (("parameter", node.layer.blobs), ("top", node.top)):
         for blob in blobs:
             size = blob.count * node.layer.engine.dtype.itemsize
             require(
-                size <= memory_limit(),
+                size <= _limit(node),
                 f"its {kind} of shape {format_shape(blob.shape)} needs {format_bytes(size)}, "
-                f"and there are {format_bytes(memory_limit())} of memory",
+                f"and there are {format_bytes(_limit(node))} of memory",
             )
 
 
@@ -59,19 +63,23 @@ def lasting_bytes(nodes: Sequence[Node]) -> list[int]:
                 learns = layer.needs_backward and layer.param_propagate_down[index]
                 count += blob.count * (3 if learns else 1)
         shared.update(names.values())
+        dtype = layer.engine.dtype
+        size = count * dtype.itemsize
         for blob in node.top:
-            count += blob.count * (blob.values in storages)
+            size += (
+                blob.count * (blob.values in storages) * blob.native_layout.dtype(dtype).itemsize
+            )
             storages.discard(blob.values)
-        sizes.append(count * layer.engine.dtype.itemsize)
+        sizes.append(size)
     return sizes
 
 
 def check_net(nodes: Sequence[Node]) -> None:
-    sizes = lasting_bytes(nodes)
-    if sum(sizes) > memory_limit():
+    sizes, limit = lasting_bytes(nodes), _limit(nodes[0])
+    if sum(sizes) > limit:
         raise LayerError(
             nodes[sizes.index(max(sizes))].layer.param,
             f"needs {format_bytes(max(sizes))}, the most in a net that needs at least "
-            f"{format_bytes(sum(sizes))}, and there are {format_bytes(memory_limit())} of memory; "
+            f"{format_bytes(sum(sizes))}, and there are {format_bytes(limit)} of memory; "
             "a smaller batch_size with a larger iter_size needs less",
         )

@@ -1,9 +1,11 @@
 """Running chains of in-place layers in fewer passes over memory.
 
-Only in-place followers are fused, so every named blob ends up as it would have anyway.
+Only in-place followers are fused, so every named blob ends up as it would have anyway. The
+one exception, on a device, is a BatchNorm before a sum, whose top nobody may read.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import cast
 
@@ -14,6 +16,7 @@ from mpicaffe.layers.convolution import Convolution
 from mpicaffe.layers.eltwise import Eltwise
 from mpicaffe.layers.relu import ReLU
 from mpicaffe.layers.scale import Scale
+from mpicaffe.net.device_steps import SoftmaxLoss
 from mpicaffe.net.node import Node
 from mpicaffe.net.steps import Step
 
@@ -50,6 +53,7 @@ class SumReLU(Step):
         super().__init__(nodes)
         self._relu = cast(ReLU, nodes[1].layer)
         self._op = self._relu.engine.prepare(SumSpec(relu=True))
+        self.norm: BatchNormChain | None = None  # the step before, if it may leave its work to this
         self.reshape()
 
     @staticmethod
@@ -69,13 +73,16 @@ class SumReLU(Step):
 
     def reshape(self) -> None:
         super().reshape()
-        self._layout = self.head.top[0].layout
+        self._layout = self.head.top[0].native_layout
 
     def forward(self) -> None:
         (first, second), top, layout = self.head.bottom, self.head.top[0], self._layout
-        self._op.apply(
-            first.values.read(layout), second.values.read(layout), top.values.write(layout)
-        )
+        if self.norm and self.norm.is_postponed:
+            self.norm.normalize(residual=(second if first is self.norm.head.top[0] else first, top))
+        else:
+            self._op.apply(
+                first.values.read(layout), second.values.read(layout), top.values.write(layout)
+            )
         self._relu.note_signs(top, in_place=True)
 
     def backward(self) -> None:
@@ -96,6 +103,7 @@ class BatchNormChain(Step):
         self._norm = cast(BatchNorm, nodes[0].layer)
         self._scale = nodes[1].layer if _is_channel_scale(nodes[1:]) else None
         self._norm.relu = _is_relu(nodes[-1:])
+        self._leads_into_sum = self.is_postponed = False
         self.reshape()
 
     @staticmethod
@@ -108,12 +116,23 @@ class BatchNormChain(Step):
         length = 1 + (_is_channel_scale(chain[1:]) and not norm.is_affine)
         return length + _is_relu(chain[length:])
 
+    def lead_into(self, step: SumReLU) -> None:
+        """On a device, one kernel can normalise and add, if nobody sees what lies between."""
+        fits = self.head.in_place and self.head.top[0] in step.head.bottom and not self.losses
+        if fits and self._norm.engine.on_device and not self._norm.relu:
+            step.norm, self._leads_into_sum = self, True
+
     def forward(self) -> None:
-        scale = self._scale
-        affine = [scale.parameter(i) for i in range(len(scale.blobs))] if scale else []
-        self._norm.normalize(
-            self.head.bottom[0], self.head.top[0], affine or self._norm.own_affine()
+        self.is_postponed = (
+            self._leads_into_sum and self.head.top[0].values.is_disposable and self._norm.can_add
         )
+        if not self.is_postponed:
+            self.normalize()
+
+    def normalize(self, residual: tuple[Blob, Blob] | None = None) -> None:
+        scale, norm = self._scale, self._norm
+        affine = [scale.parameter(i) for i in range(len(scale.blobs))] if scale else []
+        norm.normalize(self.head.bottom[0], self.head.top[0], affine or norm.own_affine(), residual)
 
     def backward_reads(self) -> list[Blob]:
         return list(self._norm.backward_reads(self.head.bottom, self.head.top))
@@ -127,6 +146,9 @@ def plan_steps(nodes: Sequence[Node], *, fuse: bool) -> list[Step]:
     while start < len(nodes):
         steps.append(_fused(nodes[start:]) if fuse else Step([nodes[start]]))
         start += len(steps[-1].nodes)
+    for step, following in itertools.pairwise(steps):
+        if isinstance(step, BatchNormChain) and isinstance(following, SumReLU):
+            step.lead_into(following)
     return steps
 
 
@@ -140,7 +162,7 @@ def _fused(nodes: Sequence[Node]) -> Step:
         length = kind.length(chain)
         if length > 1:
             return kind(chain[:length])
-    return Step(chain[:1])
+    return SoftmaxLoss(chain[:1]) if SoftmaxLoss.suits(chain[0]) else Step(chain[:1])
 
 
 def _continues(previous: Node, node: Node) -> bool:

@@ -1,6 +1,7 @@
 """A net: layers, blobs and parameters, run forward and backward."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
 from mpicaffe.layers.data_base import DataLayer
-from mpicaffe.net import footprint, report
+from mpicaffe.net import footprint, precision, report
 from mpicaffe.net.fusion import plan_steps
 from mpicaffe.net.lifetimes import plan_releases
 from mpicaffe.net.ownership import build_space
@@ -45,6 +46,9 @@ class Net:
         self.context = context
         self.origin = origin
         self.debug_info = param.debug_info
+        self.forwards = 0  # whole passes so far
+        self.loss_scale: Any = 1  # backward's factor on the losses: a number, or one on the device
+        precision.report_ignored(param, context.engine.precision)
         self.progress = Progress(context, round_size or context.ranks, stream)
         with in_net(param, origin):
             self.nodes, self.blobs = wire(param, context, self.progress, forward_only=forward_only)
@@ -76,14 +80,38 @@ class Net:
 
     def forward(self) -> float:
         """Returns the weighted sum of the losses."""
-        self.context.engine.activate()
-        with np.errstate(all="ignore"):
-            loss = sum(self.forward_step(step) for step in self.steps)
-        self.progress.advance()
-        self._publish()
-        return loss
+        loss = sum(self.run_steps(self.steps), 0.0)
+        self.end_forward()
+        return self._number(loss)
 
     def forward_step(self, step: Step) -> float:
+        return self._number(sum(self._run_step(step), 0.0))
+
+    def run_steps(self, steps: Sequence[Step]) -> list[Any]:
+        """A part of forward. Returns its weighted losses, which on a device stay there."""
+        self.context.engine.activate()
+        with np.errstate(all="ignore"):
+            return [loss for step in steps for loss in self._run_step(step)]
+
+    def end_forward(self) -> None:
+        self.count_forward()
+        self._publish()
+
+    def count_forward(self) -> None:
+        self.forwards += 1
+        self.progress.advance()
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether a user has a host copy of one of the blobs, which are on a device."""
+        return self.context.engine.is_mirrored and any(
+            blob.values.is_mirrored or blob.grads.is_mirrored for blob in self._all_blobs
+        )
+
+    def _number(self, loss: Any) -> float:
+        return loss if isinstance(loss, float) else float(self.context.engine.to_host(loss))
+
+    def _run_step(self, step: Step) -> Sequence[Any]:
         try:
             if step.head.needs_reshape:
                 step.reshape()
@@ -95,7 +123,11 @@ class Net:
             report.log_forward(step.head)
         for storage in step.after_forward:
             storage.release()
-        return sum(weight * float(blob.values.read().sum()) for blob, weight in step.losses)
+        if not step.losses:
+            return ()
+        sums = ((weight, blob.values.read().sum()) for blob, weight in step.losses)
+        on_device = self.context.engine.on_device
+        return [weight * (total if on_device else float(total)) for weight, total in sums]
 
     def backward(self, on_final: Callable[[Span], None] | None = None) -> None:
         """Add to the parameters' gradients, and pass on each span as soon as it is final."""
@@ -119,7 +151,7 @@ class Net:
         if not step.needs_backward:
             return
         for blob, weight in step.losses:
-            blob.grads.modify()[...] += weight
+            blob.grads.modify()[...] += weight * self.loss_scale
         try:
             with self.context.trace.span("backward", step.head.name):
                 step.backward()

@@ -61,7 +61,7 @@ def log_norms(space: ParameterSpace) -> None:
     gradients = [parameter.blob.grads.read() for parameter in space.parameters]
     log.info(
         "    [Backward] All net params (data, diff): L1 norm = (%g, %g); L2 norm = (%g, %g)",
-        *(sum(np.abs(array).sum() for array in arrays) for arrays in (values, gradients)),
+        *(sum(abs(array).sum() for array in arrays) for arrays in (values, gradients)),
         *(math.sqrt(sum((array**2).sum() for array in arrays)) for arrays in (values, gradients)),
     )
 

@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import numpy as np
 
@@ -17,11 +17,14 @@ from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 from mpicaffe.parallel import launch, threads
+from mpicaffe.parallel.gpu_sync import GpuSync
+from mpicaffe.parallel.gpu_transports import Transport, choose_transport
 from mpicaffe.parallel.mpi_sync import MpiSync
 from mpicaffe.solvers.sync import Sync
 from mpicaffe.solvers.timing import TimedTrace
 
 if TYPE_CHECKING:
+    from mpicaffe.engines.cuda import CudaEngine
     from mpicaffe.parallel.communicator import Communicator
 
 
@@ -34,11 +37,16 @@ class Job:
         Job.latest = self
         self.communicator = communicator
         self.trace = TimedTrace()
+        self._transport: Transport | None = None  # if the last context of all ranks is on GPUs
         self.sync = self.create_sync()
 
     def create_sync(self, *, halved: bool = False) -> Sync:
         """Each solver needs its own. `halved` sends gradients as bfloat16."""
         world = self.communicator
+        if self._transport:
+            if halved:
+                log.warning("--exchange is ignored: GPUs send their gradients whole")
+            return GpuSync(self._transport, self.trace)
         return MpiSync(world, self.trace, halved=halved) if world else Sync()
 
     def create_summer(self) -> Callable[[np.ndarray], None] | None:
@@ -61,13 +69,22 @@ class Job:
         *,
         keep_blobs: bool = False,
         alone: bool = False,
+        device: int | None = None,
+        transport: str = "auto",
     ) -> Context:
         """A negative seed is drawn from system entropy. `alone` is for a net that this rank runs
-        as if there were no others.
+        as if there were no others. With a `device`, which all ranks then give, it uses that GPU.
         """
         sync = Sync() if alone else self.sync
         seed = sync.share(seed if seed >= 0 else secrets.randbits(63))
-        created = create_engine(engine, dtype, self.threads)
+        name = engine if device is None else "cuda"
+        created = create_engine(name, dtype, self.threads, device=device or 0)
+        if self.communicator and not alone and (created.on_device or self._transport):
+            self._transport = None
+            if created.on_device:
+                gpu = cast("CudaEngine", created)
+                self._transport = choose_transport(self.communicator, gpu, transport)
+            self.sync = self.create_sync()
         return Context(created, seed, sync.rank, sync.ranks, keep_blobs, self.trace)
 
     @functools.cached_property

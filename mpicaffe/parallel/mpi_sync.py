@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,12 +12,18 @@ from mpicaffe.core.trace import Trace
 from mpicaffe.log import log
 from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.exchange import AllReduce, SharedOnHost
-from mpicaffe.solvers.sync import Sync
+from mpicaffe.solvers.sync import OnSummed, Sync
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
 T = TypeVar("T")
+
+
+class Exchange(Protocol):
+    description: str
+
+    def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None: ...
 
 
 class MpiSync(Sync):
@@ -42,9 +48,7 @@ class MpiSync(Sync):
 
     def attach(self, space: ParameterSpace, buckets: int, *, divisible: bool) -> None:
         self._space = space
-        world, halved = self._world, self._halved
-        shared = SharedOnHost.create(world, space, halved=halved) if divisible else None
-        self._exchange = shared or AllReduce(world, space, halved=halved)
+        self._exchange = self._create_exchange(space, divisible=divisible)
         planned = plan_buckets(list(space.spans.values()), buckets)
         self._completed_by = {bucket.parameters[-1]: bucket for bucket in planned}
         sizes = ", ".join(str(bucket.stop - bucket.start) for bucket in planned)
@@ -58,10 +62,11 @@ class MpiSync(Sync):
         if bucket := self._completed_by.get(span.parameters[-1]):
             self._full_buckets.put(bucket)
 
+    def ends_bucket(self, span: Span) -> bool:
+        return span.parameters[-1] in self._completed_by
+
     def finish(self, figures: Sequence[float]) -> list[float]:
-        self._full_buckets.put(None)
-        if failure := self._failures.get():
-            raise failure
+        self._drain()
         # This also keeps every rank from its next forward until all updates are in.
         # In float64, statistics that all ranks agree on come back unchanged.
         statistics = self._space.statistics
@@ -70,6 +75,16 @@ class MpiSync(Sync):
         message /= self.ranks
         statistics[...] = message[: len(statistics)]
         return message[len(statistics) :].tolist()
+
+    def _create_exchange(self, space: ParameterSpace, *, divisible: bool) -> Exchange:
+        world, halved = self._world, self._halved
+        shared = SharedOnHost.create(world, space, halved=halved) if divisible else None
+        return shared or AllReduce(world, space, halved=halved)
+
+    def _drain(self) -> None:
+        self._full_buckets.put(None)
+        if failure := self._failures.get():
+            raise failure
 
     def _serve(self) -> None:
         try:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import numpy as np
 
+from mpicaffe.core.parameters import Span
 from mpicaffe.engines import operations
 from mpicaffe.engines.reference.update import step
 from mpicaffe.errors import require
@@ -14,6 +15,10 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.solvers.local_rates import check_local_rates, local_rate
 from mpicaffe.solvers.solver import Solver, register_solver
+
+if TYPE_CHECKING:
+    from mpicaffe.engines.cuda.update import Table
+    from mpicaffe.engines.cuda.update import Update as DeviceUpdate
 
 _RULE_FIELDS = ("momentum2", "rms_decay", "delta")
 
@@ -27,6 +32,29 @@ class _EngineSolver(Solver):
         self, gradient: np.ndarray, history: Sequence[np.ndarray], rate: float
     ) -> np.ndarray:
         return step(self._op.spec, gradient, history, self._corrected(rate))
+
+    def _update(self, span: Span, clip_factor: float = 1.0) -> None:
+        """A device updates a whole bucket with one kernel."""
+        if not self._device or self._is_customised or self._needs_each_parameter():
+            super()._update(span, clip_factor)
+            return
+        op, space = cast("DeviceUpdate", self._op), self.net.space
+        if (key := (span.start, span.stop)) not in self._tables:
+            learning = (each for each in span.parameters if each.lr_mult)
+            runs = [(p.span.start, p.span.stop, p.lr_mult, p.decay_mult) for p in learning]
+            self._tables[key] = op.tabulate(runs)
+        scale = clip_factor / (self.sync.ranks * self.param.iter_size)
+        numbers = scale, self.param.weight_decay, self._corrected(self._rate)
+        overflowed = self._loss_scale.overflowed if self._loss_scale else None
+        arrays = space.values, space.gradients, space.history
+        op.apply_table(self._tables[key], *arrays, *numbers, overflowed)
+
+    def _needs_each_parameter(self) -> bool:
+        return False
+
+    @cached_property
+    def _tables(self) -> "dict[tuple[int, int], Table]":
+        return {}
 
     def _update_parameter(
         self,
@@ -46,10 +74,7 @@ class _EngineSolver(Solver):
         nets = (self.net, *self.test_nets)
         owners = [node.layer for net in nets for node in net.nodes if node.layer.blobs]
         # A user's own layer may write to its weights.
-        built_in = all(
-            type(layer).__module__.startswith("mpicaffe.") and layer.param.type != "Python"
-            for layer in owners
-        )
+        built_in = all(layer.is_built_in for layer in owners)
         needs_whole = (
             self._is_customised or self._op.spec.keep_step or self.param.clip_gradients >= 0
         )
@@ -91,6 +116,10 @@ class _EngineSolver(Solver):
 class SGDSolver(_EngineSolver):
     rule = "sgd"
     reads = ("momentum",)
+
+    def _needs_each_parameter(self) -> bool:
+        corrects = self.schedule.momentum_correction(self.iter) != 1
+        return corrects or self.param.larc or self.param.local_lr_auto
 
     def _update_parameter(
         self,

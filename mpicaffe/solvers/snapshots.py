@@ -39,8 +39,10 @@ def start_nets(nets: Sequence[Net], paths: Sequence[str], sync: Sync) -> None:
         if missing:
             log.warning("Not in the weights, and left as filled: %s", ", ".join(missing))
     for net in nets:
+        net.space.claim()
         sync.broadcast(net.space.values)
         sync.broadcast(net.space.statistics)
+        net.space.publish()
 
 
 class Snapshots:
@@ -125,8 +127,10 @@ class Snapshots:
         state = sync.share(self._load(snapshot) if snapshot else None)
         assert state is not None
         space = solver.net.space
+        space.claim()
         for array in (space.values, space.statistics, *space.history):
             sync.broadcast(array)
+        space.publish()
         solver.iter, solver.schedule.current_step = state.iteration, state.current_step
         positions.seek(self._nets, solver.param, state.iteration, state.resume)
         self._round_is_pass = bool(state.resume and state.resume.round_is_pass)

@@ -3,7 +3,7 @@
 from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -21,11 +21,15 @@ from mpicaffe.solvers.display import Display
 from mpicaffe.solvers.divergence import DivergenceCheck
 from mpicaffe.solvers.nets import build_nets
 from mpicaffe.solvers.observer import Observer
+from mpicaffe.solvers.on_device import DevicePasses
 from mpicaffe.solvers.requests import Request, Requests
 from mpicaffe.solvers.schedule import Schedule
 from mpicaffe.solvers.scoring import Score, score_round
 from mpicaffe.solvers.snapshots import Snapshots
 from mpicaffe.solvers.sync import Sync
+
+if TYPE_CHECKING:
+    from mpicaffe.engines.cuda.update import LossScale
 
 SOLVERS: Registry[type["Solver"]] = Registry("solver type")
 register_solver = SOLVERS.register
@@ -74,6 +78,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         )
         buckets = self.net.param.reduce_buckets if param.layer_wise_reduce else 1
         sync.attach(space, buckets, divisible=self._is_divisible())
+        self._device = DevicePasses(self.net, sync, param) if context.engine.on_device else None
         log.info("Solver scaffolding done.")
 
     def compute_update(
@@ -118,6 +123,8 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def apply_update(self) -> None:
         """Average the gradients that the net holds over the ranks, and make one update."""
         self._rate = self.schedule.rate(self.iter)
+        self.context.engine.activate()
+        self.net.space.claim()
         self.sync.begin(None)
         for span in self.net.space.spans.values():
             for parameter in span.parameters:
@@ -135,7 +142,8 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
                 self._test(listening=True)
             request = self._iterate()
             self.iter += 1
-            self._divergence.check_weights(self.iter)
+            if not (self._device and self._device.unread):
+                self._divergence.check_weights(self.iter)
             self.snapshots.writer.check(patient=True)
             for observer in self.observers:
                 observer.on_end()
@@ -143,6 +151,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
                 self.snapshots.save_in_background()
             if request:
                 self._obey(request)
+        self._catch_up(self.iter)
 
     def _conclude(self) -> None:
         param = self.param
@@ -182,23 +191,38 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             raise _StopRequested
 
     def _iterate(self) -> Request:
-        param, net, sync = self.param, self.net, self.sync
+        param, net = self.param, self.net
         displaying = self._is_due(param.display)
         net.debug_info = displaying and (param.debug_info or net.param.debug_info)
         self._rate = self.schedule.rate(self.iter)
         net.space.clear_gradients()
         for observer in self.observers:
             observer.on_start()
+        inspectors = [observer for observer in self.observers if observer.needs_gradients]
+        # Clipping needs the whole gradient.
+        update_early = param.clip_gradients < 0 and not inspectors
+        if self._device:
+            update_early, request = self._run_on_device(self._device, update_early, displaying)
+        else:
+            request = self._run_on_host(update_early, displaying)
+        if inspectors:
+            net.space.publish()
+        for observer in inspectors:
+            observer.on_gradients_ready()
+        if not update_early:
+            self._update_all()
+        return request
+
+    def _run_on_host(self, update_early: bool, displaying: bool) -> Request:
+        param, net, sync = self.param, self.net, self.sync
         loss = 0.0
         for _ in range(param.iter_size - 1):
             loss += self._divergence.note(net.forward())
             net.backward()
         loss = (loss + self._divergence.note(net.forward())) / param.iter_size
 
-        # Clipping needs the whole gradient, and debug_info must see it before it is used up.
+        # debug_info must see the gradient before it is used up.
         overlap = param.layer_wise_reduce and not net.debug_info
-        inspectors = [observer for observer in self.observers if observer.needs_gradients]
-        update_early = param.clip_gradients < 0 and not inspectors
         sync.begin(self._update if update_early else None)
         held: list[Span] = []
         net.backward(sync.submit if overlap else held.append)
@@ -206,15 +230,33 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             sync.submit(span)
         with self.context.trace.span("wait", "exchange"):
             loss, *votes = sync.finish([loss, *self.requests.votes()])
-        self._record(loss, displaying)
-        for observer in inspectors:
-            observer.on_gradients_ready()
-        if not update_early:
-            self._update_all()
+        self._record(loss, self.iter, displaying)
         return self.requests.outcome(votes)
 
-    def _record(self, loss: float, displaying: bool) -> None:
-        self._divergence.check_loss(loss, self.iter)
+    def _run_on_device(
+        self, device: DevicePasses, update_early: bool, displaying: bool
+    ) -> tuple[bool, Request]:
+        """Returns whether the update is made. Losses are read only before something is shown or
+        saved, which all ranks know alike.
+        """
+        updated = device.run(self._update if update_early else None)
+        with self.context.trace.span("wait", "exchange"):
+            request = self.requests.outcome(self.sync.finish(self.requests.votes()))
+        device.unscale()
+        intervals = self.param.snapshot, self.param.test_interval
+        is_due = any(interval and (self.iter + 1) % interval == 0 for interval in intervals)
+        if displaying or request or is_due or device.is_full:
+            self._catch_up(self.iter + 1, displaying)
+        return updated, request
+
+    def _catch_up(self, iterations: int, displaying: bool = False) -> None:
+        """Record the losses that a device still holds, the last of `iterations` so far."""
+        losses = self._device.read_losses() if self._device and self._device.unread else []
+        for iteration, loss in enumerate(losses, iterations - len(losses)):
+            self._record(loss, iteration, displaying and iteration == self.iter)
+
+    def _record(self, loss: float, iteration: int, displaying: bool) -> None:
+        self._divergence.check_loss(loss, iteration)
         self._display.record(loss)
         if displaying:
             score = Score.total(self.sync.gather(Score.of(self.net, loss)))
@@ -223,11 +265,21 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
                 observer.on_display(score, self._display.smoothed_loss, self._rate)
 
     def _update_all(self) -> None:
+        space = self.net.space
+        space.claim()
         clip_factor = self._clip_factor()
-        for span in self.net.space.spans.values():
-            self._update(span, clip_factor)
+        self._update(space.learned, clip_factor)
+        if self._loss_scale:
+            self._loss_scale.adjust()
+        space.publish()
+
+    @property
+    def _loss_scale(self) -> "LossScale | None":
+        return self._device.loss_scale if self._device else None
 
     def _update(self, span: Span, clip_factor: float = 1.0) -> None:
+        if self._loss_scale and self._loss_scale.overflowed[0]:
+            return
         space = self.net.space
         scale = clip_factor / (self.sync.ranks * self.param.iter_size)
         for parameter in span.parameters:
@@ -250,7 +302,8 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     ) -> None:
         l1 = self.param.regularization_type == "L1"
         regularize(self.context.engine.xp, weights, gradient, scale, decay, l1)
-        gradient[...] = self.compute_update(gradient, history, rate)
+        with self.context.engine.editing(gradient, *history) as (step, *past):
+            step[...] = self.compute_update(step, past, rate)
         weights -= gradient
 
     def _is_divisible(self) -> bool:

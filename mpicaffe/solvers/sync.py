@@ -57,6 +57,10 @@ class Sync:
         if self._on_summed:
             self._on_summed(span)
 
+    def ends_bucket(self, span: Span) -> bool:
+        """Whether an exchange starts once this span is submitted."""
+        return False
+
     def finish(self, figures: Sequence[float]) -> list[float]:
         """Wait for all that was submitted. Average the running statistics, and `figures`."""
         return list(figures)

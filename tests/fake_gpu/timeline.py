@@ -232,6 +232,7 @@ def stream_at(pointer):
 
 
 def _host_learns(clock):
-    machine.count("waits")
     with _lock:
+        if clock[0] == _default_stream._clock[0] > _host_clock[0]:
+            machine.count("waits")  # the computing stream has run dry
         _host_clock.update(clock - _host_clock)

@@ -16,6 +16,7 @@ from mpicaffe.formats import prototxt, snapshot_files
 from mpicaffe.formats.contents import Snapshot
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
+from mpicaffe.parallel.gpu_transports import TRANSPORTS
 from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
 from mpicaffe.solvers import Solver, create_solver, snapshot_folder
@@ -26,7 +27,16 @@ from mpicaffe.tools.monitor import monitor
 
 STOPPED = os.EX_TEMPFAIL  # 75: there is a snapshot, and more to do
 _FAILED_WRITES_BORNE = 2  # in a row, under --resume
-_FLAGS_OF_ALL_RANKS = ("dtype", "engine", "exchange", "sync_batch_norm", "resume", "trace")
+_FLAGS_OF_ALL_RANKS = (
+    "dtype",
+    "precision",
+    "engine",
+    "transport",
+    "exchange",
+    "sync_batch_norm",
+    "resume",
+    "trace",
+)
 
 
 @COMMANDS.register("train")
@@ -42,6 +52,7 @@ class Train(Command):
         **BATCH_FLAGS,
         "sync_batch_norm": Flag("take BatchNorm's statistics over all ranks", is_switch=True),
         "exchange": Flag("the precision of gradients in transit", "full", ("full", "bfloat16")),
+        "transport": Flag("how gradients travel between GPUs", "auto", TRANSPORTS),
         "metrics": Flag("a file for the losses and outputs, as JSON Lines"),
         "tensorboard": Flag("a folder for TensorBoard event files"),
         "trace": Flag("a file for a Chrome trace of every rank's threads"),
@@ -76,6 +87,7 @@ class Train(Command):
     def _introduce_ranks(self) -> None:
         sync = self.job.sync
         flags = {f"--{name}": self.arguments.text(name) for name in _FLAGS_OF_ALL_RANKS}
+        flags["whether --gpu is given"] = str(bool(self.arguments.text("gpu")))
         require_same(sync, {"the version of mpicaffe": __version__} | flags)
         if sync.ranks > 1:  # a launcher may name a lost rank by its process id alone
             ranks = enumerate(sync.gather((os.uname().nodename, os.getpid())))
@@ -96,12 +108,6 @@ class Train(Command):
         if options.resume and not param.snapshot_after_train:
             log.warning("snapshot_after_train is ignored: --resume needs a last snapshot")
             param.snapshot_after_train = True
-        if param.HasField("solver_mode") and param.solver_mode == SolverParameter.GPU:
-            log.warning(
-                "%s asks for solver_mode: GPU, but none can be used; training on the CPU", path
-            )
-        if param.HasField("device_id"):
-            log.warning("device_id is ignored on the CPU")
         return param
 
     def _start_solver(self, param: SolverParameter, options: BatchOptions) -> Solver | None:
@@ -117,7 +123,7 @@ class Train(Command):
             seed = snapshot.state.resume.seed
         if iteration is not None:
             param.ClearField("weights")
-        context = job.context(seed)
+        context = job.context(seed, solver=param)
         if self.arguments.switch("sync_batch_norm"):
             context = replace(context, sum_over_ranks=job.create_summer())
         log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))

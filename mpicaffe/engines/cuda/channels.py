@@ -57,6 +57,8 @@ def sum_channels(engine: CudaEngine, x: ndarray, totals: ndarray) -> None:
 
 
 class BatchNorm(OnDevice, operations.BatchNorm):
+    can_add = True
+
     def setup(self) -> None:
         self._channels = self.spec.shape[1]
         self._gradients = self.engine.zeros(self._channels), self.engine.zeros(self._channels)
@@ -71,7 +73,6 @@ class BatchNorm(OnDevice, operations.BatchNorm):
         y: ndarray,
         addend: ndarray | None = None,
     ) -> None:
-        """With an addend, y = max(0, the usual result + addend); backward knows nothing of it."""
         spec, sweep = self.spec, Sweep(self.engine, self._channels, x, y, addend)
         if spec.batch_statistics:
             sweep.reduce(("begin_moments", x), ("finish_moments", sweep.rows, x, mean, variance))

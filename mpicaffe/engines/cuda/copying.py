@@ -13,6 +13,8 @@ Axis = tuple[int, int, int]  # its size, and its strides in source and target
 
 def strided_copy(kernels: Launcher, source: Any, target: Any) -> bool:
     """Returns False, and does nothing, if the arrays have too many axes."""
+    if not target.size:
+        return True
     strides = (tuple(s // array.itemsize for s in array.strides) for array in (source, target))
     *outer, inner = _merged_axes(target.shape, *strides)
     if len(outer) >= _AXES:

@@ -1,7 +1,8 @@
 """Which implementation runs which spec on a GPU, and the memory that they share."""
 
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,7 @@ from mpicaffe.engines.cuda.cudnn_convolution import CudnnConvolution
 from mpicaffe.engines.cuda.faults import Faults
 from mpicaffe.engines.cuda.launcher import Launcher
 from mpicaffe.engines.cuda.libraries import LibraryError
-from mpicaffe.engines.cuda.streams import DeviceCourier
+from mpicaffe.engines.cuda.streams import DeviceCourier, Leash, Recorder
 from mpicaffe.engines.cuda.unfolded_convolution import MOST_AXES, UnfoldedConvolution
 from mpicaffe.engines.layout import NARROW_BITS, Layout, Shape
 from mpicaffe.engines.reference import ReferenceEngine
@@ -63,6 +64,9 @@ class CudaEngine(ReferenceEngine):
         self.kernels = Launcher(self.xp, self.dtype, narrow)
         self.faults = Faults(self.xp)
         self.verdicts: dict[Any, bool] = {}  # of the checks on cuDNN's algorithms
+        self.memory = found["totalGlobalMem"]
+        self.host_visits = 0  # copies to and from the host, which no graph can hold
+        self._thread = threading.current_thread()
         self._scratch: dict[str, Any] = {}
         try:
             self.blas = Blas(self.xp, precision)
@@ -113,11 +117,11 @@ class CudaEngine(ReferenceEngine):
         return np.frombuffer(memory, dtype, count).reshape(shape)
 
     def from_host(self, array: np.ndarray) -> np.ndarray:
-        self.activate()
+        self._visit()
         return self.xp.asarray(array, order="C", blocking=True)
 
     def to_host(self, array: Any) -> np.ndarray:
-        self.activate()
+        self._visit()
         self.faults.check()
         return array.get()
 
@@ -127,9 +131,16 @@ class CudaEngine(ReferenceEngine):
         yield host
         self.upload(host, array)
 
+    @contextmanager
+    def editing(self, *arrays: np.ndarray) -> Iterator[Sequence[np.ndarray]]:
+        hosts = [self.to_host(array) for array in arrays]
+        yield hosts
+        for host, array in zip(hosts, arrays, strict=True):
+            self.upload(host, array)
+
     def upload(self, host: np.ndarray, target: Any) -> None:
         """Once this returns, `host` may change."""
-        self.activate()
+        self._visit()
         if target.flags.c_contiguous and target.ndim:
             target.set(host)
             self.xp.cuda.get_current_stream().synchronize()
@@ -138,6 +149,15 @@ class CudaEngine(ReferenceEngine):
 
     def courier(self) -> Courier:
         return DeviceCourier(self)
+
+    def recorder(self) -> Recorder:
+        return Recorder(self)
+
+    def leash(self) -> Leash:
+        return Leash(self)
+
+    def loss_scale(self, initial: float) -> update.LossScale:
+        return update.LossScale(self, initial)
 
     def refuse(self, wrong: np.ndarray, values: np.ndarray, before: str, after: str) -> None:
         arrays = map(self.xp.ascontiguousarray, (wrong, values))
@@ -180,3 +200,7 @@ class CudaEngine(ReferenceEngine):
             out += addend
         if relu:
             self.xp.maximum(out, 0, out=out)
+
+    def _visit(self) -> None:
+        self.activate()
+        self.host_visits += threading.current_thread() is self._thread

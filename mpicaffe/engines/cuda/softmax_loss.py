@@ -28,6 +28,9 @@ class SoftmaxLoss(OnDevice, operations.SoftmaxLoss):
         self._block = team, THREADS // team
 
     def forward(self, scores: ndarray, labels: ndarray, loss: ndarray) -> None:
+        if not self._predictions:
+            loss.fill(0)
+            return
         grid = (blocks_for(self._predictions, self._block[1]),)
         arrays = scores, labels, self.probabilities, self._terms, self._fault
         self.kernels.launch(

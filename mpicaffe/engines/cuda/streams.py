@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,20 @@ class DeviceCourier(Courier):
 
     def release(self) -> None:
         self._released.record()
+
+
+class Leash:
+    """Keeps the host within a few iterations of the device, which never runs out of work."""
+
+    def __init__(self, engine: CudaEngine) -> None:
+        create = engine.xp.cuda.Event
+        self._marks = itertools.cycle([create(block=True, disable_timing=True) for _ in range(2)])
+
+    def hold(self) -> None:
+        """At the start of an iteration: sleep until the last but two has ended."""
+        mark = next(self._marks)
+        mark.synchronize()
+        mark.record()
 
 
 class Recorder:

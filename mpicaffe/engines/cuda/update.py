@@ -24,6 +24,9 @@ _SCALE_RANGE = 1.0, 2.0**24
 
 
 class Update(OnDevice, operations.Update):
+    def setup(self) -> None:
+        self._whole: dict[int, Table] = {}  # for one parameter, by its size
+
     def apply(
         self,
         weights: ndarray,
@@ -33,8 +36,9 @@ class Update(OnDevice, operations.Update):
         decay: float,
         rate: float,
     ) -> None:
-        table = self.tabulate([(0, len(weights), 1, 1)])
-        self.apply_table(table, weights, gradient, history, scale, decay, rate)
+        if len(weights) not in self._whole:
+            self._whole[len(weights)] = self.tabulate([(0, len(weights), 1, 1)])
+        self.apply_table(self._whole[len(weights)], weights, gradient, history, scale, decay, rate)
 
     def tabulate(self, runs: Sequence[Run]) -> Table:
         pieces = [

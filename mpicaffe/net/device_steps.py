@@ -1,0 +1,54 @@
+"""Steps that only an engine on a device has."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from mpicaffe.core.blob import Blob
+from mpicaffe.engines.operations import SoftmaxLossSpec
+from mpicaffe.layers.labels import out_of_range, refuse_gradient
+from mpicaffe.layers.losses import SoftmaxWithLoss
+from mpicaffe.net.node import Node
+from mpicaffe.net.steps import Step
+
+
+class SoftmaxLoss(Step):
+    """Five kernels in place of the layer's thirty."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        super().__init__(nodes)
+        self._layer = cast(SoftmaxWithLoss, nodes[0].layer)
+        self.reshape()
+
+    @staticmethod
+    def suits(node: Node) -> bool:
+        return node.layer.engine.on_device and type(node.layer) is SoftmaxWithLoss
+
+    @property
+    def implementation(self) -> str:
+        return self._op.name
+
+    def reshape(self) -> None:
+        super().reshape()
+        layer, options = self._layer, self._layer.param.loss_param
+        spec = SoftmaxLossSpec(
+            layer.score_shape,
+            options.ignore_label if options.HasField("ignore_label") else None,
+            layer.fixed_divisor,
+            out_of_range("label", layer.score_shape[1], f'"{layer.param.bottom[0]}"'),
+        )
+        self._op = layer.engine.prepare(spec)
+
+    def forward(self) -> None:
+        (scores, labels), (loss, *others) = self.head.bottom, self.head.top
+        self._op.forward(scores.values.read(), labels.values.read(), loss.values.write())
+        for blob in others:
+            blob.values.write()[...] = self._op.probabilities.reshape(blob.shape)
+
+    def backward_reads(self) -> list[Blob]:
+        return self.head.bottom[1:]
+
+    def backward(self) -> None:
+        (scores, labels), loss = self.head.bottom, self.head.top[0]
+        refuse_gradient(self._layer, self.head.propagate_down, 1)
+        if self.head.propagate_down[0]:
+            self._op.backward(labels.values.read(), loss.grads.read(), scores.grads.write())

@@ -1,0 +1,148 @@
+"""The three ways for arrays to travel between the ranks' GPUs, and the choice among them."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpicaffe.errors import require
+from mpicaffe.log import log
+
+if TYPE_CHECKING:
+    from mpicaffe.engines.cuda import CudaEngine
+    from mpicaffe.parallel.communicator import Communicator
+
+TRANSPORTS = ("auto", "nccl", "mpi", "host")
+_PIECE = 1 << 24  # elements in one message, and in the pinned buffer
+
+
+class Transport(ABC):
+    """Works on flat arrays, in the order of the calling thread's current stream."""
+
+    description: str
+
+    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+        self.world, self.engine = world, engine
+
+    @abstractmethod
+    def add_up(self, array: Any) -> None: ...
+
+    @abstractmethod
+    def broadcast(self, array: Any) -> None: ...
+
+
+class Nccl(Transport):
+    description = "NCCL"
+
+    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+        super().__init__(world, engine)
+        self._nccl = nccl = importlib.import_module("cupy.cuda.nccl")
+        name = world.share(nccl.get_unique_id() if world.rank == 0 else None)
+        self._group = nccl.NcclCommunicator(world.ranks, name, world.rank)
+
+    def add_up(self, array: Any) -> None:
+        self._call(self._group.allReduce, array, self._nccl.NCCL_SUM)
+
+    def broadcast(self, array: Any) -> None:
+        self.world.barrier()  # a wait inside NCCL would not hear of another rank's failure
+        self._call(self._group.broadcast, array, 0)
+
+    def _call(self, collective: Callable[..., None], array: Any, option: int) -> None:
+        kind = self._nccl.NCCL_FLOAT64 if array.itemsize == 8 else self._nccl.NCCL_FLOAT32
+        stream = self.engine.xp.cuda.get_current_stream().ptr
+        if array.size:
+            collective(array.data.ptr, array.data.ptr, array.size, kind, option, stream)
+
+
+class CudaAwareMpi(Transport):
+    """With blocking calls: Open MPI's others do not all take device memory."""
+
+    description = "CUDA-aware MPI"
+
+    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+        super().__init__(world, engine)
+        self._group = world.private_channel()
+
+    def add_up(self, array: Any) -> None:
+        from mpi4py import MPI
+
+        self._call(lambda piece: self._group.Allreduce(MPI.IN_PLACE, piece), array)
+
+    def broadcast(self, array: Any) -> None:
+        self._call(self._group.Bcast, array)
+
+    def _call(self, collective: Callable[[Any], None], array: Any) -> None:
+        self.engine.synchronize()  # MPI knows nothing of streams
+        self.world.barrier()
+        for start in range(0, len(array), _PIECE):
+            with self.world.failures.lock:
+                collective(array[start : start + _PIECE])
+
+
+class ThroughHost(Transport):
+    description = "MPI, through pinned host memory"
+
+    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+        super().__init__(world, engine)
+        self._pinned = np.empty(0, engine.dtype)
+
+    def add_up(self, array: Any) -> None:
+        self._call(self.world.add_up, array)
+
+    def broadcast(self, array: Any) -> None:
+        self._call(self.world.broadcast, array)
+
+    def _call(self, collective: Callable[[np.ndarray], None], array: Any) -> None:
+        for start in range(0, len(array), _PIECE):
+            piece = array[start : start + _PIECE]
+            if len(self._pinned) < len(piece):
+                self._pinned = self.engine.host_array(piece.shape, piece.dtype)
+            host = piece.get(out=self._pinned[: len(piece)])
+            collective(host)
+            self.engine.upload(host, piece)
+
+
+def choose_transport(world: Communicator, engine: CudaEngine, wanted: str = "auto") -> Transport:
+    """All ranks call this together, and get the same kind."""
+    gpu = socket.gethostname(), engine.xp.cuda.runtime.deviceGetPCIBusId(engine.device)
+    has_nccl = importlib.import_module("cupy.cuda.nccl").available
+    gpus, nccl, aware = zip(*world.gather((gpu, has_nccl, mpi_is_cuda_aware())), strict=True)
+    shared = len(set(gpus)) < len(gpus)
+    if wanted in ("auto", "nccl"):
+        obstacle = "ranks share a GPU" if shared else None if all(nccl) else "it is not installed"
+        found = obstacle or _start_nccl(world, engine)
+        if isinstance(found, Transport):
+            return found
+        require(wanted == "auto", f"NCCL cannot be used: {found}")
+        log.warning("NCCL is not used: %s", found)
+    require(wanted != "mpi" or False not in aware, "this MPI library is not CUDA-aware")
+    if wanted == "mpi" or (wanted == "auto" and all(aware) and not shared):
+        return CudaAwareMpi(world, engine)
+    return ThroughHost(world, engine)
+
+
+def mpi_is_cuda_aware() -> bool | None:
+    """None if the library does not say, as Open MPI and MPICH do."""
+    try:
+        from mpi4py import MPI
+
+        return bool(ctypes.CDLL(MPI.__file__).MPIX_Query_cuda_support())
+    except (ImportError, RuntimeError, OSError, AttributeError):
+        return None
+
+
+def _start_nccl(world: Communicator, engine: CudaEngine) -> Transport | str:
+    """The transport, or what went wrong on some rank."""
+    started: Transport | str
+    try:
+        started = Nccl(world, engine)
+    except importlib.import_module("cupy.cuda.nccl").NcclError as error:
+        started = f"{error} on rank {world.rank}; NCCL_DEBUG=WARN says more"
+    failures = world.gather(started if isinstance(started, str) else None)
+    return next(filter(None, failures), started)
