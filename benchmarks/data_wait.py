@@ -16,7 +16,7 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
-from runs import _run, steps_for
+from runs import run_pinned, steps_for
 from workload import NETS, Workload, prepare
 
 from mpicaffe.data.images import opencv, resize_image
@@ -64,7 +64,7 @@ def measure(workload: Workload, net: Path, steps: int, cores: int) -> tuple[floa
     solver, trace = workload.solver(steps), workload.folder / "trace.json"
     solver.write_text(solver.read_text().replace(f"{NETS / workload.name}.prototxt", str(net)))
     command = [sys.executable, "-m", "mpicaffe", "train", str(solver), f"--trace={trace}"]
-    _run(command, workload.folder, cores, cores)
+    run_pinned(command, workload.folder, cores, cores)
     events = json.loads(trace.read_text())["traceEvents"]
     waits, reads = (
         [event for event in events if (event.get("cat"), event["name"]) == kind]
