@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mpicaffe.core.context import Context
 from mpicaffe.core.progress import random_key
-from mpicaffe.engines import create_engine, devices
+from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, require
 from mpicaffe.layers.base import LAYERS
 from mpicaffe.log import log as logger
@@ -128,12 +128,14 @@ def create_context(*, alone: bool, seed: int = -1) -> Context:
         _refuse_own_ranks(current)
     if seed >= 0:
         set_random_seed(seed)  # as a solver's random_seed does in Caffe
-    context = current.create_context(
-        _settings.engine, _settings.dtype, _draw_seed(), keep_blobs=True, alone=alone
+    device, dtype = _choose_device(current, alone), _settings.dtype
+    require(
+        device is not None or dtype in CPU_PRECISIONS,
+        f"--precision {dtype} needs a GPU, and a call of set_mode_gpu()",
     )
-    if _settings.gpu and _settings.gpu_count:
-        engine = create_engine("cuda", _settings.dtype, current.threads, device=_device(current))
-        context = replace(context, engine=engine)
+    context = current.create_context(
+        _settings.engine, dtype, _draw_seed(), keep_blobs=True, alone=alone, device=device
+    )
     return replace(context, scripted=True)
 
 
@@ -146,9 +148,21 @@ def _draw_seed() -> int:
     return random_key(seed, drawn) >> 1 if drawn else seed
 
 
-def _device(current: Job) -> int:
-    place = current.communicator.host.rank if current.communicator else 0
-    return place % _settings.gpu_count if _settings.device is None else _settings.device
+def _choose_device(current: Job, alone: bool) -> int | None:
+    count = _settings.gpu_count if _settings.gpu else 0
+    host = current.communicator.host if current.communicator else None
+    if host and not alone:
+        on_gpu = current.sync.gather(count > 0)
+        require(all(on_gpu) or not any(on_gpu), "some ranks have a GPU to use, and some have none")
+        named = host.gather(_settings.device)
+        first = _settings.device
+        # A script that was written for one process names the same GPU on each rank.
+        if first is not None and first < count and host.ranks > 1 and len(set(named)) == 1:
+            logger.info("All ranks call set_device(%d), so a host's take GPUs from there on", first)
+            _settings.device = (first + host.rank) % count
+    if not count:
+        return None
+    return (host.rank if host else 0) % count if _settings.device is None else _settings.device
 
 
 def _refuse_own_ranks(current: Job) -> None:

@@ -19,10 +19,8 @@ class Loans:
         self.has_borrowed = False
 
     def borrow(self, borrower: Net, lender: Net) -> None:
-        require(
-            borrower.context.engine.xp is lender.context.engine.xp,
-            "a net on the CPU and a net on a GPU cannot share parameters",
-        )
+        places = {getattr(net.context.engine, "device", None) for net in (borrower, lender)}
+        require(len(places) == 1, "nets share parameters only on the CPU, or on the same GPU")
         offered = [(node.name, node.layer) for node in lender.nodes if node.layer.blobs]
         loans = {}
         for layer, source in match_layers(borrower.nodes, offered):

@@ -7,6 +7,7 @@ import traceback
 
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import NET_FLAGS, Flag
+from mpicaffe.cli.gpus import flagged_precision
 from mpicaffe.errors import UserError
 from mpicaffe.formats.files import read_bytes
 from mpicaffe.layers.python_modules import stand_in_for_caffe
@@ -22,14 +23,15 @@ class Run(Command):
     rest = "arguments"
     passes_on = True
     flags = {"script": Flag("a Python file; all that follows it is passed to it")} | {
-        name: NET_FLAGS[name] for name in ("dtype", "engine", "plugin")
+        name: NET_FLAGS[name] for name in ("dtype", "precision", "engine", "plugin")
     }
 
     def run(self) -> int:
         script = self.arguments.required("script")
         read_bytes(script, 0)
         _ = self.job.threads  # together, because a script may build a net on one rank only
-        settings.choose_engine(self.arguments.text("engine"), self.arguments.text("dtype"))
+        precision = flagged_precision(self.arguments, on_gpu=True)  # the script has yet to say
+        settings.choose_engine(self.arguments.text("engine"), precision or "float32")
         stand_in_for_caffe()
         sys.argv = [script, *self.arguments.rest]
         sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
