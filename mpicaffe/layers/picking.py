@@ -12,13 +12,13 @@ from mpicaffe.engines.reference.pooling import LOWEST
 
 
 class _GatheredPooling(operations.Pooling):
-    """Works on arrays of planes x windows x places in a window."""
+    """Works on arrays of planes x taps x windows, so that all loops are long ones."""
 
     name = "array code"
 
     @cached_property
     def _table(self) -> np.ndarray:
-        """For each window: the places in a plane that it covers, with -1 for those outside."""
+        """Taps x windows: the place in a plane that each covers, or -1 outside it."""
         spec, axes = self.spec, []
         for axis in range(2):
             starts = np.arange(spec.output_shape[2 + axis]) * spec.stride[axis] - spec.pad[axis]
@@ -27,12 +27,12 @@ class _GatheredPooling(operations.Pooling):
         height, width = spec.input_shape[2:]
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         table = np.where(inside, rows * width + columns, -1)
-        return self.engine.from_host(table.reshape(-1, math.prod(spec.kernel)))
+        return self.engine.from_host(table.reshape(-1, math.prod(spec.kernel)).T.copy())
 
     def _windows(self, x: np.ndarray, outside: float) -> np.ndarray:
         planes = self._planes(outside)
         planes[:, :-1] = x.reshape(len(planes), planes.shape[1] - 1)
-        return planes[:, self._table]
+        return planes.take(self._table, axis=1)
 
     def _scatter(self, places: np.ndarray, values: np.ndarray, dx: np.ndarray) -> None:
         xp, planes = self.engine.xp, self._planes(0)
@@ -52,13 +52,19 @@ class _OnePick(_GatheredPooling):
     outside: float
 
     def _choose(self, windows: np.ndarray) -> np.ndarray:
+        """Marks taps, of which the first in each window is picked."""
         raise NotImplementedError
 
     def forward(self, x: np.ndarray, y: np.ndarray) -> None:
         xp, windows = self.engine.xp, self._windows(x, self.outside)
-        chosen = self._choose(windows)
-        self.places = self._table[xp.arange(len(self._table)), chosen]
-        y[...] = xp.take_along_axis(windows, chosen[..., None], 2).reshape(y.shape)
+        planes, taps, count = windows.shape
+        # As argmax would find it, but many times faster.
+        earliness = xp.arange(taps, dtype=np.min_scalar_type(taps))[::-1, None]
+        first = taps - 1 - (self._choose(windows) * earliness).max(axis=1).astype(np.intp)
+        picks = first * count + xp.arange(count)
+        self.places = self._table.take(picks)
+        picks += xp.arange(planes)[:, None] * (taps * count)
+        y[...] = windows.take(picks).reshape(y.shape)
 
     def backward(self, dy: np.ndarray, dx: np.ndarray) -> None:
         self._scatter(self.places, dy.reshape(self.places.shape), dx)
@@ -68,7 +74,7 @@ class MaxPooling(_OnePick):
     outside = LOWEST
 
     def _choose(self, windows: np.ndarray) -> np.ndarray:
-        return windows.argmax(axis=2)
+        return windows == windows.max(axis=1, keepdims=True)
 
 
 class StochasticPooling(_OnePick):
@@ -83,10 +89,12 @@ class StochasticPooling(_OnePick):
         self._draw = draw
 
     def _choose(self, windows: np.ndarray) -> np.ndarray:
-        running = windows.cumsum(axis=2)
-        totals = running[..., -1:]
+        running = windows.copy()
+        for tap in range(1, len(self._table)):  # cumsum is slow along any axis but the last
+            running[:, tap] += running[:, tap - 1]
+        totals = running[:, -1:]
         thresholds = totals * self._draw(totals.size).reshape(totals.shape)
-        return ((running >= thresholds) & (self._table >= 0)).argmax(axis=2)
+        return (running >= thresholds) & (self._table >= 0)
 
 
 class ExpectedPooling(_GatheredPooling):
@@ -94,9 +102,9 @@ class ExpectedPooling(_GatheredPooling):
 
     def forward(self, x: np.ndarray, y: np.ndarray) -> None:
         xp, self._x = self.engine.xp, self._windows(x, 0)
-        totals = self._x.sum(axis=2, keepdims=True)
+        totals = self._x.sum(axis=1, keepdims=True)
         self._shares = 1 / xp.where(totals > 0, totals, math.inf)
-        self._y = (self._x**2).sum(axis=2, keepdims=True) * self._shares
+        self._y = (self._x**2).sum(axis=1, keepdims=True) * self._shares
         y[...] = self._y.reshape(y.shape)
 
     def backward(self, dy: np.ndarray, dx: np.ndarray) -> None:
