@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 
 
@@ -23,6 +24,7 @@ class Softmax(Layer):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._shape = bottom[0].around(self.param.softmax_param.axis)
+        require(self._shape[1], f"has no classes: {self.describe_bottoms(bottom)}")
         top[0].reshape(*bottom[0].shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
