@@ -30,10 +30,7 @@ def layer_under_test(net):
 
 def assert_gradients_match_differences(name, case, tolerance=1e-5, **options):
     net = filled_net(name, case, dtype="float64", **options)
-    random, carried = (
-        np.random.default_rng(0),
-        getattr(layer_under_test(net), "carried_state", list)(),
-    )
+    random, carried = (np.random.default_rng(0), layer_under_test(net).carried_state())
 
     def loss():
         net.progress.rounds = 0  # the same random numbers each time

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from cases import IMAGE, inputs, layer, learned
 from helpers import ENGINES, TESTS, assert_close, make_net, parameters
-from layer_draws import Case
+from layer_choices import Case
 from layer_trials import filled_net, layer_under_test, spoiling
 
 from mpicaffe.errors import UserError
@@ -254,6 +254,7 @@ MISTAKES = [
     (one_layer("Slice", "slice_param { slice_point: 4 }", "y z"), r"\[4\] must rise within axis 1"),
     (one_layer("Slice", "slice_param { slice_point: [1, 2] }", "y z"), "need 1 slice_point"),
     (one_layer("SPP", "spp_param { pyramid_height: 40 }"), "does not divide into 4x4 bins"),
+    (one_layer("Softmax", x=(2, 0)), "has no classes"),
     (one_layer("Tile"), "tiles must be given"),
 ]
 

@@ -6,10 +6,10 @@ import math
 import os
 from pathlib import Path
 
-import layer_draws
 import numpy as np
 import pytest
 from helpers import ENGINES, FIXTURES, assert_close, execute, parameters
+from layer_choices import MATRIX, MATRIX_FILE
 from layer_draws import DRAWERS, RECORDED_DRAWS, draw, results
 from layer_trials import assert_gradients_match_differences, filled_net
 
@@ -25,8 +25,8 @@ WITHOUT_GRADIENT = ("Accuracy", "ArgMax", "Threshold")
 @pytest.fixture(autouse=True)
 def matrix_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blob = schema.BlobProto(shape={"dim": [3, 3]}, data=layer_draws.MATRIX.ravel())
-    Path(layer_draws.MATRIX_FILE).write_bytes(blob.SerializeToString())
+    blob = schema.BlobProto(shape={"dim": [3, 3]}, data=MATRIX.ravel())
+    Path(MATRIX_FILE).write_bytes(blob.SerializeToString())
 
 
 @functools.cache

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from cases import inputs, layer, pooling_net
 from helpers import ENGINES, assert_close, make_net, parameters
-from layer_draws import Case, Dice, block
-from layer_trials import assert_gradients_match_differences, filled_net
+from layer_choices import Case, Dice, block
+from layer_draws import results
+from layer_trials import assert_gradients_match_differences, filled_net, layer_under_test
 
 from mpicaffe.formats import schema
 
@@ -173,3 +174,27 @@ def test_stochastic_pooling_gives_its_mean_at_test_time(window, mean):
 def test_ceil_mode_chooses_the_rounding(mode, sizes):
     net = make_net(pooling_net((1, 1, 6, 5), f"kernel_size: 3 stride: 2 ceil_mode: {mode}"))
     assert net.blobs["y"].shape[2:] == sizes
+
+
+@pytest.mark.parametrize("engine", ["reference", "tuned"])
+@pytest.mark.parametrize(("method", "value"), [("MAX", 5), ("AVE", 2.5)])
+def test_a_pooling_window_may_be_far_larger_than_the_image(method, value, engine):
+    options = f"pool: {method} kernel_size: 4000000000 stride: 4000000000"
+    net = make_net(pooling_net((1, 1, 2, 3), options), engine)
+    net.blobs["x"].data[...] = np.arange(6).reshape(2, 3)
+    net.forward()
+    assert_close(net.blobs["y"].data, [[[[value]]]])
+
+
+@pytest.mark.parametrize(
+    ("options", "implementation"),
+    [("kernel_size: 3", "Winograd"), ("kernel_size: 16 stride: 8 group: 2", ("oneDNN", "im2col"))],
+)
+def test_deconvolution_through_the_fast_convolutions(options, implementation):
+    options = f"convolution_param {{ num_output: 32 {options} }}"
+    case = Case("Deconvolution", options, {"x": [2, 32, 10, 10]})
+    nets = [filled_net(options, case, engine) for engine in ("tuned", "reference")]
+    assert layer_under_test(nets[0]).implementation.startswith(implementation)
+    found, expected = (results(case, n.blobs, parameters(n), n.forward, n.backward) for n in nets)
+    for key in expected.keys() - {"loss"}:
+        assert_close(found[key], expected[key], what=key)

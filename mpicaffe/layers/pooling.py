@@ -150,6 +150,9 @@ def _describe(
         count = 1 + (-(-room // step) if rounds_up else room // step)
         starts_in_padding = any(pad) and (count - 1) * step >= size + margin
         sizes.append(count - starts_in_padding)
+    # Beyond the padded image, a longer kernel or stride changes nothing but the work.
+    padded = [max(1, size + 2 * margin) for size, margin in zip(shape[2:], pad, strict=True)]
+    kernel, stride = (tuple(map(min, values, padded)) for values in (kernel, stride))
     is_max = method == PoolingParameter.MAX
     return operations.PoolingSpec(
         shape, (*shape[:2], *sizes), "max" if is_max else "average", kernel, stride, pad
