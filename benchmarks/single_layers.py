@@ -1,7 +1,7 @@
 """Forward and backward of single layers on one thread: mpicaffe beside PyTorch.
 
-The two take turns. Each ratio is the median over the rounds of PyTorch's time over mpicaffe's, with
-PyTorch in its faster memory format.
+The two take turns. Each ratio is the median over the rounds of PyTorch's processor time over
+mpicaffe's, with PyTorch in its faster memory format.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from collections.abc import Callable
 IMAGES, SEQUENCES = (32, 64, 28, 28), (32, 64, 256)
 DECONVOLUTION = "convolution_param { num_output: 64 kernel_size: 4 stride: 2 pad: 1 }"
 
-# For each type: its options and its bottom's shape, then the same as a torch.nn class and its arguments.
+# Each type's options and bottom shape, then the matching torch.nn class and its arguments.
 LAYERS = {
     "Sigmoid": ("", IMAGES, "Sigmoid", ()),
     "TanH": ("", IMAGES, "Tanh", ()),
@@ -38,9 +38,9 @@ LAYERS = {
 def seconds(step: Callable[[], object]) -> float:
     times = []
     for _ in range(12):
-        start = time.perf_counter()
+        start = time.process_time()
         step()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return statistics.median(times[3:])
 
 
@@ -92,7 +92,7 @@ def time_torch(kind: str) -> float:
 
 def measure(python: str, program: str, kind: str) -> float:
     limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    command = [python, __file__, f"--only={program}", kind]
+    command = [python, "-Wignore", __file__, f"--only={program}", kind]
     return float(subprocess.check_output(command, env=os.environ | limits))
 
 

@@ -1,6 +1,6 @@
 """Seeded random shapes and options for each layer type.
 
-The names of the bottoms say what they hold: see layer_draws.py. This too runs under Caffe's own Python 3.7.
+The bottoms' names say what they hold: see layer_draws.py. This too runs under Python 3.7.
 """
 
 import zlib

@@ -255,6 +255,8 @@ MISTAKES = [
     (one_layer("Slice", "slice_param { slice_point: [1, 2] }", "y z"), "need 1 slice_point"),
     (one_layer("SPP", "spp_param { pyramid_height: 40 }"), "does not divide into 4x4 bins"),
     (one_layer("Softmax", x=(2, 0)), "has no classes"),
+    (one_layer("SoftmaxWithLoss", x=(2, 0), label=(2,)), "has no classes"),
+    (one_layer("RNN", UNITS, **SEQUENCES, z=(2, 0)), "a bottom is empty"),
     (one_layer("Tile"), "tiles must be given"),
 ]
 

@@ -50,7 +50,8 @@ class LabelledLayer(Layer):
             self.score_shape = (*bottom[0].around(0)[1:], 1)
         else:
             self.score_shape = bottom[0].around(axis)
-        outer, _, inner = self.score_shape
+        outer, classes, inner = self.score_shape
+        require(classes, f"has no classes: {self.describe_bottoms(bottom)}")
         require(
             outer * inner == bottom[1].count,
             f"needs {outer * inner} labels, one for each prediction, "

@@ -69,9 +69,10 @@ class Recurrent(Layer):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, found = bottom[0].shape, self.describe_bottoms(bottom)
         require(
-            len(shape) >= 2 and bottom[0].count and bottom[1].shape == shape[:2],
+            len(shape) >= 2 and bottom[1].shape == shape[:2],
             f"needs steps x streams x inputs, and steps x streams markers, but {found}",
         )
+        require(all(blob.count for blob in bottom), f"a bottom is empty: {found}")
         self._steps, self._streams = shape[:2]
         inputs = self.blobs[0].shape[1]
         require(math.prod(shape[2:]) == inputs, f"{found}, but the weights are for {inputs} inputs")
