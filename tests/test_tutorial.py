@@ -20,7 +20,7 @@ def run_until_ctrl_c(line):
 
     options = {"env": ENVIRONMENT, "start_new_session": True, "preexec_fn": as_in_a_terminal}
     with started(["bash", "-c", f"exec {line}"], **options) as process:
-        assert any("Progress:" in text for text in process.stdout)
+        assert any("Progress: 200/" in text for text in process.stdout)
         os.killpg(process.pid, signal.SIGINT)
         return process.communicate(timeout=400)[0]
 
@@ -51,6 +51,6 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert Path("output/training.png").stat().st_size > 10_000
     score, name = re.search(r"\.png\t(\S+)\t\d\t(.*)", outputs["predict"]).groups()
     exported = outputs["run_onnx.py"].split()[-2:]
-    assert name == exported[1] == "trouser" and float(exported[0]) == pytest.approx(
+    assert name == exported[1] == "shirt" and float(exported[0]) == pytest.approx(
         float(score), abs=2e-4
     )

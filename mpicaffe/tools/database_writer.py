@@ -29,6 +29,8 @@ def key_format(digits: int, count: int) -> bytes:
 
 def check_database_path(path: str, *, overwrite: bool) -> None:
     require(path, "the database needs a name")
+    # A whole database is renamed into place, which fails only at the end for a mount point.
+    require(not os.path.ismount(path), f"{path}: is a mount point; name a folder inside it")
     if is_database(path):
         check_free(path, overwrite=overwrite)
     elif os.path.exists(path):

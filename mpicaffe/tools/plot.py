@@ -21,6 +21,7 @@ _WIDE_RANGE = 30  # a peak this many times the median would flatten the rest on 
 
 Curve = tuple[int, str]  # the run's index, and "train", "test" or "test #1"
 Panel = dict[tuple[Curve, str], list[tuple[int, float]]]  # the points of a curve's named output
+Colors = dict[int | str, str]  # by run, or by phase
 
 
 def draw_runs(runs: Sequence[Run], path: str) -> None:
@@ -36,11 +37,16 @@ def draw_runs(runs: Sequence[Run], path: str) -> None:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(4 * len(panels), 3.2), dpi=110, layout="constrained")
+        by_run = len(runs) > 1
+        size = 4 * len(panels), 3.2 + 0.2 * len(runs) * by_run
+        figure = Figure(figsize=size, dpi=110, layout="constrained")
         row = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
-        colors: dict[object, str] = {}
+        colors: Colors = {}
         for axes, (title, panel) in zip(row, panels.items(), strict=True):
-            _draw_panel(axes, title, panel, runs, colors)
+            _draw_panel(axes, title, panel, colors, by_run=by_run)
+        if by_run:
+            key = [(run.name, {"color": colors[i]}) for i, run in enumerate(runs) if i in colors]
+            _add_legend(figure, key, loc="outside lower center")
         with new_file(path, overwrite=True) as partial:
             figure.savefig(partial, format=kind)
 
@@ -63,40 +69,45 @@ def collect_panels(runs: Sequence[Run]) -> dict[str, Panel]:
     return {title: panel for title, panel in panels.items() if panel}
 
 
-def _draw_panel(
-    axes: Any, title: str, panel: Panel, runs: Sequence[Run], colors: dict[object, str]
-) -> None:
+def _draw_panel(axes: Any, title: str, panel: Panel, colors: Colors, *, by_run: bool) -> None:
+    """Colours tell runs apart, or the phases of a single run."""
     names = list(dict.fromkeys(name for _, name in panel))
-    lines, labels = [], []
+    key = {}
     for (curve, name), points in sorted(panel.items(), key=lambda item: _order(item[0][0])):
         run, phase = curve
         is_test = phase != "train"
-        color = colors.setdefault(run if len(runs) > 1 else phase, f"C{len(colors) % 10}")
-        lines += axes.plot(
-            *zip(*points, strict=True),
-            color=color,
-            linestyle=("-", "--", ":", "-.")[names.index(name) % 4],
-            linewidth=1.8 if is_test else 1.2,
-            alpha=0.5 if len(runs) > 1 and not is_test and title != "learning rate" else 1,
-            marker="o" if len(points) <= (_MOST_MARKERS if is_test else 1) else "",
-            markersize=3.5,
-        )
-        label = f"{runs[run].name}: " * (len(runs) > 1) + f"{phase} {name}".strip()
-        labels.append(printable(label))
+        color = colors.setdefault(run if by_run else phase, f"C{len(colors) % 10}")
+        dashes = names.index(name) + (int(phase.partition("#")[2] or 0) if by_run else 0)
+        style = {
+            "linestyle": ("-", "--", ":", "-.")[dashes % 4],
+            "linewidth": 1.8 if is_test else 1.2,
+            "alpha": 0.5 if by_run and not is_test and title != "learning rate" else 1,
+            "marker": "o" if len(points) <= (_MOST_MARKERS if is_test else 1) else "",
+            "markersize": 3.5,
+        }
+        axes.plot(*zip(*points, strict=True), color=color, **style)
+        key[f"{phase} {name}".strip()] = style | {"color": "grey" if by_run else color}
     values = np.array([value for points in panel.values() for _, value in points], float)
     values = values[np.isfinite(values)]
     if len(values) and values.min() > 0 and values.max() > _WIDE_RANGE * np.median(values):
         axes.set_yscale("log")
     axes.set(title=title, xlabel="iteration")
-    axes.locator_params("x", nbins=6, integer=True)
+    axes.locator_params("x", nbins=5, integer=True)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    if labels != ["train"]:
-        # Set afterwards: matplotlib would hide a name that starts with _, and typeset one with $.
-        legend = axes.legend(lines, ["label"] * len(lines), frameon=False, fontsize="small")
-        legend.set_in_layout(False)
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set(text=label, parse_math=False)
+    if list(key) != ["train"]:
+        _add_legend(axes, list(key.items())).set_in_layout(False)
+
+
+def _add_legend(owner: Any, entries: Sequence[tuple[str, dict[str, Any]]], **options: Any) -> Any:
+    from matplotlib.lines import Line2D
+
+    lines = [Line2D([], [], **style) for _, style in entries]
+    legend = owner.legend(lines, ["-"] * len(lines), frameon=False, fontsize="small", **options)
+    # Set afterwards: matplotlib would hide a name that starts with _, and typeset one with $.
+    for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=printable(label), parse_math=False)
+    return legend
 
 
 def _order(curve: Curve) -> tuple[int, bool, str]:
