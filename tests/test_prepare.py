@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import math
 import os
 import resource
 import shutil
 import signal
 import tracemalloc
 from pathlib import Path
+from threading import get_ident
 
 import cases
 import numpy as np
@@ -33,6 +35,7 @@ from mpicaffe.data.datums import decode_datum
 from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto, schema, snapshot_files
 from mpicaffe.net.weights import import_weights
+from mpicaffe.tools import workers
 from mpicaffe.tools.database_writer import new_database
 
 CAFFES = json.loads((FIXTURES / "tools.json").read_text())
@@ -58,10 +61,27 @@ def test_the_database_has_the_bytes_of_caffes(name):
     assert open_database("out").backend == ("LEVELDB" if name == "leveldb" else "LMDB")
 
 
-def test_threads_keep_the_order_and_the_root_needs_no_slash():
+@pytest.mark.parametrize("threshold", [0, math.inf], ids=["threads", "processes"])
+def test_workers_keep_the_order_and_pass_errors_on(threshold, monkeypatch):
+    monkeypatch.setattr(workers, "_THREAD_SECONDS", threshold)
+    found = list(workers.map_in_order(lambda i: (i, os.getpid(), get_ident()), range(999), 3))
+    assert [item[0] for item in found] == list(range(999))
+    assert len({item[1:] for item in found}) > 1
+    assert len({item[1] for item in found}) == (4 if threshold else 1)
+    with pytest.raises(ZeroDivisionError):
+        list(workers.map_in_order(lambda i: 1 / (i - 500), range(10**9), 3))
+
+
+def test_a_worker_that_dies_is_noticed(monkeypatch):
+    monkeypatch.setattr(workers, "_THREAD_SECONDS", math.inf)
+    with pytest.raises(UserError, match="a worker process has died"):
+        list(workers.map_in_order(lambda i: i == 500 and os._exit(1), range(999), 2))
+
+
+def test_workers_give_the_same_database_and_the_root_needs_no_slash():
     Path("list.txt").write_text(Path("list.txt").read_text() * 30)
-    for threads in (1, 3):
-        call("convert_imageset", f"--threads={threads}", "images", "list.txt", f"out{threads}")
+    for count in (1, 3):
+        call("convert_imageset", f"--workers={count}", "images", "list.txt", f"out{count}")
     assert digest("out1") == digest("out3") and len(open_database("out3")) == 360
 
 
@@ -187,7 +207,7 @@ def test_a_disk_that_fills_up_leaves_nothing(backend):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_leaves_nothing(number):
     Path("list.txt").write_text("ant/no 00.bmp 0\n" * 100_000)
-    argv = command("convert_imageset", "images/", "list.txt", "out", "--threads=2")
+    argv = command("convert_imageset", "images/", "list.txt", "out", "--workers=2")
     with started(argv, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
         next(line for line in process.stdout if "A total of" in line)
         assert hidden_files()

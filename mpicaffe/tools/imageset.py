@@ -25,7 +25,7 @@ class Conversion:
     check_size: bool = False
     skip_unreadable: bool = False
     shuffle_seed: int | None = None
-    threads: int = 0
+    workers: int = 0
 
 
 def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> None:
@@ -44,7 +44,7 @@ def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> N
 
     key = key_format(8, count) + b"_%s"
     sizes = _SizeCheck(conversion.check_size)
-    results = track(map_in_order(convert, order.data, conversion.threads), count, "images")
+    results = track(map_in_order(convert, order.data, conversion.workers), count, "images")
     for number, (result, index) in enumerate(zip(results, order.data, strict=True)):
         if isinstance(result, UserError):
             line = "" if os.path.isdir(images.source) else f"{images.place(index)}: "

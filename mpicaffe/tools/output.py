@@ -3,8 +3,9 @@
 import os
 import shutil
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +17,20 @@ from mpicaffe.log import log
 def printable(name: str) -> str:
     """A name from a user's file, with control characters and stray bytes escaped."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """To standard output, for as long as someone reads it."""
+    for line in lines:
+        try:
+            print(line.encode(encoding := sys.stdout.encoding, "backslashreplace").decode(encoding))
+            sys.stdout.flush()
+        except OSError as error:
+            with open(os.devnull, "wb") as nowhere:  # or Python would try again as it exits
+                os.dup2(nowhere.fileno(), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                return
+            raise UserError(f"the output cannot be written: {describe_os_error(error)}") from None
 
 
 def check_free(path: str, *, overwrite: bool) -> None:

@@ -1,6 +1,6 @@
 """Scoring image files with a trained net."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from mpicaffe.data.workers import Workers
 from mpicaffe.engines import operations
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats.schema import TransformationParameter
+from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.tools.deploy import Intake
 from mpicaffe.tools.features import read_blob
+from mpicaffe.tools.output import printable
 
 
 class _Files(Source):
@@ -98,3 +100,15 @@ def scores(net: Net, output: str, intake: Intake, paths: Sequence[str]) -> Itera
             yield from read_blob(net, output).reshape(size, -1)[: len(paths) - start].copy()
     finally:
         workers.close()
+
+
+def top_classes(
+    paths: Sequence[str], rows: Iterable[np.ndarray], names: Sequence[str], top: int
+) -> Iterator[str]:
+    """Lines of the file, the score, the label and any name, separated by tabs."""
+    for path, row in zip(paths, rows, strict=True):
+        if names and len(names) != len(row):
+            log.warning("There are %d class names for %d scores", len(names), len(row))
+        for label in np.argsort(-row, kind="stable")[:top]:
+            fields = path, f"{row[label]:.4f}", str(label), *names[label : label + 1]
+            yield "\t".join(map(printable, fields))

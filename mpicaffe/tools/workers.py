@@ -1,46 +1,105 @@
-"""Working through a long stream on several threads, in order and with flat memory."""
+"""Working through a long stream on several cores, in order and with flat memory."""
 
 import itertools
+import os
+import pickle
+import signal
 import statistics
+import sys
 import time
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import ExitStack
+from typing import BinaryIO, NoReturn, TypeVar
 
+from mpicaffe.errors import UserError
 from mpicaffe.parallel.threads import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _PROBES = 9
-_LEAST_SECONDS = 150e-6  # on quicker items, threads only fight over Python's lock
+_THREAD_SECONDS = 500e-6  # on quicker items, threads mostly fight over Python's lock
 _CHUNK_SECONDS = 10e-3
-_LARGEST_CHUNK = 16
+_LARGEST_CHUNK = 64
+_CAN_FORK = sys.platform == "linux"
 
 
-def map_in_order(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
-    """0 threads means one for each core, if the first few items show that they would pay."""
-    remaining, times = iter(items), [0.0]
+def map_in_order(work: Callable[[T], R], items: Iterable[T], workers: int = 0) -> Iterator[R]:
+    """0 workers means one for each core. The first few items show which kind pays: threads for
+    slow items, and for quick ones processes, if `items` is a sequence.
+    """
+    remaining, times = iter(items), [1e-6]
     for item in itertools.islice(remaining, _PROBES):
         began = time.perf_counter()
         result = work(item)
         times.append(time.perf_counter() - began)
         yield result
-    seconds = statistics.median(times)
-    threads = threads or (len(usable_cores()) if seconds > _LEAST_SECONDS else 1)
-    if threads == 1:
+    seconds, workers = statistics.median(times), workers or len(usable_cores())
+    size = min(1 + int(_CHUNK_SECONDS / seconds), _LARGEST_CHUNK)
+    if workers > 1 and seconds > _THREAD_SECONDS:
+        yield from _on_threads(work, remaining, workers, size)
+    elif workers > 1 and _CAN_FORK and isinstance(items, Sequence) and len(items) > 4 * size:
+        yield from _in_processes(work, items[_PROBES:], workers, size)
+    else:
         yield from map(work, remaining)
-        return
-    size = min(1 + int(_CHUNK_SECONDS / max(seconds, _LEAST_SECONDS)), _LARGEST_CHUNK)
+
+
+def _on_threads(work: Callable[[T], R], items: Iterator[T], count: int, size: int) -> Iterator[R]:
     pending: deque[Future[list[R]]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(count)
     try:
-        while chunk := list(itertools.islice(remaining, size)):
+        while chunk := list(itertools.islice(items, size)):
             pending.append(pool.submit(list, map(work, chunk)))
-            if len(pending) > 2 * threads:
+            if len(pending) > 2 * count:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _in_processes(work: Callable[[T], R], items: Sequence[T], count: int, size: int) -> Iterator[R]:
+    """The chunks are dealt out in turn. A full pipe holds its worker back, and a closed one ends
+    it, however this process dies.
+    """
+    starts = range(0, len(items), size)
+    pipes: list[BinaryIO] = []
+    with ExitStack() as stack:
+        for turn in range(min(count, len(starts))):
+            reading, writing = os.pipe()
+            pipes.append(stack.enter_context(open(reading, "rb")))
+            with open(writing, "wb") as pipe, warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about MPI's threads, which workers do not need
+                if not (process := os.fork()):
+                    chunks = (items[start : start + size] for start in starts[turn::count])
+                    _serve(work, chunks, pipe, pipes)
+            stack.callback(os.waitpid, process, 0)
+            stack.callback(os.kill, process, signal.SIGKILL)
+        for _, source in zip(starts, itertools.cycle(pipes), strict=False):
+            try:
+                results = pickle.load(source)
+            except (EOFError, pickle.UnpicklingError):
+                raise UserError("a worker process has died; try --workers=1") from None
+            if isinstance(results, Exception):
+                raise results
+            yield from results
+
+
+def _serve(
+    work: Callable[[T], R], chunks: Iterable[Sequence[T]], pipe: BinaryIO, others: list[BinaryIO]
+) -> NoReturn:
+    try:
+        for other in others:
+            other.close()
+        for chunk in chunks:
+            try:
+                results: list[R] | Exception = list(map(work, chunk))
+            except Exception as error:
+                results = error
+            pickle.dump(results, pipe)
+            pipe.flush()
+    finally:
+        os._exit(0)  # the parent's files and MPI state are not this process's to clean up

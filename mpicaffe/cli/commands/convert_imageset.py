@@ -32,7 +32,7 @@ class ConvertImageset(Command):
         "seed": Flag("the seed of that order", "0"),
         "classes": Flag("the class names: a file of them, or a database that was made with them"),
         "skip_unreadable": Flag("leave out the images that cannot be read", is_switch=True),
-        "threads": Flag("the number of threads; 0 is one for each core", "0"),
+        "workers": Flag("how many images to decode at once; 0 is one for each core", "0"),
         "overwrite": OVERWRITE,
     }
 
@@ -83,5 +83,5 @@ class ConvertImageset(Command):
             check_size=arguments.switch("check_size"),
             skip_unreadable=arguments.switch("skip_unreadable"),
             shuffle_seed=arguments.integer("seed", least=0) if shuffle else None,
-            threads=arguments.integer("threads", least=0),
+            workers=arguments.integer("workers", least=0),
         )

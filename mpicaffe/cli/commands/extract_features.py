@@ -7,6 +7,7 @@ from dataclasses import replace
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import MODEL, NET_FLAGS, WEIGHTS, Flag
 from mpicaffe.cli.tool_flags import BACKEND, OVERWRITE
+from mpicaffe.engines.devices import check_device
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.log import log
@@ -38,7 +39,7 @@ class ExtractFeatures(Command):
         "databases": Flag("a database to write for each, separated by commas"),
         "iterations": Flag("the number of batches"),
         "backend": BACKEND,
-        "mode": Flag("as in Caffe", "CPU", ("CPU", "GPU")),
+        "mode": Flag("where to run", "CPU", ("CPU", "GPU")),
         "device": Flag("the GPU's number", "0"),
         "overwrite": OVERWRITE,
     } | NET_FLAGS
@@ -68,12 +69,16 @@ class ExtractFeatures(Command):
 
     def _load_net(self) -> Net:
         if self.arguments.text("mode") == "GPU":
-            log.warning("GPU is asked for, but none can be used; running on the CPU")
+            device = self.arguments.integer("device", least=0)
+            if check_device(device):
+                self.arguments.given.setdefault("gpu", str(device))
+            else:
+                log.warning("GPU %d is asked for, but cannot be used; running on the CPU", device)
         path = self.arguments.text("model")
         param = read_net(path)
         param.state.phase = schema.TEST
         self.job.apply_state_flags(param.state)
-        context = replace(self.job.context(), keep_blobs=True)
+        context = replace(self.job.context(net=param), keep_blobs=True)
         net = Net(param, context, origin=path, forward_only=True)
         start_nets([net], self.arguments.items("weights"), self.job.sync)
         return net

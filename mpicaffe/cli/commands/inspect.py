@@ -4,6 +4,7 @@ from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import Flag
 from mpicaffe.errors import require
 from mpicaffe.tools.describe import describe
+from mpicaffe.tools.output import print_lines
 
 
 @COMMANDS.register("inspect")
@@ -17,6 +18,4 @@ class Inspect(Command):
     def run(self) -> None:
         require(self.arguments.rest, "inspect needs a database, weights, a snapshot or a mean file")
         records = self.arguments.integer("records", least=0)
-        for path in self.arguments.rest:
-            for line in describe(path, records):
-                print(line, flush=True)
+        print_lines(line for path in self.arguments.rest for line in describe(path, records))

@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
 from mpicaffe.cli.tool_flags import IMAGE_FLAGS, image_size, load_deployment, warnings_only
@@ -12,8 +10,8 @@ from mpicaffe.errors import UserError, require
 from mpicaffe.formats.schema import TransformationParameter
 from mpicaffe.log import log
 from mpicaffe.tools.class_folders import find_images, read_class_names
-from mpicaffe.tools.output import printable
-from mpicaffe.tools.predict import deploy_intake, scores
+from mpicaffe.tools.output import print_lines
+from mpicaffe.tools.predict import deploy_intake, scores, top_classes
 
 _BATCH = 16
 
@@ -56,13 +54,8 @@ class Predict(Command):
         log.info("The input is %s", intake.describe())
         classes = arguments.text("classes")
         names = read_class_names(classes) if classes else intake.class_names
-        for path, row in zip(paths, scores(net, deployment.outputs[0], intake, paths), strict=True):
-            if names and len(names) != len(row):
-                log.warning("There are %d class names for %d scores", len(names), len(row))
-            for label in np.argsort(-row, kind="stable")[:top]:
-                name = names[label] if label < len(names) else ""
-                fields = (path, f"{row[label]:.4f}", str(label), name)[: 4 if names else 3]
-                print(*map(printable, fields), sep="\t", flush=True)
+        rows = scores(net, deployment.outputs[0], intake, paths)
+        print_lines(top_classes(paths, rows, names, top))
 
     def _apply_flags(self, transform: TransformationParameter) -> TransformationParameter:
         arguments = self.arguments
