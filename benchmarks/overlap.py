@@ -15,19 +15,13 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from namespaces import OVER_TCP, limit_link, linked_namespaces, one_rank_in_each
 from runs import steps_for
 from workload import Workload, prepare
-
-_DEVICE = "link0"
-# Make MPICH treat the ranks as two hosts, and use TCP between them.
-_OVER_TCP = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": _DEVICE}
-_OVER_TCP |= {"UCX_TLS": "tcp", "UCX_NET_DEVICES": _DEVICE, "OMP_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
@@ -40,41 +34,15 @@ class Timing:
     step: float
 
 
-def _shell(command: str) -> None:
-    subprocess.run(command.split(), check=True)
-
-
-@contextmanager
-def linked_namespaces() -> Iterator[list[str]]:
-    names = [f"mpicaffe-{os.getpid()}-{side}" for side in range(2)]
-    with ExitStack() as stack:
-        for name in names:
-            _shell(f"ip netns add {name}")
-            stack.callback(_shell, f"ip netns delete {name}")
-        _shell(f"ip -n {names[0]} link add {_DEVICE} type veth peer {_DEVICE} netns {names[1]}")
-        for host, name in enumerate(names, 1):
-            _shell(f"ip -n {name} address add 192.0.2.{host}/24 dev {_DEVICE}")
-            for device in (_DEVICE, "lo"):
-                _shell(f"ip -n {name} link set {device} mtu 9000 up")
-        yield names
-
-
-def limit_link(names: list[str], bits_per_second: float) -> None:
-    bucket = f"tbf rate {bits_per_second:.0f}bit burst 64kb latency 500ms"
-    for name in names:
-        _shell(f"tc -n {name} qdisc replace dev {_DEVICE} root {bucket}")
-
-
 def train(names: list[str], workload: Workload, steps: int, *, overlap: bool) -> tuple[Timing, int]:
     """Returns the gradient's size in bytes too."""
     solver = workload.solver(steps, f"layer_wise_reduce: {overlap}")
     program = [sys.executable, "-m", "mpicaffe", "train", str(solver), "--trace=trace.json"]
-    first, second = (["-np", "1", "ip", "netns", "exec", name, *program] for name in names)
     launcher = [Path(sys.executable).with_name("mpirun"), "-bind-to", "core"]
     job = subprocess.run(
-        [*launcher, *first, ":", *second],
+        [*launcher, *one_rank_in_each(names, program)],
         cwd=workload.folder,
-        env=os.environ | _OVER_TCP,
+        env=os.environ | OVER_TCP,
         capture_output=True,
         text=True,
         timeout=600,

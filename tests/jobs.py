@@ -66,9 +66,9 @@ def seconds_since_fault():
     return time.time() - float(Path("fault_time").read_text())
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=300, pause=0.002):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.002)
+        time.sleep(pause)
     return result

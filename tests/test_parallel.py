@@ -124,6 +124,17 @@ def test_the_logged_seed_repeats_the_job_on_another_rank_count():
     assert f"Random seed: {seed}" not in run(*TRAIN)
 
 
+@pytest.mark.slow
+def test_sixteen_ranks_match_one():
+    write_job(RANDOM_SOLVER + "random_seed: 1", random_net(32))
+    run(*TRAIN)
+    expected = saved(FINAL)
+    write_job(RANDOM_SOLVER + "random_seed: 1", random_net(2))
+    assert "16 rank(s)" in run(*TRAIN, "--sync_batch_norm", ranks=16)
+    for key, array in saved(FINAL).items():
+        assert_close(array, expected[key], what=key)
+
+
 def test_batch_norm_statistics_are_averaged_over_the_ranks():
     write_job(BASIC + "max_iter: 1", data_layer(4, transform="") + layer("BatchNorm", "data", "y"))
     run(*TRAIN, ranks=3)

@@ -140,3 +140,12 @@ class RankBias(Identity):
     def backward(self, top, propagate_down, bottom):
         super().backward(top, propagate_down, bottom)
         self.blobs[0].diff += 1 + self.progress.slot
+
+
+@mpicaffe.register_layer("Brake")
+class Brake(Identity):
+    """From the sixth round on, a pass takes half a second while the file "brake" exists."""
+
+    def forward(self, bottom, top):
+        super().forward(bottom, top)
+        time.sleep(0.5 * (self.progress.rounds >= 5 and os.path.exists("brake")))

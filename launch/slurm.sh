@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Train under Slurm until the job is done, however often it is pre-empted or runs out of time.
+#
+#   sbatch --nodes=2 --ntasks-per-node=8 --time=4:00:00 launch/slurm.sh solver.prototxt [FLAG ...]
+#
+# PYTHON and MPIRUN name other programs than those on the PATH, as in
+# MPIRUN="srun --mpi=pmi2 --kill-on-bad-exit". RETRIES failed runs in a row are tried again (2).
+#
+# The warning comes 180 s before the time limit: allow for one iteration and one snapshot.
+#SBATCH --signal=B:USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --job-name=mpicaffe
+set -u
+: "${SLURM_JOB_ID:?submit this script with sbatch}" "${1:?give the solver file}"
+read -ra mpirun <<<"${MPIRUN:-mpirun}"
+failures=.mpicaffe-failures-$SLURM_JOB_ID
+launcher='' warned=''
+
+# USR1 is the one signal that every launcher hands on to its ranks. Slurm sends them TERM itself.
+trap 'warned=yes; [[ -z $launcher ]] || kill -USR1 "$launcher" 2>/dev/null' USR1
+trap : TERM
+"${mpirun[@]}" "$(command -v "${PYTHON:-python}")" -m mpicaffe train --resume --snapshot_minutes=30 "$@" &
+launcher=$!
+while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done # a signal cuts `wait` short
+wait "$launcher"
+status=$?
+
+# Slurm itself requeues a job that it pre-empts, and a cancelled job must stay so.
+if ((status != 0)) && [[ $(squeue --noheader --job="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
+  if ((status == 75)) || [[ -n $warned ]]; then
+    rm -f "$failures"
+    exec scontrol requeue "$SLURM_JOB_ID"
+  fi
+  if echo "$status" >>"$failures" && (($(wc -l <"$failures") <= ${RETRIES:-2})); then
+    echo "The run failed with status $status; trying again" >&2
+    exec scontrol requeue "$SLURM_JOB_ID"
+  fi
+fi
+rm -f "$failures"
+exit "$status"
