@@ -3,8 +3,8 @@
 #
 #   sbatch --nodes=2 --ntasks-per-node=8 --time=4:00:00 launch/slurm.sh solver.prototxt [FLAG ...]
 #
-# PYTHON and MPIRUN name other programs than those on the PATH, as in
-# MPIRUN="srun --mpi=pmi2 --kill-on-bad-exit". RETRIES failed runs in a row are tried again (2).
+# PYTHON and MPIRUN name other programs than those on the PATH; MPIRUN may have options.
+# RETRIES failed runs in a row are tried again (2).
 #
 # The warning comes 180 s before the time limit: allow for one iteration and one snapshot.
 #SBATCH --signal=B:USR1@180
@@ -26,15 +26,21 @@ while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done # a signal cuts
 wait "$launcher"
 status=$?
 
+requeue() {
+  scontrol requeue "$SLURM_JOB_ID" && sleep 60 # Slurm ends this run; it must not look finished
+  exit $((status ? status : 75))
+}
+
 # Slurm itself requeues a job that it pre-empts, and a cancelled job must stay so.
-if ((status != 0)) && [[ $(squeue --noheader --job="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
+state=$(squeue --noheader --job="$SLURM_JOB_ID" --format=%T)
+if [[ ${state:-RUNNING} == RUNNING ]]; then
+  # After a signal the launcher's status is not relied on: a finished job's next run does nothing.
   if ((status == 75)) || [[ -n $warned ]]; then
     rm -f "$failures"
-    exec scontrol requeue "$SLURM_JOB_ID"
-  fi
-  if echo "$status" >>"$failures" && (($(wc -l <"$failures") <= ${RETRIES:-2})); then
+    requeue
+  elif ((status)) && echo "$status" >>"$failures" && (($(wc -l <"$failures") <= ${RETRIES:-2})); then
     echo "The run failed with status $status; trying again" >&2
-    exec scontrol requeue "$SLURM_JOB_ID"
+    requeue
   fi
 fi
 rm -f "$failures"

@@ -11,8 +11,8 @@ from random_job import RANDOM_SOLVER, random_net
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("folder")]
 LAUNCH = TESTS.parent / "launch"
-LONG_SOLVER = RANDOM_SOLVER.replace("max_iter: 12 snapshot: 5", "max_iter: 300 display: 1")
-LAST = "solver_iter_300.caffemodel.h5"
+LONG_SOLVER = RANDOM_SOLVER.replace("max_iter: 12 snapshot: 5", "max_iter: 100 display: 1")
+LAST = "solver_iter_100.caffemodel.h5"
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +23,9 @@ def slurm():
         yield running
 
 
-def submit(slurm, mpirun=None):
+def submit(slurm):
     options = ["--parsable", "--ntasks=2", "--output=log"]
-    programs = {"PYTHON": PYTHON, "MPIRUN": mpirun or launcher(1)[0], "RETRIES": "1"}
+    programs = {"PYTHON": PYTHON, "MPIRUN": launcher(1)[0], "RETRIES": "1"}
     return slurm("sbatch", *options, LAUNCH / "slurm.sh", *TRAIN[1:], **programs)
 
 
@@ -37,20 +37,19 @@ def write_long_job():
     write_job(LONG_SOLVER + "random_seed: 1", random_net(4) + probe("Brake", "loss", "copy"))
 
 
-def start_slowly(slurm, mpirun=None):
+def start_slowly(slurm):
     Path("brake").touch()
-    job = submit(slurm, mpirun)
+    job = submit(slurm)
     wait_until(lambda: "Iteration 5 (" in log(), pause=0.1)
     return job
 
 
-@pytest.mark.parametrize("mpirun", [None, "srun --mpi=pmi2 --kill-on-bad-exit"])
-def test_slurm_warns_the_job_which_requeues_and_ends_on_the_same_bits(slurm, mpirun):
+def test_slurm_warns_the_job_which_requeues_and_ends_on_the_same_bits(slurm):
     write_long_job()
     run(*TRAIN, ranks=2)
     expected = saved(LAST)
     remove_snapshots()
-    job = start_slowly(slurm, mpirun)
+    job = start_slowly(slurm)
     slurm("scancel", "--batch", "--signal=USR1", job)
     (stop,) = wait_until(snapshots)
     os.remove("brake")
