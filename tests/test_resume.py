@@ -42,7 +42,7 @@ def go_back_to(iteration):
 
 def test_one_command_line_starts_goes_on_and_then_does_nothing(logged):
     write_job(RANDOM_SOLVER + "snapshot_after_train: false", random_net(4))
-    assert train_here("--resume") == 0 and "this is the first run" in logged.text
+    assert train_here("--resume") == 0 and "starting afresh" in logged.text
     expected = saved(FINAL)
     go_back_to(10)
     assert train_here("--resume") == 0 and "from solver_iter_10.solverstate.h5" in logged.text

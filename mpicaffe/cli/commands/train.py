@@ -147,7 +147,7 @@ class Train(Command):
         if options.resume:
             if snapshot := snapshot_folder.newest_whole(prefix):
                 return snapshot, True
-            log.info("There is no snapshot under the prefix %s: this is the first run", prefix)
+            log.info("There is no whole snapshot under the prefix %s: starting afresh", prefix)
         return snapshot_files.read_snapshot(path) if path else None, False
 
     def _equip(self, solver: Solver, options: BatchOptions) -> None:
