@@ -61,7 +61,7 @@ def depthwise(kind):
     return draw
 
 
-def interp(options, sizes, crop=(0, 7), **like):
+def interp(options, sizes, crop=(0, 7), shape=(7, 5), **like):
     def formula(x):
         x = x[..., crop[0] : crop[1], crop[0] : crop[1] - 2]
         for axis, size in zip((2, 3), sizes, strict=True):
@@ -71,7 +71,7 @@ def interp(options, sizes, crop=(0, 7), **like):
         return x
 
     def draw(dice):
-        bottoms = {"x": [2, dice.pick(1, 3), 7, 5], **like}
+        bottoms = {"x": [2, dice.pick(1, 3), *shape], **like}
         return Case("Interp", f"interp_param {{ {options} }}", bottoms), formula
 
     return draw
@@ -85,6 +85,7 @@ FORMULAS = {
     "ConvolutionDepthwise": depthwise("ConvolutionDepthwise"),
     "DepthwiseConvolution": depthwise("DepthwiseConvolution"),
     "Interp to a size": interp("height: 10 width: 3", (10, 3)),
+    "Interp of a large image": interp("height: 70 width: 3", (70, 3), (0, 40), (40, 38)),
     "Interp to a point": interp("height: 1 width: 1", (1, 1)),
     "Interp zoomed": interp("zoom_factor: 3", (19, 13)),
     "Interp shrunk": interp("shrink_factor: 4", (2, 2)),
