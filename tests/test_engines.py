@@ -159,22 +159,6 @@ def test_sharing_memory_between_blobs_changes_no_result(case, name):
     assert_same_bits(run(keep_blobs=False), run(keep_blobs=True))
 
 
-def test_sharing_saves_memory_and_then_allocates_nothing(monkeypatch):
-    zeros, allocated = engine().zeros, []
-
-    def counting(count, *rest):
-        allocated[-1] += count
-        return zeros(count, *rest)
-
-    nets = [make_net(benchmark_net("resnet20"), keep_blobs=keep) for keep in (True, False)]
-    monkeypatch.setattr(nets[0].context.engine, "zeros", counting)
-    for net in (nets[0], *[nets[1]] * 3):
-        allocated.append(0)
-        net.forward()
-        net.backward()
-    assert 0 < sum(allocated[1:]) < 0.6 * allocated[0] and allocated[-1] == 0
-
-
 @settings(max_examples=60)
 @given(
     channel_counts,

@@ -64,7 +64,10 @@ class Storage:
             self.modify()
         else:
             self.clear()
-        self._memory = {key: kept for key, kept in self._memory.items() if len(kept) >= count}
+        for layout in [layout for layout, memory in self._memory.items() if len(memory) < count]:
+            outgrown = self._memory.pop(layout)
+            if self.pool and not self.exposed:
+                self.pool.give(outgrown)
         self.shape, self._one_layout = shape, layouts_coincide(shape)
         self._arrays, self._addend, self._mirror = {}, None, None
 
@@ -170,7 +173,7 @@ class Storage:
     def _array(self, layout: Layout) -> np.ndarray:
         if layout not in self._arrays:
             if layout not in self._memory:
-                allocate = self.pool.take if self.pool else self._engine.zeros
+                allocate = self.pool.take if self.pool and not self.exposed else self._engine.zeros
                 self._memory[layout] = allocate(
                     math.prod(self.shape), layout.dtype(self._engine.dtype)
                 )

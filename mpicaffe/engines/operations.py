@@ -141,6 +141,7 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
 
     # Whether forward takes an `addend` after `y`, to give max(0, the result + addend).
     can_add = False
+    can_repeat = False
 
     @abstractmethod
     def forward(
@@ -158,6 +159,10 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
         """Returns the gradients of gain and shift. As in-place Scale and ReLU layers would, it
         leaves in `dy` the gradient of the normalised values.
         """
+
+    def repeat(self, x: ndarray, y: ndarray) -> None:
+        """The last forward's result again, to the bit, if `can_repeat`."""
+        raise NotImplementedError
 
     def track(
         self,

@@ -110,6 +110,12 @@ class BatchNorm(Layer):
             if self._measures:
                 self._record(source.count // len(self._groups) // len(gain) * self._ranks)
 
+    def repeat(self, target: Blob) -> None:
+        layout = self.op.native_layout
+        x, y = self._input.read(layout), target.values.write(layout)
+        for images, op in self._groups:
+            op.repeat(x[images], y[images])
+
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return [] if bottom[0] is top[0] else bottom
 

@@ -1,7 +1,7 @@
 """Running chains of in-place layers in fewer passes over memory.
 
 Only in-place followers are fused, so every named blob ends up as it would have anyway. The
-one exception, on a device, is a BatchNorm before a sum, whose top nobody may read.
+one exception is a BatchNorm before a sum, whose top nobody may read.
 """
 
 import dataclasses
@@ -117,9 +117,9 @@ class BatchNormChain(Step):
         return length + _is_relu(chain[length:])
 
     def lead_into(self, step: SumReLU) -> None:
-        """On a device, one kernel can normalise and add, if nobody sees what lies between."""
+        """One kernel can normalise and add, if nobody sees what lies between."""
         fits = self.head.in_place and self.head.top[0] in step.head.bottom and not self.losses
-        if fits and self._norm.engine.on_device and not self._norm.relu:
+        if fits and not self._norm.relu:
             step.norm, self._leads_into_sum = self, True
 
     def forward(self) -> None:
@@ -133,6 +133,14 @@ class BatchNormChain(Step):
         scale, norm = self._scale, self._norm
         affine = [scale.parameter(i) for i in range(len(scale.blobs))] if scale else []
         norm.normalize(self.head.bottom[0], self.head.top[0], affine or norm.own_affine(), residual)
+
+    @property
+    def can_repeat(self) -> bool:
+        is_final = not self.nodes[-1].layer.top_is_overwritten[0]
+        return self.needs_backward and is_final and self._norm.op.can_repeat
+
+    def repeat(self) -> None:
+        self._norm.repeat(self.head.top[0])
 
     def backward_reads(self) -> list[Blob]:
         return list(self._norm.backward_reads(self.head.bottom, self.head.top))

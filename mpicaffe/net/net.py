@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.core.arena import create_pool
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
@@ -58,7 +59,7 @@ class Net:
         self.steps = plan_steps(self.nodes, fuse=fuse)
         self.outputs = self._unread_blobs()
         self.loss_weights = {blob: weight for step in self.steps for blob, weight in step.losses}
-        self._pool: Pool = lender._pool if lender else Pool(context.engine)
+        self._pool: Pool = lender._pool if lender else create_pool(context.engine)
         if not context.keep_blobs:
             plan_releases(self.steps, [*self.outputs.values(), *self.loss_weights], self._pool)
         self.data_layers = {
@@ -154,6 +155,8 @@ class Net:
             blob.grads.modify()[...] += weight * self.loss_scale
         try:
             with self.context.trace.span("backward", step.head.name):
+                for earlier in step.before_backward:
+                    earlier.repeat()
                 step.backward()
         except (UserError, MemoryError) as error:
             raise self._failure(step, error) from error.__cause__

@@ -21,6 +21,15 @@ class Step:
         # What it is the last to use: see lifetimes.py.
         self.after_forward: list[Storage] = []
         self.after_backward: list[Storage] = []
+        self.before_backward: list[Step] = []  # those whose tops it needs made again
+
+    @property
+    def can_repeat(self) -> bool:
+        """Whether making its top again costs less than keeping it until backward."""
+        return False
+
+    def repeat(self) -> None:
+        raise NotImplementedError
 
     @property
     def implementation(self) -> str:

@@ -25,6 +25,7 @@ _MEAN, _SLOPE, _SHIFT, _GAIN, _TILT, _OFFSET = range(6)
 class BatchNorm(operations.BatchNorm):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
+    can_add = can_repeat = True
 
     def forward(
         self,
@@ -34,14 +35,19 @@ class BatchNorm(operations.BatchNorm):
         gain: ndarray,
         shift: ndarray,
         y: ndarray,
+        addend: ndarray | None = None,
     ) -> None:
         x = flat(x)
         if self.spec.batch_statistics:
             self._measure(x, mean, variance)
         self._inverse = 1 / np.sqrt(variance + self.spec.eps)
         self._rows = list(np.array([mean, gain * self._inverse, shift, gain]))
-        table = self._table(x, self._rows)
-        _normalize(parts_for(self.engine, len(x)), x, table, self.spec.relu, flat(y))
+        self.repeat(x, y, addend)
+
+    def repeat(self, x: ndarray, y: ndarray, addend: ndarray | None = None) -> None:
+        x, relu = flat(x), self.spec.relu or addend is not None
+        table, addend = self._table(x, self._rows), x[:0] if addend is None else flat(addend)
+        _normalize(parts_for(self.engine, len(x)), x, table, addend, relu, flat(y))
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         spec, x, dy, dx = self.spec, flat(x), flat(dy), flat(dx)
@@ -96,11 +102,15 @@ def _moments(
 
 
 @kernel
-def _normalize(part: int, parts: int, x: ndarray, table: ndarray, relu: bool, y: ndarray) -> None:
+def _normalize(
+    part: int, parts: int, x: ndarray, table: ndarray, addend: ndarray, relu: bool, y: ndarray
+) -> None:
     width = table.shape[1]
     for at in own_rows(len(x), width, part, parts):
         for c in range(0, width, LANES):
             value = _scaled(load(x, at + c, width - c) - _entry(table, _MEAN, c), table, c)
+            if len(addend):
+                value += load(addend, at + c, width - c)
             store(y, at + c, where(value < 0, 0, value) if relu else value, width - c)
 
 
