@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import lmdb
 import numpy as np
 
 from mpicaffe.core.context import Context
@@ -54,11 +53,13 @@ def prepare(name: str, folder: Path) -> Workload:
         _write_database(database, [int(size) for size in re.findall(r"\d+", data.source)])
     data.source, param.state.phase = str(database), schema.TRAIN
     workload = Workload(name, folder, data.batch_size)
-    workload.description.write_text(json.dumps(_describe(param)))
+    workload.description.write_text(json.dumps(describe(param)))
     return workload
 
 
 def _write_database(path: Path, shape: list[int]) -> None:
+    import lmdb  # launch/gpu-check does without
+
     random = np.random.default_rng(0)
     channels, height, width = shape
     with (
@@ -73,7 +74,7 @@ def _write_database(path: Path, shape: list[int]) -> None:
             transaction.put(b"%08d" % index, datum.SerializeToString())
 
 
-def _describe(param: schema.NetParameter) -> dict[str, Any]:
+def describe(param: schema.NetParameter) -> dict[str, Any]:
     """The net as PyTorch modules, written the way that a PyTorch user would."""
     net = Net(param, Context(create_engine("reference"), seed=0))
     aliases: dict[str, str] = {}

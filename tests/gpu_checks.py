@@ -5,27 +5,25 @@ Each check raises if it fails, and writes into the working directory.
 """
 
 import functools
-import re
 from pathlib import Path
 
 import cases
 import layer_draws
 import numpy as np
-from cases import inputs, layer, learned
+from cases import inputs, layer
 from google.protobuf import text_format
+from layer_choices import MATRIX, MATRIX_FILE, Case
 
 from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
-from mpicaffe.formats import prototxt, schema
+from mpicaffe.formats import schema
 from mpicaffe.net import Net
 from mpicaffe.net.replay import Replay
-from mpicaffe.solvers import create_solver
 
-NETS = Path(__file__).resolve().parent.parent / "benchmarks" / "nets"
 # Of an array's largest value.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 
-_RESIDUAL = layer("Eltwise", "x y", "z") + layer("ReLU", "z", "z", name="relu")
+RESIDUAL = layer("Eltwise", "x y", "z") + layer("ReLU", "z", "z", name="relu")
 # Enough channels for vector loads and several blocks, and enough rows for several partial sums.
 WIDE_CASES = {
     "batch_norm": inputs(x=(3, 264, 5, 4))
@@ -44,18 +42,43 @@ WIDE_CASES = {
     "concat": inputs(x=(2, 16, 5, 4), w=(2, 8, 5, 4))
     + layer("Pooling", "x", "y", "pooling_param { kernel_size: 1 }")
     + layer("Concat", "y w", "z"),
-    "residual": inputs(x=(2, 8, 5, 4), y=(2, 8, 5, 4)) + _RESIDUAL,
+    "residual": inputs(x=(2, 8, 5, 4), y=(2, 8, 5, 4)) + RESIDUAL,
     "many_classes": inputs(x=(11, 100), label=(11,)) + layer("SoftmaxWithLoss", "x label", "y p"),
 }
+
+_IMAGE, _DEPTHWISE = {"x": [2, 4, 5, 4]}, "convolution_param { kernel_size: 3 pad: 1 }"
+_POSITIVE = {"positive": [2, 3, 6, 5]}
+# What layer_draws.py does not draw.
+_FIXED_CASES = {
+    "Axpy": Case("Axpy", "", {"a": [2, 4], "z": [2, 4, 5, 4]} | _IMAGE),
+    "BatchNorm": Case("BatchNorm", "", _IMAGE),
+    "BatchNorm in groups": Case("BatchNorm", "batch_norm_param { stats_batch_size: 1 }", _IMAGE),
+    "BatchNorm with gain": Case("BatchNorm", "batch_norm_param { scale_bias: true }", _IMAGE),
+    "Clip": Case("Clip", "clip_param { min: -0.5 max: 0.75 }", _IMAGE),
+    "ConvolutionDepthwise": Case("ConvolutionDepthwise", _DEPTHWISE, _IMAGE),
+    "DepthwiseConvolution": Case("DepthwiseConvolution", _DEPTHWISE, _IMAGE),
+    "Dropout": Case("Dropout", "", _IMAGE),
+    "Interp": Case("Interp", "interp_param { zoom_factor: 3 }", _IMAGE),
+    "Parameter": Case("Parameter", "parameter_param { shape { dim: 3 } }", {}),
+    "Pooling at random": Case(
+        "Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 2 }", _POSITIVE
+    ),
+    "ShuffleChannel": Case("ShuffleChannel", "shuffle_channel_param { group: 2 }", _IMAGE),
+    "Silence": Case("Silence", "", _IMAGE, weighed=""),
+    "Split": Case("Split", "", _IMAGE, weighed="y z"),
+    "Swish": Case("Swish", "swish_param { beta: 0.7 }", _IMAGE),
+}
+KINDS = sorted([*layer_draws.DRAWERS, *_FIXED_CASES])
+
+
+def drawn(kind, draws):
+    """The names of some cases of one of KINDS."""
+    return [f"{kind}/{number}" for number in range(1 if kind in _FIXED_CASES else draws)]
 
 
 @functools.cache
 def engine(precision):
     return create_engine("cuda", precision)
-
-
-def forget_engines():
-    engine.cache_clear()
 
 
 def reference():
@@ -88,9 +111,9 @@ def shorten(blobs):
 
 
 def _drawn_net(name, on, keep_blobs=True):
-    matrix = schema.BlobProto(shape={"dim": [3, 3]}, data=layer_draws.MATRIX.ravel())
-    Path(layer_draws.MATRIX_FILE).write_bytes(matrix.SerializeToString())
-    case = layer_draws.draw(name)
+    matrix = schema.BlobProto(shape={"dim": [3, 3]}, data=MATRIX.ravel())
+    Path(MATRIX_FILE).write_bytes(matrix.SerializeToString())
+    case = _FIXED_CASES.get(name.partition("/")[0]) or layer_draws.draw(name)
     net = build(layer_draws.net_text(case), on, keep_blobs)
     layer_draws.fill(name, case, net.blobs, parameters(net))
     shorten(parameters(net).values())
@@ -98,8 +121,8 @@ def _drawn_net(name, on, keep_blobs=True):
 
 
 def check_layer(kind, precision, draws):
-    """One of layer_draws.DRAWERS, on random shapes and options."""
-    for name in (f"{kind}/{number}" for number in draws):
+    """One of KINDS, on random shapes and options."""
+    for name in drawn(kind, draws):
         found, expected = (
             layer_draws.results(case, net.blobs, parameters(net), net.forward, net.backward)
             for case, net in (_drawn_net(name, on) for on in (engine(precision), reference()))
@@ -159,110 +182,9 @@ def check_replay(kind, draws):
             results[f"gradients {step}"] = net.context.engine.to_host(net.space.gradients)
         return results, replay.is_recorded
 
-    recorded = 0
-    for name in (f"{kind}/{number}" for number in draws):
+    recorded = []
+    for name in drawn(kind, draws):
         found, was_recorded = run(name, True)
         assert_agree(found, run(name, False)[0], 1e-5)
-        recorded += was_recorded
-    assert recorded, "no graph was recorded"
-
-
-def image_layer(batch_size, options=""):
-    """Cropped and mirrored 3x10x10 images, of three classes that can be learned."""
-    if not Path("images.txt").exists():
-        random, lines = np.random.default_rng(0), []
-        for number in range(36):
-            pixels = random.integers(160, size=(12, 12, 3), dtype=np.uint8)
-            pixels[..., number % 3] += 60
-            Path(f"{number}.ppm").write_bytes(b"P6 12 12 255\n" + pixels.tobytes())
-            lines.append(f"{number}.ppm {number % 3}\n")
-        Path("images.txt").write_text("".join(lines))
-    transform = "scale: 0.01 crop_size: 10 mirror: true mean_value: [100, 90, 110]"
-    source = f'image_data_param {{ source: "images.txt" batch_size: {batch_size} }}'
-    return layer(
-        "ImageData", "", "data label", f"{source} transform_param {{ {transform} }} {options}"
-    )
-
-
-def _head(bottom):
-    return (
-        learned("InnerProduct", bottom, "score", 3)
-        + layer("SoftmaxWithLoss", "score label", "loss")
-        + layer("Accuracy", "score label", "accuracy")
-    )
-
-
-def lenet(batch_size):
-    multipliers = "param { lr_mult: 1 decay_mult: 2 } param { lr_mult: 2 decay_mult: 0 }"
-    return (
-        image_layer(batch_size)
-        + learned("Convolution", "data", "conv1", 8, "kernel_size: 3", multipliers)
-        + layer("Pooling", "conv1", "pool1", "pooling_param { kernel_size: 2 stride: 2 }")
-        + learned("Convolution", "pool1", "conv2", 6, "kernel_size: 3", "param { lr_mult: 0 }")
-        + layer("Pooling", "conv2", "pool2", "pooling_param { kernel_size: 2 stride: 2 }")
-        + learned("InnerProduct", "pool2", "wide", 400)
-        + layer("ReLU", "wide", "wide", name="relu")
-        + layer("Dropout", "wide", "wide", name="drop")
-        + _head("wide")
-    )
-
-
-def residual_net(batch_size):
-    def unit(bottom, top):
-        return (
-            learned("Convolution", bottom, top, 8, "kernel_size: 3 pad: 1 bias_term: false")
-            + layer("BatchNorm", top, top, name=f"{top}_bn")
-            + layer("Scale", top, top, cases.AFFINE, name=f"{top}_scale")
-        )
-
-    return (
-        image_layer(batch_size)
-        + unit("data", "x")
-        + layer("ReLU", "x", "x", name="x_relu")
-        + unit("x", "y")
-        + _RESIDUAL
-        + layer("Pooling", "z", "pool", "pooling_param { pool: AVE global_pooling: true }")
-        + _head("pool")
-    )
-
-
-TRAINED_NETS = {"LeNet": lenet, "BatchNorm net": residual_net}
-
-
-def write_job(net, options):
-    Path("net.prototxt").write_text(net)
-    common = 'net: "net.prototxt" max_iter: 10 weight_decay: 0.01 random_seed: 1 '
-    Path("solver.prototxt").write_text(common + options)
-
-
-def make_solver(on, sync=None, keep_blobs=False):
-    rank, ranks = (sync.rank, sync.ranks) if sync else (0, 1)
-    context = Context(on, 1, rank, ranks, keep_blobs)
-    return create_solver(prototxt.read_solver("solver.prototxt"), context, sync)
-
-
-def weights(solver):
-    to_host = solver.context.engine.to_host
-    return {key: to_host(blob.values.read()) for key, blob in parameters(solver.net).items()}
-
-
-def trained(on, sync=None, steps=10):
-    solver = make_solver(on, sync)
-    solver.step(steps)
-    return weights(solver)
-
-
-def check_solver(name, net, precision, tolerance=None):
-    """Ten steps of one of cases.SOLVER_CASES, of which the last seven are replayed."""
-    write_job(TRAINED_NETS[net](6), cases.SOLVER_CASES[name])
-    assert_agree(
-        trained(engine(precision)), trained(reference()), tolerance or TOLERANCES[precision]
-    )
-
-
-def benchmark_net(name, batch_size, largest=224):
-    """One of benchmarks/nets, on a batch that stays on the device."""
-    text = (NETS / f"{name}.prototxt").read_text()
-    channels, size = map(int, re.search(r'source: "(\d+)x(\d+)', text).groups())
-    shape = (batch_size, channels, min(size, largest), min(size, largest))
-    return re.sub(r'layer \{ name: "data".*', inputs(data=shape, label=shape[:1]), text)
+        recorded.append(was_recorded)
+    assert any(recorded) != (kind == "Pooling at random"), f"graphs recorded: {recorded}"

@@ -155,6 +155,7 @@ class Storage:
 
     def _refresh_mirror(self, mirror: Mirror) -> None:
         if not mirror.leads:
+            self._engine.activate()
             mirror.array[...] = self._engine.to_host(self.read())
             mirror.leads = True
 

@@ -16,6 +16,8 @@ class Layout(enum.Enum):
     CHANNELS_LAST = 1
     NARROW = 2  # channels-last, in 16 bits; arrays of fewer than three axes stay as in C order
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and storages ask for it often
+
     def dtype(self, wide: np.dtype) -> np.dtype:
         return NARROW_BITS if self is Layout.NARROW else wide
 

@@ -112,7 +112,7 @@ def choose_transport(world: Communicator, engine: CudaEngine, wanted: str = "aut
     """All ranks call this together, and get the same kind."""
     gpu = socket.gethostname(), engine.xp.cuda.runtime.deviceGetPCIBusId(engine.device)
     has_nccl = importlib.import_module("cupy.cuda.nccl").available
-    gpus, nccl, aware = zip(*world.gather((gpu, has_nccl, mpi_is_cuda_aware())), strict=True)
+    gpus, nccl = zip(*world.gather((gpu, has_nccl)), strict=True)
     shared = len(set(gpus)) < len(gpus)
     if wanted in ("auto", "nccl"):
         obstacle = "ranks share a GPU" if shared else None if all(nccl) else "it is not installed"
@@ -121,9 +121,11 @@ def choose_transport(world: Communicator, engine: CudaEngine, wanted: str = "aut
             return found
         require(wanted == "auto", f"NCCL cannot be used: {found}")
         log.warning("NCCL is not used: %s", found)
-    require(wanted != "mpi" or False not in aware, "this MPI library is not CUDA-aware")
-    if wanted == "mpi" or (wanted == "auto" and all(aware) and not shared):
-        return CudaAwareMpi(world, engine)
+    if wanted == "mpi" or (wanted == "auto" and not shared):
+        aware = world.gather(mpi_is_cuda_aware())
+        require(wanted == "auto" or False not in aware, f"{world.library} is not CUDA-aware")
+        if wanted == "mpi" or all(aware):
+            return CudaAwareMpi(world, engine)
     return ThroughHost(world, engine)
 
 

@@ -40,13 +40,17 @@ class _EngineSolver(Solver):
             return
         op, space = cast("DeviceUpdate", self._op), self.net.space
         if (key := (span.start, span.stop)) not in self._tables:
-            learning = (each for each in span.parameters if each.lr_mult)
-            runs = [(p.span.start, p.span.stop, p.lr_mult, p.decay_mult) for p in learning]
+            runs = [
+                (each.offset - span.start, each.blob.count, each.lr_mult, each.decay_mult)
+                for each in span.parameters
+                if each.lr_mult
+            ]
             self._tables[key] = op.tabulate(runs)
         scale = clip_factor / (self.sync.ranks * self.param.iter_size)
         numbers = scale, self.param.weight_decay, self._corrected(self._rate)
         overflowed = self._loss_scale.overflowed if self._loss_scale else None
-        arrays = space.values, space.gradients, space.history
+        part = slice(span.start, span.stop)
+        arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
         op.apply_table(self._tables[key], *arrays, *numbers, overflowed)
 
     def _needs_each_parameter(self) -> bool:

@@ -65,6 +65,7 @@ _runtime = _module(
     driverGetVersion=lambda: machine.driver,
     setDevice=_set_device,
     free=_free,
+    memGetInfo=lambda: ((1 << 33) - timeline.MemoryPool().total_bytes(), 1 << 33),
     getDeviceProperties=_properties,
     deviceGetPCIBusId=lambda device: f"0000:{machine.visible()[device]:02X}:00.0",
 )

@@ -61,6 +61,8 @@ class BatchNorm(OnDevice, operations.BatchNorm):
 
     def setup(self) -> None:
         self._channels = self.spec.shape[1]
+        self._saved = self.engine.zeros(4 * self._channels).reshape(4, self._channels)
+        self._affine = self.spec.eps, *self._saved
         self._gradients = self.engine.zeros(self._channels), self.engine.zeros(self._channels)
 
     def forward(
@@ -76,8 +78,8 @@ class BatchNorm(OnDevice, operations.BatchNorm):
         spec, sweep = self.spec, Sweep(self.engine, self._channels, x, y, addend)
         if spec.batch_statistics:
             sweep.reduce(("begin_moments", x), ("finish_moments", sweep.rows, x, mean, variance))
-        self._affine = spec.eps, mean, variance, gain, shift
-        sweep.run("normalize", *self._affine, spec.relu or addend is not None, x, addend, y)
+        affine = spec.eps, mean, variance, gain, shift, self._saved
+        sweep.run("normalize", *affine, spec.relu or addend is not None, x, addend, y)
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         sweep = Sweep(self.engine, self._channels, x, dy, dx)

@@ -101,7 +101,8 @@ class CudnnConvolution(UnfoldedConvolution):
         if key not in verdicts:
             try:
                 verdicts[key] = self._agrees(direction, offer)
-            except LibraryError:
+            except LibraryError as error:
+                self._warn(str(error))
                 return False
             finally:
                 self.engine.trim()

@@ -91,6 +91,7 @@ class CudaEngine(ReferenceEngine):
         return implementation(spec, self) if implementation else super().prepare(spec)
 
     def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
+        self.activate()
         return self.xp.zeros(count, dtype or self.dtype)
 
     def scratch(self, purpose: str, count: int, dtype: Any = None) -> Any:
@@ -181,7 +182,9 @@ class CudaEngine(ReferenceEngine):
             raise TypeError("these arrays cannot be converted to or from 16 bits")
         target[...] = source
 
-    convert = copy
+    def convert(self, source: np.ndarray, target: np.ndarray) -> None:
+        self.activate()
+        self.copy(source, target)
 
     def matmul(
         self,

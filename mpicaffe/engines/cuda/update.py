@@ -15,7 +15,7 @@ from mpicaffe.engines.cuda.operation import OnDevice
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda.engine import CudaEngine
 
-Run = tuple[int, int, float, float]  # a parameter's start, stop, lr_mult and decay_mult
+Run = tuple[int, int, float, float]  # a parameter's start, size, lr_mult and decay_mult
 Table = tuple[ndarray, ndarray]
 
 _PIECE = 8 * THREADS  # elements for one block
@@ -42,9 +42,9 @@ class Update(OnDevice, operations.Update):
 
     def tabulate(self, runs: Sequence[Run]) -> Table:
         pieces = [
-            (first, min(first + _PIECE, stop), *multipliers)
-            for start, stop, *multipliers in runs
-            for first in range(start, stop, _PIECE)
+            (first, min(first + _PIECE, start + size), *multipliers)
+            for start, size, *multipliers in runs
+            for first in range(start, start + size, _PIECE)
         ]
         table = np.array(pieces, np.float64).reshape(-1, 4)
         bounds, multipliers = table[:, :2].astype(np.int64), table[:, 2:].astype(self.engine.dtype)

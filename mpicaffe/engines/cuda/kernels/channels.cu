@@ -114,10 +114,17 @@ struct Affine {
   }
 };
 
-// The ReLU comes after `addend`, which may be null.
+// The ReLU comes after `addend`, which may be null. `saved` gets the four rows that backward needs.
 KERNEL normalize(int rows, int vectors, real eps, const real* mean, const real* variance,
-                 const real* gain, const real* shift, int relu, const T* x, const T* addend, T* y) {
+                 const real* gain, const real* shift, real* saved, int relu, const T* x,
+                 const T* addend, T* y) {
   if (own_column() >= vectors) return;
+  if (blockIdx.y == 0 && threadIdx.y == 0) {
+    const real* sources[] = {mean, variance, gain, shift};
+    _Pragma("unroll") for (int row = 0; row < 4; ++row) {
+      EACH(k) saved[(row * vectors + own_column()) * V + k] = sources[row][own_column() * V + k];
+    }
+  }
   Affine affine(eps, mean, variance, gain, shift);
   ROWS(i) {
     Vector v = load(x, i), other = {};
