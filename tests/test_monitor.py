@@ -196,7 +196,9 @@ def test_names_stay_text_in_metrics_and_plots(logged):
     call("plot", "metrics", "--output=plot.svg")
     texts = {text.strip() for text in ElementTree.parse("plot.svg").getroot().itertext()}
     assert {"loss", "accuracy", "learning rate", f"test {name}"} <= texts
+    Path("metrics").write_text(Path("metrics").read_text()[:-9])
     call("plot", "metrics")
+    assert "metrics:13: is damaged, and is left out" in logged.messages
     call("plot", "metrics", "metrics")
     assert Path("training.png").read_bytes().startswith(b"\x89PNG")
     assert "Replaced training.png" in logged.messages

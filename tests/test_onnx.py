@@ -91,16 +91,17 @@ def draw_values(name, shape, random):
 def randomize(net, random):
     """Keeps the size of the values about the same through a deep net."""
     for node in net.nodes:
-        for blob in node.layer.blobs:
+        factors = {"BatchNorm": (1, 2, 3), "Scale": (0,)}.get(node.layer.param.type, ())
+        for index, blob in enumerate(node.layer.blobs):
             if len(blob.shape) > 1:
                 spread = (len(blob.data) / blob.count) ** 0.5
                 blob.data[...] = random.standard_normal(blob.shape) * spread
             else:
-                is_factor = node.layer.param.type in ("BatchNorm", "Scale")
-                blob.data[...] = random.uniform(0.5 if is_factor else -0.5, 1, blob.shape)
+                limits = (0.8, 1.2) if index in factors else (-0.05, 0.05)
+                blob.data[...] = random.uniform(*limits, blob.shape)
 
 
-def compare(text, weights=None, engine="reference"):
+def compare(text, weights=None, engine="reference", deep=False):
     """Runs the net at its own batch size, and at three times that if it is free. Returns that."""
     random, net = np.random.RandomState(0), make_net(text, engine, phase=schema.TEST)
     if weights:
@@ -126,7 +127,12 @@ def compare(text, weights=None, engine="reference"):
             sizes = zip(given[end.name], end.shape, strict=True)
             shape = [size * factor if isinstance(free, str) else size for size, free in sizes]
             net.blobs[end.name].reshape(*shape)
-            net.blobs[end.name].data[...] = feed[end.name] = draw_values(end.name, shape, random)
+            feed[end.name] = draw_values(end.name, shape, random)
+            if (
+                deep and end.name == "data"
+            ):  # a tint for each image, which pooling cannot average out
+                feed["data"] += np.float32(random.normal(0, 3, (*shape[:2], 1, 1)))
+            net.blobs[end.name].data[...] = feed[end.name]
         net.forward()
         outputs = dict(
             zip((end.name for end in model.get_outputs()), model.run(None, feed), strict=True)
@@ -134,6 +140,9 @@ def compare(text, weights=None, engine="reference"):
         assert outputs.keys() == net.outputs.keys() - given.keys()
         for name, array in outputs.items():
             assert_close(array, net.blobs[name].data, 1e-4, f"{name} of {text[:900]}")
+    if deep:  # the input still shows in the output, far above the tolerance
+        for array in outputs.values():
+            assert np.ptp(array, axis=0).max() > 0.01 * np.abs(array).max()
     return is_free
 
 
@@ -235,5 +244,5 @@ def test_refusals(text, message):
 )
 def test_published_deploy_nets(name):
     text, trained = (CORPUS / f"{name}_deploy.prototxt").read_text(), CORPUS / f"{name}.caffemodel"
-    is_free = compare(text, trained if trained.exists() else None, "tuned")
+    is_free = compare(text, trained if trained.exists() else None, "tuned", deep=True)
     assert is_free == (name != "lrcn_lstm")  # its Reshape layers spell the batch size out

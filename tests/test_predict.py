@@ -2,16 +2,20 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import cases
+import fake_gpu
 import numpy as np
 import pytest
 import tool_cases
 from cases import inputs, layer, learned
-from helpers import FIXTURES, assert_same_bits, make_net, saved
+from helpers import FIXTURES, assert_close, assert_same_bits, command, make_net, run, saved
 from tool_cases import call, write_image
 
+from mpicaffe.data.databases import open_database
+from mpicaffe.data.datums import decode_datum
 from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto, schema
 from mpicaffe.formats.contents import LayerWeights, Weights
@@ -99,6 +103,28 @@ def test_a_deploy_net_takes_the_transform_from_flags(capsys):
     rows = predicted(capsys, *flags, "--mean_file=mean", *PATHS)
     assert_ranked(rows, scores)
     assert len(predicted(capsys, *flags, "--top=1", "images/ant", "images/cat")) == 8
+
+
+@pytest.mark.slow
+def test_predict_and_extract_features_on_a_stand_in_for_a_gpu():
+    scores, environment = prepare(database_layer()), fake_gpu.environment()
+    output = run("predict", "net.prototxt", "weights", *PATHS, "--gpu=0", env=environment)
+    assert_ranked([line.split("\t") for line in output.splitlines() if "\t" in line], scores)
+    Path("unmirrored").write_text(database_layer() + BODY + LOSSES)
+    words = ["weights", "unmirrored", "score", "out", 1, "lmdb", "GPU", 0]
+    assert "Use CPU" not in run("extract_features", *words, env=environment)
+    found = [decode_datum(value, "").pixels.ravel() for _, value in open_database("out").items()]
+    assert_close(found, scores)
+
+
+def test_a_reader_that_goes_away_is_no_failure():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as closed:
+        result = subprocess.run(
+            command("inspect", "train_lmdb"), stdout=closed, stderr=subprocess.PIPE
+        )
+    assert (result.returncode, result.stderr) == (0, b"")
 
 
 def test_mean_values_are_in_caffes_channel_order(pixels, capsys):

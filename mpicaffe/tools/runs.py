@@ -1,11 +1,12 @@
 """The course of training runs, read from Caffe's logs, ours, or metrics files."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mpicaffe.errors import require
 from mpicaffe.formats.files import read_text
+from mpicaffe.log import log
 from mpicaffe.tools.metrics_file import Report, parse_report
 
 _NUMBER = r"([-+]?(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?))"
@@ -39,7 +40,7 @@ def read_runs(paths: Sequence[str]) -> list[Run]:
     """Each start from iteration 0 is a run. A later start continues it, replacing what follows."""
     runs: list[Run] = []
     for path in paths:
-        reports = list(_reports(read_text(path).split("\n")))
+        reports = list(_reports(path))
         require(reports, f"{path}: is no training log or metrics file, or shows no iteration yet")
         starts = 0
         for report in reports:
@@ -51,7 +52,7 @@ def read_runs(paths: Sequence[str]) -> list[Run]:
     return runs
 
 
-def _reports(lines: Iterable[str]) -> Iterator[Report]:
+def _reports(path: str) -> Iterator[Report]:
     """A log's report is passed on at its first line, and filled in by the following ones."""
     latest: dict[str, Report] = {}
 
@@ -60,9 +61,12 @@ def _reports(lines: Iterable[str]) -> Iterator[Report]:
         latest[phase].update(figures)
         return latest[phase]
 
-    for line in lines:
-        if line.startswith("{") and (report := parse_report(line)):
-            yield report
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.lstrip().startswith("{") and '"phase"' in line:
+            if report := parse_report(line):
+                yield report
+            else:
+                log.warning("%s:%d: is damaged, and is left out", path, number)
         elif output := _OUTPUT.search(line):
             if output[1].lower() in latest:
                 _add_output(latest[output[1].lower()], output)
