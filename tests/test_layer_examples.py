@@ -10,7 +10,11 @@ EXAMPLES = TESTS.parent / "examples"
 
 
 @pytest.mark.parametrize(
-    ("example", "data", "least"), [("lstm", "lstm", 0.99), ("residual", "fashion_mnist", 0.8)]
+    ("example", "data", "least"),
+    [
+        ("lstm", "lstm", 0.99),
+        pytest.param("residual", "fashion_mnist", 0.8, marks=pytest.mark.slow),
+    ],
 )
 def test_the_example_learns(example, data, least, tmp_path):
     for path in (EXAMPLES / example).glob("*.prototxt"):
