@@ -82,6 +82,24 @@ def test_convolutions_agree(text):
     assert_engines_agree(text)
 
 
+@settings(max_examples=40)
+@given(
+    channel_counts.filter(lambda count: count > 1),
+    st.lists(st.sampled_from([1, 2, 3, 3, 3, 5]), min_size=2, max_size=2),
+    st.lists(sizes(1, 3), min_size=2, max_size=2),
+    st.lists(sizes(0, 3), min_size=2, max_size=2),
+    st.sampled_from([(2, 5, 6), (1, 9, 5), (3, 30, 31)]),
+    st.sampled_from(["float32", "float64"]),
+)
+def test_depthwise_convolutions_agree(channels, kernel, stride, pad, images, dtype):
+    options = f"kernel_size: {kernel} stride: {stride} pad: {pad} bias_term: {channels != 16}"
+    shape = (images[0], channels, *images[1:])
+    text = cases.convolution_net(shape, f"num_output: {channels} group: {channels} {options}")
+    text += cases.layer("ReLU", "y", "y", name="relu") * (channels < 10)
+    assert make_net(text).steps[1].implementation == "depthwise"
+    assert_engines_agree(text, dtype, 1e-5)
+
+
 def test_a_convolution_of_several_pieces_agrees():
     options = "num_output: 6 kernel_size: 4 pad: 2 group: 2"
     assert_engines_agree(cases.convolution_net((5, 32, 21, 20), options))

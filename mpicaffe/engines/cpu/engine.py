@@ -22,6 +22,7 @@ from mpicaffe.engines.cpu import (
     transform,
     update,
 )
+from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_depthwise
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
@@ -59,6 +60,8 @@ class CpuEngine(ReferenceEngine):
             super().matmul(left, right, out, addend, relu)
 
     def _choose_convolution(self, spec: operations.ConvolutionSpec) -> Any:
+        if is_depthwise(spec):
+            return DepthwiseConvolution
         if self.dtype == np.float32 and choose_tile(spec):
             return WinogradConvolution
         if self._onednn is None or (spec.kernel == (1, 1) and spec.groups == 1):

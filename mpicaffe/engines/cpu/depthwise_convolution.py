@@ -1,0 +1,179 @@
+"""One filter for each channel, directly. Backward makes both gradients in one pass."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
+from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
+from mpicaffe.engines.layout import flat
+from mpicaffe.engines.operations import ConvolutionSpec
+
+_BLOCK_PIXELS = 512  # summed in the array's own precision before going into a float64 total
+
+# The first element of a window, and the steps to its next row and column.
+Walk = tuple[int, int, int]
+
+
+def is_depthwise(spec: ConvolutionSpec) -> bool:
+    return 1 < spec.groups == spec.outputs == spec.input_shape[1] and spec.dilation == (1, 1)
+
+
+class DepthwiseConvolution(ChannelsLastConvolution):
+    name = "depthwise"
+
+    def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
+        bias = np.zeros(len(weights), x.dtype) if bias is None else bias
+        floor, parts = 0.0 if self.spec.relu else -np.inf, parts_for(self.engine, y.size)
+        _forward(parts, flat(x), _by_tap(weights), bias, floor, flat(y), self._geometry)
+
+    def backward(
+        self,
+        x: ndarray,
+        weights: ndarray,
+        dy: ndarray,
+        dx: ndarray | None,
+        dweights: ndarray | None,
+    ) -> None:
+        parts = parts_for(self.engine, x.size)
+        sums = scratch("sums", parts * weights.size, x.dtype).reshape(parts, -1)
+        sums[...] = 0
+        totals = np.zeros(sums.shape)
+        x, dx = flat(x), np.empty(0, x.dtype) if dx is None else flat(dx)
+        _backward(parts, x, _by_tap(weights), flat(dy), dx, sums, totals, self._geometry)
+        if dweights is not None:
+            dweights.reshape(len(weights), -1).T[...] = totals.sum(axis=0).reshape(-1, len(weights))
+
+    @cached_property
+    def _geometry(self) -> tuple[int, ...]:
+        spec = self.spec
+        return (*spec.input_shape, *spec.output_shape[2:], *spec.kernel, *spec.stride, *spec.pad)
+
+
+def _by_tap(weights: ndarray) -> ndarray:
+    table = scratch("weights", weights.size, weights.dtype)
+    table.reshape(-1, len(weights))[...] = weights.reshape(len(weights), -1).T
+    return table
+
+
+@inline
+def _filter_pixel(
+    x: ndarray,
+    window: Walk,
+    weights: ndarray,
+    taps: Walk,
+    rows: int,
+    columns: int,
+    bias: ndarray,
+    floor: float,
+    y: ndarray,
+    at: int,
+) -> None:
+    for c in range(0, len(bias), LANES):
+        rest = len(bias) - c
+        total = load(bias, c, rest)
+        for row in range(rows):
+            for column in range(columns):
+                value = load(x, _at(window, row, column) + c, rest)
+                total = fma(value, load(weights, _at(taps, row, column) + c, rest), total)
+        store(y, at + c, where(total < floor, floor, total), rest)
+
+
+@inline
+def _at(walk: Walk, row: int, column: int) -> int:
+    return walk[0] + row * walk[1] + column * walk[2]
+
+
+@kernel
+def _forward(
+    part: int,
+    parts: int,
+    x: ndarray,
+    weights: ndarray,
+    bias: ndarray,
+    floor: float,
+    y: ndarray,
+    geometry: tuple[int, ...],
+) -> None:
+    images, channels, height, width, out_height, out_width = geometry[:6]
+    kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry[6:]
+    start, stop = share(images * out_height, part, parts)
+    for line in range(start, stop):
+        n, i = divmod(line, out_height)
+        top = i * stride_h - pad_h
+        above, rows = max(0, -top), min(kernel_h, height - top) - max(0, -top)
+        for j in range(out_width):
+            left, at = j * stride_w - pad_w, (line * out_width + j) * channels
+            before, columns = max(0, -left), min(kernel_w, width - left) - max(0, -left)
+            first = ((n * height + top + above) * width + left + before) * channels
+            window = (first, width * channels, channels)
+            taps = ((above * kernel_w + before) * channels, kernel_w * channels, channels)
+            if rows == 3 and columns == 3:  # constant counts get their loops unrolled
+                _filter_pixel(x, window, weights, taps, 3, 3, bias, floor, y, at)
+            else:
+                _filter_pixel(x, window, weights, taps, rows, columns, bias, floor, y, at)
+
+
+@inline
+def _readers(padded: int, size: int, stride: int, outputs: int) -> tuple[int, int, int]:
+    """The last output that reads an input position, its tap there, and the number that do."""
+    last = min(padded // stride, outputs - 1)
+    return last, padded - last * stride, last + 1 - max(0, (padded - size) // stride + 1)
+
+
+@inline
+def _differentiate_pixel(
+    arrays: Any, window: Walk, taps: Walk, rows: int, columns: int, channels: int, at: int
+) -> None:
+    x, weights, dy, dx, sums = arrays
+    for c in range(0, channels, LANES):
+        rest = channels - c
+        value, total = load(x, at + c, rest), splat(x, 0)
+        for row in range(rows):
+            for column in range(columns):
+                gradient = load(dy, _at(window, row, column) + c, rest)
+                tap = _at(taps, row, column) + c
+                total = fma(gradient, load(weights, tap, rest), total)
+                store(sums, tap, fma(gradient, value, load(sums, tap, rest)), rest)
+        if len(dx):
+            store(dx, at + c, total, rest)
+
+
+@kernel
+def _backward(
+    part: int,
+    parts: int,
+    x: ndarray,
+    weights: ndarray,
+    dy: ndarray,
+    dx: ndarray,
+    all_sums: ndarray,
+    all_totals: ndarray,
+    geometry: tuple[int, ...],
+) -> None:
+    images, channels, height, width, out_height, out_width = geometry[:6]
+    kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry[6:]
+    sums, totals = all_sums[part], all_totals[part]
+    arrays, block = (x, weights, dy, dx, sums), max(1, _BLOCK_PIXELS // width)
+    start, stop = share(images * height, part, parts)
+    for line in range(start, stop):
+        n, i = divmod(line, height)
+        out_row, tap_row, rows = _readers(i + pad_h, kernel_h, stride_h, out_height)
+        for j in range(width):
+            out_column, tap_column, columns = _readers(j + pad_w, kernel_w, stride_w, out_width)
+            first = ((n * out_height + out_row) * out_width + out_column) * channels
+            window, at = (first, -out_width * channels, -channels), (line * width + j) * channels
+            tap = (tap_row * kernel_w + tap_column) * channels
+            taps = (tap, stride_h * kernel_w * channels, stride_w * channels)
+            if rows == 3 and columns == 3:
+                _differentiate_pixel(arrays, window, taps, 3, 3, channels, at)
+            else:
+                _differentiate_pixel(arrays, window, taps, rows, columns, channels, at)
+        if (stop - 1 - line) % block == 0:
+            for index in range(len(sums)):
+                totals[index] += sums[index]
+                sums[index] = 0
