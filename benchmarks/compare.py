@@ -19,7 +19,7 @@ from workload import Workload, net_names, prepare
 def contenders(
     workload: Workload, options: argparse.Namespace
 ) -> dict[str, Callable[[int], Result]]:
-    runs = {"mpicaffe": partial(run_mpicaffe, workload, engine=options.engine)}
+    runs = {"mpicaffe": partial(run_mpicaffe, workload, flags=[f"--engine={options.engine}"])}
     for layout in LAYOUTS:
         for mode in ("eager", "compiled")[: 1 + options.compiled]:
             runs[f"PyTorch {layout} {mode}"] = partial(

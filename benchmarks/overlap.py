@@ -19,9 +19,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from link_model import Link, Profile
 from namespaces import OVER_TCP, limit_link, linked_namespaces, one_rank_in_each
 from runs import steps_for
 from workload import Workload, prepare
+
+_LATENCY = 50e-6  # seconds, for the model: usual for TCP
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ def main() -> None:
     parser.add_argument("nets", nargs="*", default=["resnet20", "squeezenet", "resnet50"])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print("| net | link, Mbit/s | exchange over backward | share hidden |\n|---|---|---|---|")
+    columns = "net | link, Mbit/s | exchange over backward | model | share hidden | model"
+    print(f"| {columns} |\n{'|---' * 6}|")
     for name in options.nets:
         with tempfile.TemporaryDirectory() as folder, linked_namespaces() as names:
             workload = prepare(name, Path(folder))
@@ -80,6 +84,10 @@ def main() -> None:
             fast, size = train(names, workload, steps, overlap=False)
             rate = 8 * size / (fast.backward / 2)
             limit_link(names, rate)
+            profile = Profile.read(workload, workload.folder / "trace.json")
+            whole, left = (
+                profile.waiting(Link(rate, _LATENCY), 2, overlap=on) for on in (False, True)
+            )
             exchange, hidden = [], []
             for _ in range(options.rounds):
                 after, during = (
@@ -88,8 +96,12 @@ def main() -> None:
                 saved = after.step / after.forward - during.step / during.forward
                 exchange.append(after.waiting / after.backward)
                 hidden.append(saved / (after.waiting / after.forward))
-        medians = statistics.median(exchange), statistics.median(hidden)
-        print(f"| {name} | {rate / 1e6:.0f} | {medians[0]:.2f} | {medians[1]:.0%} |", flush=True)
+        print(
+            f"| {name} | {rate / 1e6:.0f} | {statistics.median(exchange):.2f} "
+            f"| {whole / profile.backward:.2f} | {statistics.median(hidden):.0%} "
+            f"| {1 - left / whole:.0%} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,12 +23,21 @@ class Result:
 
 
 def run_mpicaffe(
-    workload: Workload, steps: int, *, cores: int = 1, ranks: int = 1, engine: str = "tuned"
+    workload: Workload, steps: int, *, cores: int = 1, ranks: int = 1, flags: Sequence[str] = ()
 ) -> Result:
     launcher = [str(Path(sys.executable).with_name("mpirun")), "-np", str(ranks)]
     command = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(steps))]
-    command = [*(launcher if ranks > 1 else []), *command, f"--engine={engine}"]
+    command = [*(launcher if ranks > 1 else []), *command, *flags]
     return _caffe_style(command, workload, steps, cores, max(1, cores // ranks))
+
+
+def run_side_by_side(workload: Workload, steps: int) -> float:
+    """The slower one's seconds for a step, of two separate jobs on a core each."""
+    command = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(steps))]
+    jobs = [["taskset", "-c", str(core), *command] for core in sorted(os.sched_getaffinity(0))[-2:]]
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(lambda job: _caffe_style(job, workload, steps, 2, 1), jobs)
+        return max(result.seconds for result in results)
 
 
 def steps_for(workload: Workload) -> int:

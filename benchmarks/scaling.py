@@ -2,6 +2,7 @@
 
 The runs take turns, and each figure is the median over the rounds. PyTorch's speed in a round is
 the best of two threads and two DistributedDataParallel ranks, in either memory layout.
+Two separate jobs show how much of a second core the machine really gives.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from runs import LAYOUTS, run_mpicaffe, run_torch, steps_for
+from runs import LAYOUTS, run_mpicaffe, run_side_by_side, run_torch, steps_for
 from workload import Workload, net_names, prepare
 
 
@@ -19,6 +20,7 @@ def measure(workload: Workload, steps: int, torch_python: str | None) -> dict[st
 
     one, threads, two, four = speed(1, 1), speed(2, 1), speed(2, 2), speed(2, 4)
     figures = {
+        "2 separate jobs over twice 1": 1 / run_side_by_side(workload, steps) / one,
         "2 threads over 1": threads / one,
         "2 ranks over twice 1": two / (2 * one),
         "4 ranks over 2": four / two,

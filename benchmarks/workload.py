@@ -46,15 +46,25 @@ def net_names() -> list[str]:
 
 
 def prepare(name: str, folder: Path) -> Workload:
-    param = prototxt.read_net(str(NETS / f"{name}.prototxt"))
+    param = _definition(name, folder)
     data = param.layer[0].data_param
-    database = folder / data.source
+    database = Path(data.source)
     if not database.exists():
-        _write_database(database, [int(size) for size in re.findall(r"\d+", data.source)])
-    data.source, param.state.phase = str(database), schema.TRAIN
+        _write_database(database, [int(size) for size in re.findall(r"\d+", database.name)])
     workload = Workload(name, folder, data.batch_size)
     workload.description.write_text(json.dumps(describe(param)))
     return workload
+
+
+def reference_net(workload: Workload) -> Net:
+    return Net(_definition(workload.name, workload.folder), Context(create_engine("reference"), 0))
+
+
+def _definition(name: str, folder: Path) -> schema.NetParameter:
+    param = prototxt.read_net(str(NETS / f"{name}.prototxt"))
+    data = param.layer[0].data_param
+    data.source, param.state.phase = str(folder / data.source), schema.TRAIN
+    return param
 
 
 def _write_database(path: Path, shape: list[int]) -> None:
