@@ -58,7 +58,9 @@ def compare(kind, engine, path=FIXTURES / "layer_draws.npz", in_place=False, kee
             case,
         )
         for key, array in found.items():
-            assert_close(array, expected[key], what=f"{key} of {name}: {case}")
+            # A saturated tanh's slope, 1 - y * y, is known only to about 1e-7, however small it is.
+            tolerance = 1e-4 if np.abs(expected[key]).max(initial=0) > 0.01 else 1e-3
+            assert_close(array, expected[key], tolerance, f"{key} of {name}: {case}")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
