@@ -8,7 +8,7 @@ RANKS ?= 4
 DATA ?= /usr/share/datasets/fashion-mnist
 EXAMPLE := examples/fashion_mnist
 
-.PHONY: demo demo-full test lint schema benchmark
+.PHONY: demo demo-full test test-slow lint schema benchmark
 
 demo: $(VENV)/with-mpich
 	cd $(EXAMPLE) && $(BIN)/python prepare.py
@@ -20,6 +20,9 @@ demo-full: $(VENV)/with-mpich
 
 test: $(VENV)/with-mpich $(VENV)/with-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/with-mpich $(VENV)/with-test
+	$(BIN)/python -m pytest -m slow
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
