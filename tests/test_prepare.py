@@ -1,4 +1,4 @@
-"""The commands that make and describe databases."""
+"""The commands that make databases."""
 
 import gzip
 import json
@@ -24,10 +24,11 @@ from helpers import (
     make_net,
     run,
     sample_records,
-    saved,
     started,
     write_lmdb,
 )
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from tool_cases import call, digest, write_image
 
 from mpicaffe.data.databases import open_database
@@ -293,27 +294,16 @@ def test_extract_features_stores_inner_blobs():
         call("extract_features", weights, "net.prototxt", "poool", "c", 2, "lmdb")
 
 
-def test_inspect_describes_a_database_and_a_mean(pixels, capsys):
-    call("convert_imageset", "images", "out", "--noshuffle")
-    call("compute_image_mean", "out", "mean")
-    call("inspect", "out", "mean")
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert lines[0].startswith("out: LMDB, 12 records")
-    assert {"3x8x10 bytes 12", "3 label(s), from 0 to 2", "1 4 bee"} <= set(lines)
-    assert "The records are sorted by label: shuffle them for training." in lines
-    assert lines[-1] == f"2 {pixels[..., 2].mean():g}"
-    call("inspect", "train_lmdb", "--records=10")
-    text = capsys.readouterr().out
-    assert "of its first 10 records" in text and "sorted" not in text
-
-
-@pytest.mark.parametrize(
-    "name", ["caffe_iter_5.solverstate", "format_1/solver_iter_5.solverstate.h5"]
-)
-def test_inspect_describes_a_snapshot_and_its_weights(name, capsys):
-    call("inspect", FIXTURES / name)
-    text = " ".join(capsys.readouterr().out.split())
-    weights = saved(FIXTURES / name.replace("solverstate", "caffemodel"))["conv/0"]
-    assert "a solver state at iteration 5" in text
-    assert f"conv 0 4x2x3x3 float32 {weights.min():.3g} {weights.max():.3g}" in text
-    assert ("solver type: " in text) == name.startswith("format_1")
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.booleans(), st.integers(0, 40), st.binary(min_size=1, max_size=4))
+def test_a_mutated_idx_file_gives_a_database_or_a_clear_error(zipped, place, change):
+    content = Path("images.idx").read_bytes()
+    content = gzip.compress(content, mtime=0) if zipped else content
+    Path("mutated").write_bytes(content[:place] + change + content[place + len(change) :])
+    try:
+        call("convert_mnist_data", "mutated", "labels.idx", "out")
+    except UserError as error:
+        assert str(error).startswith("mutated") and not os.path.exists("out")
+    else:
+        assert len(records("out")) == tool_cases.IMAGE_COUNT
+        shutil.rmtree("out")
