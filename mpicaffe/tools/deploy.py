@@ -1,5 +1,6 @@
 """From a training net or a deploy net to the layers that turn inputs into answers."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -105,8 +106,9 @@ class Deployment:
                     layer.input_param.shape.add(dim=[batch, *self.intake.shape])
         net = Net(param, context, origin=self.origin, forward_only=True)
         files = ((path, snapshot_files.read_weights(path)) for path in weights)
-        missing = ", ".join(load_weights([net.nodes], files))
-        require(not missing, f"{', '.join(weights) or '--weights'}: has no weights for {missing}")
+        missing = load_weights([net.nodes], files)
+        names = ", ".join(missing[:8]) + " ..." * (len(missing) > 8)
+        require(not missing, f"{', '.join(weights) or '--weights'}: has no weights for {names}")
         return net
 
     def _drop_training(self, data: LayerParameter) -> str:
@@ -174,7 +176,7 @@ def _read_intake(layer: LayerParameter) -> Intake:
             intake.class_names = stored_class_names(database.path)
         shapes = {source.read(index).pixels.shape for index in range(min(len(source), _SAMPLES))}
     except UserError as error:
-        mean = read_mean_image(transform)
+        mean = read_mean_image(transform) if os.path.exists(transform.mean_file) else None
         shapes = set() if mean is None else {mean.shape}
         if listed.new_height and listed.new_width:
             shapes = {(intake.channels, listed.new_height, listed.new_width)}

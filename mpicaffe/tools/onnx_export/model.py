@@ -30,7 +30,8 @@ def check_layer_types(layers: Sequence[LayerParameter]) -> None:
     ]
     require(
         not refused,
-        f"ONNX export does not cover {', '.join(kinds)}; --blobs exports the part before them",
+        f"ONNX export does not cover {', '.join(kinds)}; "
+        "give a deploy net without them, or --blobs for the part before them",
     )
 
 
