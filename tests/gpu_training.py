@@ -70,7 +70,9 @@ def residual_net(batch_size):
         image_layer(batch_size)
         + unit("data", "x")
         + layer("ReLU", "x", "x", name="x_relu")
-        + unit("x", "y")
+        + unit("x", "inner")
+        + layer("ReLU", "inner", "inner", name="inner_relu")
+        + unit("inner", "y")
         + RESIDUAL
         + layer("Pooling", "z", "pool", "pooling_param { pool: AVE global_pooling: true }")
         + _head("pool")

@@ -249,6 +249,16 @@ def _pick(view, index):
 
 
 def _put(view, index, value):
+    if isinstance(value, np.ndarray):
+        target = _pick(view, index)
+        if value.ndim > target.ndim:
+            raise ValueError("Out shape is mismatched")  # NumPy would drop leading ones
+        # CuPy hands these to cudaMemcpy, which must not overlap.
+        if target.flags.c_contiguous and (target.shape, target.strides) == (
+            value.shape,
+            value.strides,
+        ):
+            assert target.ctypes.data == value.ctypes.data or not np.may_share_memory(target, value)
     view[index] = value
 
 

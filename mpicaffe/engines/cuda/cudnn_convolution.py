@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import zlib
 
 import numpy as np
 from numpy import ndarray
@@ -113,8 +114,8 @@ class CudnnConvolution(UnfoldedConvolution):
     def _agrees(self, direction: Pass, offer: tuple[int, int]) -> bool:
         spec, engine, result = self.spec, self.engine, direction.roles[-1]
         shapes = {"x": spec.input_shape, "w": spec.weight_shape, "y": spec.output_shape}
-        arrays = {role: self._noise(role, shape, ord(role)) for role, shape in shapes.items()}
-        expected = self._noise(result, shapes[result], 1)
+        arrays = {role: self._noise(role, shape, role) for role, shape in shapes.items()}
+        expected = self._noise(result, shapes[result], "expected")
         self._through_cudnn(direction, offer, **arrays)
         self._through_columns(direction, **arrays | {result: expected})
         products = math.prod((*spec.output_shape, *spec.weight_shape[1:]))
@@ -125,10 +126,10 @@ class CudnnConvolution(UnfoldedConvolution):
         self.kernels.each("flag_differences", expected.size, tolerance, *compared, differs)
         return not differs.get()[0]
 
-    def _noise(self, role: str, shape: Shape, key: int) -> ndarray:
+    def _noise(self, role: str, shape: Shape, name: str) -> ndarray:
         layout = Layout.C_ORDER if role == "w" else self.native_layout
         memory = self.engine.zeros(math.prod(shape), layout.dtype(self.engine.dtype))
-        self.kernels.each("noise", memory.size, key, memory)
+        self.kernels.each("noise", memory.size, zlib.crc32(name.encode()), memory)
         return layout.view(memory, shape)
 
     def _warn(self, reason: str) -> None:

@@ -114,12 +114,12 @@ struct Affine {
   }
 };
 
-// The ReLU comes after `addend`, which may be null. `saved` gets the four rows that backward needs.
+// The ReLU comes after `addend`. `saved` gets the four rows that backward needs. Both may be null.
 KERNEL normalize(int rows, int vectors, real eps, const real* mean, const real* variance,
                  const real* gain, const real* shift, real* saved, int relu, const T* x,
                  const T* addend, T* y) {
   if (own_column() >= vectors) return;
-  if (blockIdx.y == 0 && threadIdx.y == 0) {
+  if (saved && blockIdx.y == 0 && threadIdx.y == 0) {
     const real* sources[] = {mean, variance, gain, shift};
     _Pragma("unroll") for (int row = 0; row < 4; ++row) {
       EACH(k) saved[(row * vectors + own_column()) * V + k] = sources[row][own_column() * V + k];
