@@ -18,15 +18,16 @@ from mpicaffe.engines import devices
 from mpicaffe.log import log
 from mpicaffe.net.replay import REPLAYABLE
 
-_THIRDS = {f"layers {kinds[0]} to {kinds[-1]}": kinds for kinds in (
-    gpu_checks.KINDS[:20], gpu_checks.KINDS[20:40], gpu_checks.KINDS[40:]
-)}  # fmt: skip
+# CuPy compiles a kernel for each new kind of array operation, so the layers need many processes.
+_SHARES = [gpu_checks.KINDS[start : start + 8] for start in range(0, len(gpu_checks.KINDS), 8)]
 
 
 def _layers(kinds):
     for kind in kinds:
         for precision in ("float32", "bfloat16"):
-            yield f"{kind} in {precision}", gpu_checks.check_layer, kind, precision, 4
+            yield f"{kind} in {precision}", gpu_checks.check_layer, kind, precision, 3
+        if kind.split()[0] in REPLAYABLE:
+            yield f"{kind} in a graph", gpu_checks.check_replay, kind, 2
 
 
 def _kernels(precision):
@@ -46,12 +47,6 @@ def _solvers():
         yield name, gpu_training.check_solver, name, "LeNet", "float64"
 
 
-def _graphs():
-    for kind in gpu_checks.KINDS:
-        if kind.split()[0] in REPLAYABLE:
-            yield kind, gpu_checks.check_replay, kind, 2
-
-
 def _ranks(transport):
     # NCCL refuses two ranks on one GPU; one rank still goes through all of its calls.
     ranks = 2 if transport == "host" else min(2, devices.device_count())
@@ -60,11 +55,10 @@ def _ranks(transport):
 
 
 GROUPS = {
-    **{name: functools.partial(_layers, kinds) for name, kinds in _THIRDS.items()},
+    **{f"layers {kinds[0]} to {kinds[-1]}": functools.partial(_layers, kinds) for kinds in _SHARES},
     **{f"kernels in {name}": functools.partial(_kernels, name) for name in gpu_checks.TOLERANCES},
     "fused and in-place layers": _chains,
     "solvers": _solvers,
-    "graph replay": _graphs,
     "ranks through the host": functools.partial(_ranks, "host"),
     "ranks over NCCL": functools.partial(_ranks, "nccl"),
 }

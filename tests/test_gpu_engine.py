@@ -11,15 +11,19 @@ from gpu_checks import (
     KINDS,
     TOLERANCES,
     WIDE_CASES,
+    assert_agree,
     build,
     check_layer,
     check_net,
     check_replay,
     engine,
+    parameters,
     reference,
 )
 from gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from helpers import assert_close
+from test_engines import benchmark_net
+from test_layer_behaviour import AFTER_FILTER
 
 from mpicaffe.engines import create_engine, devices
 from mpicaffe.engines.cuda import unfolded_convolution
@@ -75,6 +79,36 @@ def test_fused_and_in_place_layers_match_the_reference(name):
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.split()[0] in REPLAYABLE])
 def test_a_replayed_layer_gives_what_it_gives_alone(kind):
     check_replay(kind, 2 if kind.endswith("volution") else 1)
+
+
+@slow
+@pytest.mark.parametrize("name", ["cifar_quick", "resnet20", "squeezenet", "mobilenet"])
+def test_whole_nets_match_the_reference_while_blobs_share_memory(name):
+    def gradients(on):
+        net = build(benchmark_net(name), on, keep_blobs=False)
+        net.blobs["data"].data = np.random.default_rng(0).random(net.blobs["data"].shape)
+        loss = net.forward()
+        net.backward()
+        return {"loss": loss} | {key: blob.diff for key, blob in parameters(net).items()}
+
+    assert_agree(gradients(engine("float64")), gradients(reference()), 1e-8)
+
+
+@pytest.mark.parametrize("precision", QUICK)
+def test_layers_after_a_filter_follow_its_batch_down_to_nothing(precision):
+    text = inputs(x=(3, 2, 4, 4), label=(3,), mark=(3,)) + layer("Scale", "x", "scaled")
+    text += layer("Filter", "scaled label mark", "kept kept_label") + AFTER_FILTER
+
+    def run(on):
+        net, results = build(text, on, keep_blobs=False), {}
+        net.blobs["x"].data = np.arange(96).reshape(3, 2, 4, 4) % 7 / 4
+        for marks in ([1, 0, 1], [0, 0, 0], [1, 1, 1]):
+            net.blobs["mark"].data = marks
+            results[f"loss of {marks}"] = net.forward()
+            net.backward()
+        return results | {key: blob.diff for key, blob in parameters(net).items()}
+
+    assert_agree(run(engine(precision)), run(reference()), TOLERANCES[precision])
 
 
 @pytest.mark.parametrize("precision", precisions("float32", "bfloat16", "float64"))
@@ -174,7 +208,7 @@ def test_an_array_that_a_user_drops_costs_nothing_more():
 def test_a_label_out_of_range_is_reported(kind, label):
     net = build(cases.labelled_net(kind, (2, 3), (2,)), engine("float32"))
     net.blobs["label"].data = [0, label]
-    message = f'the label {label:g} is outside the range 0 to 2 of "x"'
+    message = f'layer "y" ({kind}): the label {label:g} is outside the range 0 to 2 of "x"'
     with pytest.raises(UserError, match=re.escape(message)):
         net.forward()
         _ = net.blobs["y"].data

@@ -14,6 +14,7 @@ from cases import layer, learned
 from fake_gpu import machine
 from gpu_checks import assert_agree, build, engine, reference
 from gpu_fixtures import needs_compiler, stand_in  # noqa: F401
+from gpu_suite import GROUPS
 from gpu_training import TRAINED_NETS, lenet, trained, write_job
 from helpers import (
     FIXTURES,
@@ -115,6 +116,21 @@ def test_ranks_resume_to_the_same_bits_and_score_alike():
     losses = [float(re.search(r"Loss: (\S+)", log)[1]) for log in logs]
     assert "Using GPUs 0, 1" in logs[0]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@slow
+def test_over_nccl_a_steady_iteration_neither_allocates_nor_waits():
+    Path("counting.py").write_text(
+        "import atexit, fake_gpu\n"
+        "counts = fake_gpu.machine.counts\n"
+        "atexit.register(lambda: print('counted', counts['waits'], counts['allocations']))\n"
+    )
+    write_job(TRAINED_NETS["BatchNorm net"](2), SGD + "snapshot_after_train: false")
+    short, long = (
+        sorted(re.findall(r"counted \d+ \d+", train("--gpu=all", "--plugin=counting.py", limit)))
+        for limit in ("--set=max_iter=5", "--set=max_iter=9")
+    )
+    assert len(short) == 2 and short == long
 
 
 @slow
@@ -330,7 +346,7 @@ def gpu_check(*arguments, status=0, **settings):
 def test_gpu_check_runs_every_group_and_a_benchmark():
     _, rows = gpu_check("--nets", "lenet", "--batch-size=2")
     assert rows.pop("lenet, batch 2, bfloat16") == "measured"
-    assert len(rows) == 13 and set(rows.values()) == {"ok"}
+    assert list(rows) == list(GROUPS) and set(rows.values()) == {"ok"}
 
 
 @slow

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -44,6 +44,14 @@ class Operation(Generic[S]):
         arithmetic on the arrays to operations.
         """
         return self.layout
+
+
+class Complaint(NamedTuple):
+    """The words around a wrong value."""
+
+    before: str
+    after: str
+    place: str  # for an engine that raises it later, when no caller can say where it arose
 
 
 class Courier:
@@ -107,13 +115,13 @@ class Engine(ABC):
     def courier(self) -> Courier:
         return Courier()
 
-    def refuse(self, wrong: np.ndarray, values: np.ndarray, before: str, after: str) -> None:
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, complaint: Complaint) -> None:
         """Raise a UserError that quotes one of `values` where `wrong` is true, if there is one.
 
         A device raises it only when the host next waits for it.
         """
         if wrong.any():
-            raise UserError(f"{before}{float(values[wrong][0]):g}{after}")
+            raise UserError(f"{complaint.before}{float(values[wrong][0]):g}{complaint.after}")
 
     def activate(self) -> None:  # noqa: B027
         """Direct this thread's work to the engine's device."""

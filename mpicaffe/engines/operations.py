@@ -9,7 +9,7 @@ from typing import Literal
 
 from numpy import ndarray
 
-from mpicaffe.engines.base import Operation, Spec
+from mpicaffe.engines.base import Complaint, Operation, Spec
 from mpicaffe.engines.layout import Shape
 
 
@@ -245,7 +245,7 @@ class SoftmaxLossSpec(Spec["SoftmaxLoss"]):
     shape: tuple[int, int, int]  # the counts before, along and after the class axis
     ignored: int | None
     divisor: int | None  # None: the number of labels that are not ignored
-    complaint: tuple[str, str]  # goes around a label that is out of range: see `Engine.refuse`
+    complaint: Complaint  # about a label that is out of range
 
 
 class SoftmaxLoss(Operation[SoftmaxLossSpec], ABC):

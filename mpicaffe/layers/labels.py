@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from mpicaffe.engines.base import Complaint
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats.schema import AccuracyParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer
@@ -13,13 +14,13 @@ from mpicaffe.layers.base import Blobs, Layer
 def as_indices(layer: Layer, values: np.ndarray, count: int, noun: str, of: str) -> np.ndarray:
     """Whole numbers below `count`. As in Caffe, fractions are cut off."""
     fits = (values > -1) & (values < count)
-    layer.engine.refuse(~fits, values, *out_of_range(noun, count, of))
+    layer.engine.refuse(~fits, values, out_of_range(layer, noun, count, of))
     return values.astype(np.intp)
 
 
-def out_of_range(noun: str, count: int, of: str) -> tuple[str, str]:
-    """What goes before and after the value in the message."""
-    return f"the {noun} ", f" is outside the range 0 to {count - 1} of {of}"
+def out_of_range(layer: Layer, noun: str, count: int, of: str) -> Complaint:
+    place = f'layer "{layer.param.name}" ({layer.param.type})'
+    return Complaint(f"the {noun} ", f" is outside the range 0 to {count - 1} of {of}", place)
 
 
 def refuse_gradient(layer: Layer, propagate_down: Sequence[bool], *bottoms: int) -> None:

@@ -12,7 +12,7 @@ from mpicaffe.net.steps import Step
 
 
 class SoftmaxLoss(Step):
-    """Five kernels in place of the layer's thirty."""
+    """A few kernels in place of the layer's many array operations."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
@@ -34,7 +34,7 @@ class SoftmaxLoss(Step):
             layer.score_shape,
             options.ignore_label if options.HasField("ignore_label") else None,
             layer.fixed_divisor,
-            out_of_range("label", layer.score_shape[1], f'"{layer.param.bottom[0]}"'),
+            out_of_range(layer, "label", layer.score_shape[1], f'"{layer.param.bottom[0]}"'),
         )
         self._op = layer.engine.prepare(spec)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.engines import GPU_PRECISIONS, devices, operations
-from mpicaffe.engines.base import Courier, Op_co, Spec
+from mpicaffe.engines.base import Complaint, Courier, Op_co, Spec
 from mpicaffe.engines.cuda import channels, elementwise, softmax_loss, update, windows
 from mpicaffe.engines.cuda.copying import strided_copy
 from mpicaffe.engines.cuda.cublas import Blas
@@ -160,9 +160,9 @@ class CudaEngine(ReferenceEngine):
     def loss_scale(self, initial: float) -> update.LossScale:
         return update.LossScale(self, initial)
 
-    def refuse(self, wrong: np.ndarray, values: np.ndarray, before: str, after: str) -> None:
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, complaint: Complaint) -> None:
         arrays = map(self.xp.ascontiguousarray, (wrong, values))
-        self.kernels.each("note_fault", wrong.size, *arrays, self.faults.record(before, after))
+        self.kernels.each("note_fault", wrong.size, *arrays, self.faults.record(complaint))
 
     def activate(self) -> None:
         self.xp.cuda.runtime.setDevice(self.device)

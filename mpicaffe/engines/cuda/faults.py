@@ -4,23 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.engines.base import Complaint
 from mpicaffe.errors import UserError
 
 
 class Faults:
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
-        self._records: dict[tuple[str, str], Any] = {}
+        self._records: dict[Complaint, Any] = {}
 
-    def record(self, before: str, after: str) -> Any:
-        """Where a kernel notes (1, the value) for the message that has the value between these."""
-        if (before, after) not in self._records:
-            self._records[before, after] = self._cupy.zeros(2, np.float64)
-        return self._records[before, after]
+    def record(self, complaint: Complaint) -> Any:
+        """Where a kernel notes (1, the value)."""
+        if complaint not in self._records:
+            self._records[complaint] = self._cupy.zeros(2, np.float64)
+        return self._records[complaint]
 
     def check(self) -> None:
-        for (before, after), record in self._records.items():
+        for (before, after, place), record in self._records.items():
             found, value = record.get()
             if found:
                 record.fill(0)
-                raise UserError(f"{before}{value:g}{after}")
+                raise UserError(f"{place}: {before}{value:g}{after}")
