@@ -2,13 +2,14 @@
 
 import functools
 import os
+import stat
 import threading
 from typing import Any
 
 import numpy as np
 
 from mpicaffe.errors import UserError
-from mpicaffe.formats.files import read_bytes
+from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
 
 MAX_PIXELS = 1 << 28  # 16384 x 16384
@@ -48,12 +49,27 @@ def read_image(
 def read_image_file(path: str) -> bytes:
     if "\0" in path:
         raise UserError(f"{path!r} is not a file name")
-    # Reading a pipe or a device might never end.
-    if os.path.exists(path) and not os.path.isfile(path):
+    # Python's buffered files would take as long as decoding a small image does.
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe would wait
+        try:
+            return _read_whole(descriptor, path)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {describe_os_error(error)}") from None
+
+
+def _read_whole(descriptor: int, path: str) -> bytes:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe or a device might never end
         raise UserError(f"{path}: is not a file")
-    if os.path.isfile(path) and os.path.getsize(path) > MAX_FILE_BYTES:
+    if status.st_size > MAX_FILE_BYTES:
         raise UserError(f"{path}: is larger than the limit of {MAX_FILE_BYTES} bytes for an image")
-    return read_bytes(path)
+    content = os.read(descriptor, status.st_size)
+    while len(content) < status.st_size and (more := os.read(descriptor, status.st_size)):
+        content += more
+    return content
 
 
 def decode_image(content: bytes, name: str, *, color: bool | None = True) -> np.ndarray:
