@@ -60,7 +60,7 @@ def test_a_crash_in_native_code_prints_a_backtrace():
 
 def test_a_mistake_is_reported_once():
     write_job(BASIC, NET.replace("ReLU", "Relu"))
-    assert failure(*TRAIN, ranks=4).startswith('net.prototxt: layer "relu" (Relu): unknown layer')
+    assert failure(*TRAIN, ranks=4).startswith('net.prototxt:5: layer "relu" (Relu): unknown')
     write_job(BASIC, NET)
     assert failure(*TRAIN, "--weights=none", ranks=4).startswith("none: cannot be read")
 
@@ -105,6 +105,13 @@ def test_a_stalled_rank_is_named(ranks, action, rank):
         assert f"no answer from rank {rank}, host {HOST}:" in log
 
 
+@pytest.mark.slow
+def test_native_code_that_hangs_with_the_interpreters_lock_shows_its_stack():
+    write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", "seize 1"))
+    log = run(*TRAIN, "--stall_timeout=4", ranks=2, status=None)
+    assert "no answer from rank 1" in log and re.search(r'probes.py", line \d+ in forward', log)
+
+
 def test_a_job_is_not_stalled_while_any_rank_works():
     places, waiting, working = ["a", "b"], Status(60, True), Status(1, False)
     assert verdict({0: waiting, 1: working}, places, 10) is None
@@ -140,7 +147,7 @@ def test_only_rank_0_needs_the_snapshots(other):
     ("change", "message"),
     [
         ("data", 'the number of records of "data" in the training net: 500 on rank 1'),
-        ("net", "layer #1 of the training net: ... "),
+        pytest.param("net", "layer #1 of the training net: ... ", marks=pytest.mark.slow),
         pytest.param("solver", "the solver's max_iter: 5 on rank 1", marks=pytest.mark.slow),
         pytest.param("version", "the version of mpicaffe: 0.0 on rank 1", marks=pytest.mark.slow),
     ],

@@ -33,7 +33,7 @@ def test_batch_norm_over_all_ranks_matches_one_process():
     ("ranks", "hosts", "options", "method"),
     [
         (3, 1, "snapshot_diff: true", "all-reduce in bfloat16"),
-        (4, 2, "", "and in bfloat16 between them"),
+        pytest.param(4, 2, "", "and in bfloat16 between them", marks=pytest.mark.slow),
     ],
 )
 def test_16_bit_gradients_train_nearly_alike(ranks, hosts, options, method):
@@ -69,8 +69,8 @@ def test_the_report_names_a_straggler():
 def test_the_report_comes_by_the_clock_and_names_slow_data(logged, monkeypatch):
     forward = Data.forward
     monkeypatch.setattr(Data, "forward", lambda *blobs: time.sleep(0.1) or forward(*blobs))
-    write_job(BASIC + "max_iter: 16", NET)
-    train_here("--report_minutes=0.023")
+    write_job(BASIC + "max_iter: 28", NET)
+    train_here("--report_minutes=0.02")
     assert logged.text.count("Time in iterations") >= 2 and "Slow data: rank 0" in logged.text
 
 

@@ -83,7 +83,8 @@ class Watchdog:
                 continue
             # If native code hangs with the interpreter's lock, this thread cannot report it.
             faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__ or 2)
-            now = self.progress(), self._world and self._world.failures.steps
+            # At the start, importing a library from a slow file server is progress too.
+            now = self.progress(), len(sys.modules), self._world and self._world.failures.steps
             if now != seen or _any_thread_in(_COMPILES_IN):
                 seen, self._idle, self._since_asking = now, 0.0, None
             else:

@@ -37,6 +37,8 @@ class Fault(Identity):
             file.write(repr(time.time()))
         if action == "hang":
             time.sleep(300)
+        if action == "seize":
+            ctypes.PyDLL(None).sleep(300)
         if action == "raise":
             raise ZeroDivisionError("a bug in a layer")
         if action == "crash":
