@@ -173,7 +173,7 @@ def check_replay(kind, draws):
             net.space.claim()
             net.space.values *= 1.01
             net.space.clear_gradients()
-            if replayed:
+            if replayed and not Replay.obstacle(net):
                 loss = replay.run(lambda span: None)
             else:
                 loss = net.forward()

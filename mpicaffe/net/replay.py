@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.layout import Layout
+from mpicaffe.engines.reference.convolution import Convolution as ArrayConvolution
 from mpicaffe.errors import UserError
 from mpicaffe.layers.dropout import Dropout
 from mpicaffe.log import log
@@ -62,7 +63,9 @@ class Replay:
             return "a script may read any blob"
         for node in net.nodes:
             recorded = node.bottom or node.layer.needs_backward
-            if recorded and not (node.layer.is_built_in and node.layer.param.type in REPLAYABLE):
+            listed = node.layer.is_built_in and node.layer.param.type in REPLAYABLE
+            # That one multiplies through CuPy, whose cuBLAS refuses to be recorded.
+            if recorded and (not listed or isinstance(node.layer.op, ArrayConvolution)):
                 return f'of the layer "{node.name}" ({node.layer.param.type})'
         return None
 
