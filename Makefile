@@ -19,14 +19,14 @@ demo-full: $(VENV)/with-mpich
 	cd $(EXAMPLE) && $(BIN)/mpirun -np $(RANKS) $(BIN)/python -m mpicaffe train solver_full.prototxt
 
 test: $(VENV)/with-mpich $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+	$(BIN)/python -m pytest -rsfE -n 2 --dist worksteal -m "not slow"
 
 test-slow: $(VENV)/with-mpich $(VENV)/with-test
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -rsfE -m slow
 
 lint: $(VENV)/with-lint
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff check . launch/gpu-check
+	$(BIN)/ruff format --check . launch/gpu-check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

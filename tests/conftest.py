@@ -31,3 +31,13 @@ def _restore_log():
 def logged(caplog):
     caplog.set_level(logging.INFO, logger=log.name)
     return caplog
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Logged file names may hold stray bytes, which xdist cannot send to its controller."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report

@@ -12,6 +12,7 @@ from pathlib import Path
 import cases
 import lmdb
 import numpy as np
+import pytest
 from google.protobuf import text_format
 
 from mpicaffe.core.context import Context
@@ -160,6 +161,11 @@ def failure(*arguments, ranks=1, **options):
     (message,) = [line for line in output.splitlines() if re.match(r"E\d{4} ", line)]
     assert "Traceback" not in output
     return message.partition("] ")[2]
+
+
+def slow(*values):
+    """Test parameters that only `make test-slow` runs."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def messages(log):

@@ -17,6 +17,7 @@ from helpers import (
     execute,
     make_net,
     parameters,
+    slow,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -157,7 +158,7 @@ def test_threads_work_without_openmp(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["reference", "tuned"])
-@pytest.mark.parametrize("case", ["resnet20", "squeezenet", *cases.LAYER_CASES])
+@pytest.mark.parametrize("case", [*slow("resnet20", "squeezenet"), *cases.LAYER_CASES])
 def test_sharing_memory_between_blobs_changes_no_result(case, name):
     text = cases.LAYER_CASES.get(case) or benchmark_net(case)
 
@@ -224,7 +225,9 @@ def benchmark_net(name):
     return re.sub(r'layer \{ name: "data".*', inputs(data=shape, label=(2,)), text)
 
 
-@pytest.mark.parametrize("name", ["lenet", "cifar_quick", "resnet20", "squeezenet", "mobilenet"])
+@pytest.mark.parametrize(
+    "name", ["lenet", "cifar_quick", "resnet20", *slow("squeezenet", "mobilenet")]
+)
 def test_whole_nets_agree(name):
     text = benchmark_net(name)
     # In float32, rounding flips a few ReLUs, and the gradients differ there.
@@ -243,6 +246,7 @@ def test_the_portable_engine_stays_clear_of_onednn():
     assert net.steps[1].implementation != "oneDNN" and engine("portable").name == "portable"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
 def test_kernels_are_right_on_lesser_processors(features):
     if features and not vector_ir.HAS_AVX512:

@@ -18,6 +18,7 @@ from helpers import (
     run,
     sample_records,
     saved,
+    slow,
     write_job,
 )
 from hypothesis import given
@@ -30,9 +31,12 @@ from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.threads import pinned_core, thread_budget
 
 pytestmark = pytest.mark.usefixtures("folder")
+QUICK = ("sgd", "adam", "after_backward")
 
 
-@pytest.mark.parametrize("name", cases.SOLVER_CASES)
+@pytest.mark.parametrize(
+    "name", [*QUICK, *slow(*(name for name in cases.SOLVER_CASES if name not in QUICK))]
+)
 def test_three_ranks_match_caffe_with_three_times_the_batch(name):
     write_job(solver_text(name) + cases.TESTING, NET)
     log = run(*TRAIN, ranks=3)
@@ -53,7 +57,7 @@ def test_reduce_buckets_sets_their_number(setting, count):
     [
         (4, 2, "shared memory between 2 ranks on each of 2 host"),
         (3, 2, "all-reduce"),
-        (3, 3, "all-reduce"),
+        pytest.param(3, 3, "all-reduce", marks=pytest.mark.slow),
     ],
 )
 def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
@@ -112,6 +116,7 @@ def test_a_resumed_job_ends_on_the_same_bits():
     assert messages(resumed)[-3:] == messages(unbroken)[-3:]
 
 
+@pytest.mark.slow
 def test_the_logged_seed_repeats_the_job_on_another_rank_count():
     write_job(RANDOM_SOLVER, random_net(3, batch_norm=False))
     (seed,) = re.findall(r"Random seed: (\d+)", run(*TRAIN, ranks=4))

@@ -13,6 +13,7 @@ from helpers import PYTHON, TESTS, assert_close, execute, make_solver, run, save
 CAFFE = os.environ.get("CAFFE")
 FULL_SET = Path("/usr/share/datasets/fashion-mnist")
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("folder"),
     pytest.mark.skipif(not CAFFE, reason="CAFFE does not name a BVLC Caffe program"),
 ]

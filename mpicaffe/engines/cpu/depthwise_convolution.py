@@ -9,10 +9,11 @@ from numpy import ndarray
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
-from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
+from mpicaffe.engines.cpu.simd import LANES, fma, load, prefetch, splat, store, where
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import ConvolutionSpec
 
+_AHEAD = 512  # elements
 _BLOCK_PIXELS = 512  # summed in the array's own precision before going into a float64 total
 
 # The first element of a window, and the steps to its next row and column.
@@ -44,9 +45,24 @@ class DepthwiseConvolution(ChannelsLastConvolution):
         sums[...] = 0
         totals = np.zeros(sums.shape)
         x, dx = flat(x), np.empty(0, x.dtype) if dx is None else flat(dx)
-        _backward(parts, x, _by_tap(weights), flat(dy), dx, sums, totals, self._geometry)
+        _backward(
+            parts, x, _by_tap(weights), flat(dy), dx, sums, totals, self._readers, self._geometry
+        )
         if dweights is not None:
             dweights.reshape(len(weights), -1).T[...] = totals.sum(axis=0).reshape(-1, len(weights))
+
+    @cached_property
+    def _readers(self) -> ndarray:
+        """For each input row, then each column: the last output that reads it, its tap there, and
+        the number that do.
+        """
+        spec, tables = self.spec, []
+        for axis, (size, stride) in enumerate(zip(spec.kernel, spec.stride, strict=True)):
+            padded = np.arange(spec.input_shape[2 + axis]) + spec.pad[axis]
+            last = np.minimum(padded // stride, spec.output_shape[2 + axis] - 1)
+            first = np.maximum(0, (padded - size) // stride + 1)
+            tables.append(np.stack([last, padded - last * stride, last + 1 - first], axis=1))
+        return np.concatenate(tables)
 
     @cached_property
     def _geometry(self) -> tuple[int, ...]:
@@ -62,20 +78,15 @@ def _by_tap(weights: ndarray) -> ndarray:
 
 @inline
 def _filter_pixel(
-    x: ndarray,
-    window: Walk,
-    weights: ndarray,
-    taps: Walk,
-    rows: int,
-    columns: int,
-    bias: ndarray,
-    floor: float,
-    y: ndarray,
-    at: int,
+    arrays: Any, window: Walk, taps: Walk, rows: int, columns: int, at: int, lanes: int
 ) -> None:
+    """`lanes` is LANES if the channels fill whole vectors, which spares a test in every load."""
+    x, weights, bias, floor, y = arrays
     for c in range(0, len(bias), LANES):
-        rest = len(bias) - c
+        rest = lanes or len(bias) - c
         total = load(bias, c, rest)
+        prefetch(x, _at(window, rows - 1, columns - 1) + c + _AHEAD)
+        prefetch(y, at + c + _AHEAD)
         for row in range(rows):
             for column in range(columns):
                 value = load(x, _at(window, row, column) + c, rest)
@@ -101,6 +112,7 @@ def _forward(
 ) -> None:
     images, channels, height, width, out_height, out_width = geometry[:6]
     kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry[6:]
+    arrays, whole = (x, weights, bias, floor, y), channels % LANES == 0
     start, stop = share(images * out_height, part, parts)
     for line in range(start, stop):
         n, i = divmod(line, out_height)
@@ -112,27 +124,23 @@ def _forward(
             first = ((n * height + top + above) * width + left + before) * channels
             window = (first, width * channels, channels)
             taps = ((above * kernel_w + before) * channels, kernel_w * channels, channels)
-            if rows == 3 and columns == 3:  # constant counts get their loops unrolled
-                _filter_pixel(x, window, weights, taps, 3, 3, bias, floor, y, at)
+            if whole and rows == 3 and columns == 3:  # constant counts get their loops unrolled
+                _filter_pixel(arrays, window, taps, 3, 3, at, LANES)
             else:
-                _filter_pixel(x, window, weights, taps, rows, columns, bias, floor, y, at)
-
-
-@inline
-def _readers(padded: int, size: int, stride: int, outputs: int) -> tuple[int, int, int]:
-    """The last output that reads an input position, its tap there, and the number that do."""
-    last = min(padded // stride, outputs - 1)
-    return last, padded - last * stride, last + 1 - max(0, (padded - size) // stride + 1)
+                _filter_pixel(arrays, window, taps, rows, columns, at, 0)
 
 
 @inline
 def _differentiate_pixel(
-    arrays: Any, window: Walk, taps: Walk, rows: int, columns: int, channels: int, at: int
+    arrays: Any, window: Walk, taps: Walk, rows: int, columns: int, at: int, lanes: int
 ) -> None:
     x, weights, dy, dx, sums = arrays
+    channels = -window[2]
     for c in range(0, channels, LANES):
-        rest = channels - c
+        rest = lanes or channels - c
         value, total = load(x, at + c, rest), splat(x, 0)
+        prefetch(x, at + c + _AHEAD)
+        prefetch(dx, at + c + _AHEAD)
         for row in range(rows):
             for column in range(columns):
                 gradient = load(dy, _at(window, row, column) + c, rest)
@@ -153,26 +161,33 @@ def _backward(
     dx: ndarray,
     all_sums: ndarray,
     all_totals: ndarray,
+    readers: ndarray,
     geometry: tuple[int, ...],
 ) -> None:
     images, channels, height, width, out_height, out_width = geometry[:6]
-    kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry[6:]
-    sums, totals = all_sums[part], all_totals[part]
+    kernel_w, stride_h, stride_w = geometry[7:10]
+    sums, totals, across = all_sums[part], all_totals[part], readers[height:]
     arrays, block = (x, weights, dy, dx, sums), max(1, _BLOCK_PIXELS // width)
     start, stop = share(images * height, part, parts)
     for line in range(start, stop):
         n, i = divmod(line, height)
-        out_row, tap_row, rows = _readers(i + pad_h, kernel_h, stride_h, out_height)
+        out_row, tap_row, rows = readers[i, 0], readers[i, 1], readers[i, 2]
         for j in range(width):
-            out_column, tap_column, columns = _readers(j + pad_w, kernel_w, stride_w, out_width)
+            out_column, tap_column, columns = across[j, 0], across[j, 1], across[j, 2]
             first = ((n * out_height + out_row) * out_width + out_column) * channels
             window, at = (first, -out_width * channels, -channels), (line * width + j) * channels
             tap = (tap_row * kernel_w + tap_column) * channels
             taps = (tap, stride_h * kernel_w * channels, stride_w * channels)
-            if rows == 3 and columns == 3:
-                _differentiate_pixel(arrays, window, taps, 3, 3, channels, at)
+            if channels % LANES:
+                _differentiate_pixel(arrays, window, taps, rows, columns, at, 0)
+            elif rows == 3 and columns == 3:
+                _differentiate_pixel(arrays, window, taps, 3, 3, at, LANES)
+            elif columns == 2:
+                _differentiate_pixel(arrays, window, taps, rows, 2, at, LANES)
+            elif columns == 1:
+                _differentiate_pixel(arrays, window, taps, rows, 1, at, LANES)
             else:
-                _differentiate_pixel(arrays, window, taps, rows, columns, channels, at)
+                _differentiate_pixel(arrays, window, taps, rows, columns, at, LANES)
         if (stop - 1 - line) % block == 0:
             for index in range(len(sums)):
                 totals[index] += sums[index]
