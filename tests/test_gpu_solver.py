@@ -48,7 +48,14 @@ def test_training_follows_the_reference(net, precision, logged):
 
 
 @pytest.mark.parametrize(
-    "options", ["larc: true", "rampup_interval: 4 rampup_lr: 0.001", "warmup_iter: 4"]
+    "options",
+    [
+        "larc: true",
+        'larc: true larc_policy: "clip" weight_decay: 0.1',
+        "local_lr_auto: true",
+        "rampup_interval: 4 rampup_lr: 0.001",
+        "warmup_iter: 4",
+    ],
 )
 def test_rates_for_large_batches_follow_the_reference(options):
     write_job(lenet(4), SGD + options)
@@ -72,6 +79,16 @@ def test_a_steady_iteration_neither_allocates_nor_waits(net, precision):
     steady, displaying = (counter.counts[b] - counter.counts[a] for a, b in ((6, 10), (10, 11)))
     assert steady.keys() == {"graphs", "launches"} and steady["graphs"] == 4
     assert steady["launches"] <= 4 * 7 and displaying["waits"]
+
+
+@pytest.mark.parametrize("option", ["clip_gradients: 0.01", "larc: true", "local_lr_auto: true"])
+def test_norms_stay_on_the_device(option, logged):
+    write_job(lenet(4), f"{SGD} display: 10 {option}")
+    solver, counter = make_solver(engine("float32")), Counter()
+    solver.observers.append(counter)
+    solver.step(12)
+    assert counter.counts[6]["waits"] == counter.counts[10]["waits"] < counter.counts[11]["waits"]
+    assert logged.text.count("Gradient clipping") == 12 * option.startswith("clip")
 
 
 def test_losses_that_are_read_late_are_logged_as_on_the_cpu(logged):

@@ -129,8 +129,10 @@ class Engine(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait until all work that was asked for is done."""
 
-    def norm(self, array: np.ndarray) -> float:
-        """The L2 norm of a flat array. No thread count changes its bits, so all ranks agree."""
+    def norm(self, array: np.ndarray) -> Any:
+        """The L2 norm of a flat array, as a number or one on the device. No thread count changes
+        its bits, so all ranks agree.
+        """
         pieces = (array[start : start + _PIECE] for start in range(0, len(array), _PIECE))
         return math.sqrt(sum(float((piece * piece).sum()) for piece in pieces))
 

@@ -1,5 +1,7 @@
 """A rate for each parameter, in place of its lr_mult: NVCaffe's LARC, and Intel Caffe's LARS."""
 
+from typing import Any
+
 import numpy as np
 
 from mpicaffe.engines.base import Engine
@@ -30,16 +32,19 @@ def local_rate(
     scale: float,
     decay: float,
     rate: float,
-) -> float:
-    """`gradient` times `scale` is the mean gradient, and `rate` is the policy's."""
-    weight_norm = engine.norm(weights)
+) -> Any:
+    """`gradient` times `scale` is the mean gradient, and `rate` is the policy's. On a device the
+    result stays there.
+    """
+    xp, weight_norm = engine.xp, engine.norm(weights)
     if param.larc:
         trust, norm = (1 - param.momentum) * param.larc_eta, engine.norm(gradient) * scale
         divisor = norm
     else:
         decayed = gradient.copy()
-        regularize(engine.xp, weights, decayed, scale, decay, param.regularization_type == "L1")
+        regularize(xp, weights, decayed, scale, decay, param.regularization_type == "L1")
         trust, norm = param.local_gw_ratio, engine.norm(decayed)
         divisor = norm + param.weight_decay * weight_norm
-    local = trust * weight_norm / divisor if weight_norm and norm else 1.0
-    return min(rate, local) if param.larc and param.larc_policy == "clip" else rate * local
+    is_defined = (weight_norm > 0) & (norm > 0)
+    local = xp.where(is_defined, trust * weight_norm / (divisor + (divisor == 0)), 1)
+    return xp.minimum(local, rate) if param.larc and param.larc_policy == "clip" else local * rate

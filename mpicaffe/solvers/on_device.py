@@ -14,7 +14,7 @@ from mpicaffe.solvers.sync import OnSummed, Sync
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda import CudaEngine
 
-_MOST_UNREAD = 1000  # losses
+MOST_UNREAD = 1000  # losses
 
 
 class DevicePasses:
@@ -25,7 +25,7 @@ class DevicePasses:
         self.loss_scale = engine.loss_scale(initial) if initial else None
         self._skipped = 0
         self._leash = engine.leash()
-        self._losses = engine.zeros(_MOST_UNREAD)
+        self._losses = engine.zeros(MOST_UNREAD)
         self.unread = 0
         # A user's layer works on host copies of its parameters, which no other stream may change.
         self._has_own_layers = any(n.layer.blobs and not n.layer.is_built_in for n in net.nodes)
@@ -38,7 +38,7 @@ class DevicePasses:
 
     @property
     def is_full(self) -> bool:
-        return self.unread == _MOST_UNREAD
+        return self.unread == MOST_UNREAD
 
     def run(self, update: OnSummed | None) -> bool:
         """Run the net and submit its gradients. Returns whether `update` gets each bucket."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpicaffe.core.parameters import Span
 from mpicaffe.engines import operations
-from mpicaffe.engines.reference.update import step
+from mpicaffe.engines.reference.update import regularize, step
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
@@ -134,10 +134,15 @@ class SGDSolver(_EngineSolver):
         decay: float,
         rate: float,
     ) -> None:
-        if self.param.larc or self.param.local_lr_auto:
-            rate = local_rate(
-                self.param, self.context.engine, weights, gradient, scale, decay, self._rate
-            )
+        param, engine = self.param, self.context.engine
+        if param.larc or param.local_lr_auto:
+            local = local_rate(param, engine, weights, gradient, scale, decay, self._rate)
+            if engine.on_device:  # the kernel takes its rate from the host, which would wait for it
+                regularize(engine.xp, weights, gradient, scale, decay, self._op.spec.l1)
+                gradient *= local
+                scale, decay, rate = 1.0, 0.0, 1.0
+            else:
+                rate = float(local)
         if (correction := self.schedule.momentum_correction(self.iter)) != 1:
             history[0][...] *= correction
         super()._update_parameter(weights, gradient, history, scale, decay, rate)

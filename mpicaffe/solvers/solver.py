@@ -17,11 +17,12 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import report
 from mpicaffe.solvers.agreement import require_same_model
+from mpicaffe.solvers.clipping import Clipper
 from mpicaffe.solvers.display import Display
 from mpicaffe.solvers.divergence import DivergenceCheck
 from mpicaffe.solvers.nets import build_nets
 from mpicaffe.solvers.observer import Observer
-from mpicaffe.solvers.on_device import DevicePasses
+from mpicaffe.solvers.on_device import MOST_UNREAD, DevicePasses
 from mpicaffe.solvers.requests import Request, Requests
 from mpicaffe.solvers.schedule import Schedule
 from mpicaffe.solvers.scoring import Score, score_round
@@ -79,6 +80,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         buckets = self.net.param.reduce_buckets if param.layer_wise_reduce else 1
         sync.attach(space, buckets, divisible=self._is_divisible())
         self._device = DevicePasses(self.net, sync, param) if context.engine.on_device else None
+        self._clipper = Clipper(param.clip_gradients, context.engine, sync.ranks, MOST_UNREAD)
         log.info("Solver scaffolding done.")
 
     def compute_update(
@@ -251,6 +253,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
 
     def _catch_up(self, iterations: int, displaying: bool = False) -> None:
         """Record the losses that a device still holds, the last of `iterations` so far."""
+        self._clipper.catch_up()
         losses = self._device.read_losses() if self._device and self._device.unread else []
         for iteration, loss in enumerate(losses, iterations - len(losses)):
             self._record(loss, iteration, displaying and iteration == self.iter)
@@ -267,8 +270,9 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def _update_all(self) -> None:
         space = self.net.space
         space.claim()
-        clip_factor = self._clip_factor()
-        self._update(space.learned, clip_factor)
+        self._update(space.learned, self._clipper.clip(space))
+        if self._device and not self._device.unread:
+            self._clipper.catch_up()
         if self._loss_scale:
             self._loss_scale.adjust()
         space.publish()
@@ -309,19 +313,6 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def _is_divisible(self) -> bool:
         """A user's own update rule gets whole parameters."""
         return False
-
-    def _clip_factor(self) -> float:
-        limit = self.param.clip_gradients
-        if limit < 0:
-            return 1.0
-        norm = self.context.engine.norm(self.net.space.gradients) / self.sync.ranks
-        if not norm > limit:
-            return 1.0
-        log.info(
-            "Gradient clipping: scaling down gradients (L2 norm %g > %g) by scale factor %g",
-            *(norm, limit, limit / norm),
-        )
-        return limit / norm
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iter % interval == 0

@@ -171,8 +171,8 @@ class CudaEngine(ReferenceEngine):
         self.activate()
         self.xp.cuda.get_current_stream().synchronize()
 
-    def norm(self, array: np.ndarray) -> float:
-        return math.sqrt(self.to_host(self.xp.square(array).sum(dtype=np.float64)))
+    def norm(self, array: np.ndarray) -> Any:
+        return self.xp.sqrt(self.xp.square(array).sum(dtype=np.float64)).astype(self.dtype)
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
         known = {source.dtype, target.dtype} <= {self.dtype, NARROW_BITS}
