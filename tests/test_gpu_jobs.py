@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 from caffe_runs import assert_same_log, assert_weights_match, caffe_log, solver_text
 from cases import layer, learned
+from data_cases import window_data
+from data_files import noise, write_video
 from fake_gpu import machine
 from gpu_checks import assert_agree, build, engine, reference
 from gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from gpu_suite import GROUPS
-from gpu_training import TRAINED_NETS, lenet, trained, write_job
+from gpu_training import TRAINED_NETS, lenet, make_solver, trained, weights, write_job
 from helpers import (
     FIXTURES,
     PYTHON,
@@ -248,7 +250,7 @@ def test_time_names_each_implementation(call):
     assert "Only 1 of the GPUs is used" in log
 
 
-_HEAD = learned("InnerProduct", "data", "score", 3) + layer(
+_HEAD = learned("InnerProduct", "data", "score", 9) + layer(
     "SoftmaxWithLoss", "score label", "loss"
 )
 _PYTHON_LAYERS = """
@@ -304,6 +306,17 @@ SOURCES = {
         'dummy_data_param { shape { dim: [4, 5] } shape { dim: 4 } data_filler { type: "gaussian" }'
         " data_filler { value: 1 } }",
     ),
+    "WindowData": window_data(
+        FIXTURES / "data/windows.txt",
+        f'root_folder: "{FIXTURES}/data/images/" batch_size: 4 fg_fraction: 0.5 scale: 0.002',
+    ),
+    "VideoData": layer(
+        "VideoData",
+        "",
+        "data label",
+        'video_data_param { video_type: VIDEO video_file: "a.avi" } data_param { batch_size: 4 }'
+        " transform_param { scale: 0.001 }",
+    ),
     "BatchNorm in place": cases.data_layer(4)
     + layer("BatchNorm", "data", "data", "batch_norm_param { scale_bias: true }", "norm"),
 }
@@ -317,10 +330,24 @@ def test_each_kind_of_source_trains_as_on_the_cpu(name, logged, monkeypatch):
     with h5py.File("a.h5", "w") as file:
         file["data"], file["label"] = np.arange(50.0).reshape(10, 5) / 50, np.arange(10) % 3
     Path("h5.txt").write_text("a.h5\n")
+    write_video("a.avi", noise(10, 8, 10, 3))
     write_job(SOURCES[name] + _HEAD, SGD)
     assert_agree(trained(engine("float32")), trained(reference()), 1e-4)
     replayed = name not in ("Python with weights", "BatchNorm in place")
     assert ("Replaying forward" in logged.text) == replayed
+
+
+def test_memory_data_trains_as_on_the_cpu():
+    options = "memory_data_param { batch_size: 4 channels: 2 height: 3 width: 3 }"
+    write_job(layer("MemoryData", "", "data label", options) + _HEAD, SGD)
+
+    def run(on):
+        solver = make_solver(on)
+        solver.net.data_layers["data"].reset(noise(12, 2, 3, 3) / 255, np.arange(12) % 3)
+        solver.step(10)
+        return weights(solver)
+
+    assert_agree(run(engine("float32")), run(reference()), 1e-4)
 
 
 def test_hdf5_output_writes_what_the_gpu_holds():

@@ -100,8 +100,53 @@ def test_losses_that_are_read_late_are_logged_as_on_the_cpu(logged):
     assert_same_log(logged.messages, [line for line in lines if re.match(cases.RESULT_LINE, line)])
 
 
-def test_a_graph_that_cannot_be_recorded_changes_nothing(logged):
-    write_job(TRAINED_NETS["BatchNorm net"](4), SGD)
+@pytest.mark.parametrize("net", TRAINED_NETS)
+@pytest.mark.parametrize(("iter_size", "recordings"), [(2, 2), (4, 3)])
+def test_each_kind_of_pass_has_its_graph_under_iter_size(net, iter_size, recordings, logged):
+    write_job(TRAINED_NETS[net](2), f"{SGD} iter_size: {iter_size} display: 1")
+
+    def run(keep_blobs):
+        logged.clear()
+        solver = make_solver(engine("float32"), keep_blobs=keep_blobs)
+        solver.step(7)
+        return weights(solver), re.findall(r"\), loss = (\S+)", logged.text)
+
+    plain, plain_losses = run(keep_blobs=True)
+    replayed, losses = run(keep_blobs=False)
+    assert_agree(replayed, plain, 1e-5)
+    assert len(losses) == 7
+    assert np.allclose(np.array(losses, float), np.array(plain_losses, float), rtol=1e-4)
+    assert logged.messages.count(REPLAYING) == recordings
+
+
+def test_a_replayed_lstm_carries_its_state_between_batches(logged):
+    text = cases.inputs(x=(3, 2, 4), cont=(3, 2), target=(3, 2, 5))
+    filler = 'weight_filler { type: "uniform" min: -1 }'
+    text += layer("LSTM", "x cont", "y", f"recurrent_param {{ num_output: 5 {filler} }}")
+    write_job(text + layer("EuclideanLoss", "y target", "loss"), SGD)
+
+    def run(on):
+        solver = make_solver(on)
+        solver.net.blobs["x"].data = np.linspace(-1, 1, 24).reshape(3, 2, 4)
+        solver.net.blobs["cont"].data = np.ones((3, 2))
+        solver.step(9)
+        return weights(solver)
+
+    assert_agree(run(engine("float32")), run(reference()), 1e-5)
+    assert REPLAYING in logged.messages
+
+
+def test_stochastic_pooling_draws_on_the_device():
+    write_job(lenet(4).replace("pooling_param {", "pooling_param { pool: STOCHASTIC"), SGD)
+    solver, counter = make_solver(engine("float32")), Counter()
+    solver.observers.append(counter)
+    solver.step(6)
+    assert counter.counts[2]["waits"] == counter.counts[5]["waits"]
+
+
+@pytest.mark.parametrize("iter_size", [1, 3])
+def test_a_graph_that_cannot_be_recorded_changes_nothing(iter_size, logged):
+    write_job(TRAINED_NETS["BatchNorm net"](4), f"{SGD} iter_size: {iter_size}")
     expected = trained(engine("float32"), steps=6)
     machine.cudnn_quirk = "spoils capture"
     assert_same_bits(trained(engine("float32"), steps=6), expected)

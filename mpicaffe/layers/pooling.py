@@ -8,6 +8,7 @@ import numpy as np
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.reference.elementwise import random_bits
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import schema
 from mpicaffe.formats.schema import PoolingParameter
@@ -32,9 +33,10 @@ class _Pools(Rearrangement):
 
     def _draw(self, count: int) -> np.ndarray:
         """Like a dropout mask, a stretch of one stream that all slots of the round share."""
-        stream = np.random.PCG64(self.random_key(self.progress.rounds))
-        draws = np.random.Generator(stream.advance(self.progress.slot * count)).random(count)
-        return self.engine.from_host(draws.astype(self.engine.dtype))
+        key, first = self.random_key(self.progress.rounds), self.progress.slot * count
+        # Above 0, so that a zero is never picked; 24 bits, so that float32 holds them exactly.
+        numerators = (random_bits(self.xp, key, first, count) >> np.uint32(8)) + np.uint32(1)
+        return numerators.astype(self.engine.dtype) / 2**24
 
 
 @register_layer("Pooling")

@@ -30,8 +30,8 @@ class DevicePasses:
         # A user's layer works on host copies of its parameters, which no other stream may change.
         self._has_own_layers = any(n.layer.blobs and not n.layer.is_built_in for n in net.nodes)
         obstacle = Replay.obstacle(net)
-        if param.iter_size > 1 or param.debug_info or net.param.debug_info:
-            obstacle = "of iter_size" if param.iter_size > 1 else "of debug_info"
+        if param.debug_info or net.param.debug_info:
+            obstacle = "of debug_info"
         if obstacle:
             log.info("No CUDA graph is used, because %s", obstacle)
         self._replay = None if obstacle else Replay(net, sync.ends_bucket)
@@ -81,11 +81,16 @@ class DevicePasses:
             return (np.mean(self._sync.gather(own), axis=0) / self._param.iter_size).tolist()
 
     def _passes(self, on_final: OnSummed) -> Any:
+        count = self._param.iter_size
+        loss = self._pass(on_final if count == 1 else None, first=True)
+        for number in range(2, count + 1):
+            loss = loss + self._pass(on_final if number == count else None, first=False)
+        return loss
+
+    def _pass(self, on_final: OnSummed | None, *, first: bool) -> Any:
         if self._replay:
-            return self._replay.run(on_final)
-        net, losses = self._net, []
-        for remaining in reversed(range(self._param.iter_size)):
-            losses += net.run_steps(net.steps)
-            net.end_forward()
-            net.backward(None if remaining else on_final)
-        return sum(losses, 0.0)
+            return self._replay.run(on_final, first=first)
+        loss = sum(self._net.run_steps(self._net.steps), 0.0)
+        self._net.end_forward()
+        self._net.backward(on_final)
+        return loss

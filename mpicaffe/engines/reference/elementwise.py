@@ -1,5 +1,7 @@
 """ReLU, sums, dropout and the data transform."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
@@ -8,6 +10,18 @@ from mpicaffe.engines.layout import Layout
 
 # Two rounds of multiply and shift, each keyed by one half of the 64-bit key.
 DROPOUT_MULTIPLIERS = (0x85EBCA6B, 0xC2B2AE35)
+
+
+def random_bits(xp: Any, key: int, first: int, count: int) -> ndarray:
+    """A 32-bit hash of the key and each position from `first` on."""
+    bits = xp.arange(first, first + count, dtype=np.uint64).astype(np.uint32)
+    for half, multiplier in zip(divmod(key, 2**32), DROPOUT_MULTIPLIERS, strict=True):
+        bits += np.uint32(half)
+        bits ^= bits >> np.uint32(16)
+        bits *= np.uint32(multiplier)
+        bits ^= bits >> np.uint32(13)
+        bits *= np.uint32(multiplier)
+    return bits
 
 
 class ReLU(operations.ReLU):
@@ -30,13 +44,7 @@ class Sum(operations.Sum):
 
 class Dropout(operations.Dropout):
     def apply(self, x: ndarray, y: ndarray, key: int, first: int) -> None:
-        bits = self.engine.xp.arange(first, first + x.size, dtype=np.uint64).astype(np.uint32)
-        for half, multiplier in zip(divmod(key, 2**32), DROPOUT_MULTIPLIERS, strict=True):
-            bits += np.uint32(half)
-            bits ^= bits >> np.uint32(16)
-            bits *= np.uint32(multiplier)
-            bits ^= bits >> np.uint32(13)
-            bits *= np.uint32(multiplier)
+        bits = random_bits(self.engine.xp, key, first, x.size)
         kept = Layout.CHANNELS_LAST.view(bits >= self.spec.threshold, x.shape)
         y[...] = x * kept * (1 / (1 - self.spec.ratio))
 
