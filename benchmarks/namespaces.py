@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -27,7 +28,18 @@ def linked_namespaces() -> Iterator[list[str]]:
             _shell(f"ip -n {name} address add 192.0.2.{host}/24 dev {_DEVICE}")
             for device in (_DEVICE, "lo"):
                 _shell(f"ip -n {name} link set {device} mtu 9000 up")
+        for name in names:
+            _wait_for_link(name)
         yield names
+
+
+def _wait_for_link(name: str) -> None:
+    """The kernel marks a link as running up to a second late, and MPI will not use it before."""
+    deadline = time.monotonic() + 30
+    while b"state UP" not in subprocess.check_output(["ip", "-n", name, "link", "show", _DEVICE]):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the link in the namespace {name} has not come up")
+        time.sleep(0.05)
 
 
 def limit_link(names: list[str], bits_per_second: float) -> None:

@@ -131,7 +131,10 @@ def test_a_cut_link_ends_the_job_with_a_message(network):
     write_job(BASIC + "max_iter: 100000000 display: 20", NET)
     module, names = network
     with started(**over_tcp(network, "--stall_timeout=10")) as job:
-        assert any("Iteration 20" in line for line in job.stdout)
+        before = ""
+        while "Iteration 20" not in before:
+            assert (line := job.stdout.readline()), before
+            before += line
         module.cut_link(names)
         log = job.communicate(timeout=120)[0]
     assert job.returncode and re.search("no answer from rank 1, .*the network is down", log), log
