@@ -133,7 +133,8 @@ def test_a_cut_link_ends_the_job_with_a_message(network):
     with started(**over_tcp(network, "--stall_timeout=10")) as job:
         before = ""
         while "Iteration 20" not in before:
-            assert (line := job.stdout.readline()), before
+            line = job.stdout.readline()
+            assert line, before
             before += line
         module.cut_link(names)
         log = job.communicate(timeout=120)[0]
