@@ -100,7 +100,7 @@ def decode_any_depth(content: bytes, name: str, *, color: bool | None = None) ->
     if image is None:
         reason = "it is damaged, or in an unknown format" if content else "it is empty"
         raise UserError(f"{name}: is not a readable image: {reason}")
-    return np.atleast_3d(image)
+    return image if image.ndim == 3 else image[..., None]
 
 
 def resize_image(
