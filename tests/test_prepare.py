@@ -17,9 +17,11 @@ import pytest
 import tool_cases
 from helpers import (
     FIXTURES,
+    PYTHON,
     assert_close,
     command,
     datum,
+    execute,
     failure,
     make_net,
     run,
@@ -215,6 +217,22 @@ def test_an_interruption_leaves_nothing(number):
         process.send_signal(number)
         assert process.wait(200) == 130
     assert not os.path.exists("out") and not hidden_files()
+
+
+@pytest.mark.parametrize("hook", ["before", "after_in_parent"])
+def test_an_interruption_while_the_workers_start_is_not_lost(hook):
+    Path("list.txt").write_text("ant/no 00.bmp 0\n" * 1000)
+    script = f"""
+import os, runpy, signal
+from mpicaffe.tools import workers
+workers._THREAD_SECONDS = 60  # processes, however busy this machine is
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.register_at_fork({hook}=lambda: signal.raise_signal(signal.SIGINT))
+runpy.run_module("mpicaffe", run_name="__main__")
+"""
+    words = ["convert_imageset", "images/", "list.txt", "out", "--workers=2"]
+    log = execute([PYTHON, "-c", script, *words], status=130)
+    assert "Traceback" not in log and not os.path.exists("out") and not hidden_files()
 
 
 def test_ranks_convert_once():

@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import signal
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats.files import describe_os_error, replacing
 from mpicaffe.log import log
+from mpicaffe.tools.interrupts import interruptible, raise_if_interrupted
 
 
 def printable(name: str) -> str:
@@ -45,10 +44,11 @@ def new_file(path: str, *, overwrite: bool) -> Iterator[str]:
         os.path.isfile(path) or not os.path.exists(path), f"{path}: exists, and is not a plain file"
     )
     existed = os.path.lexists(path)
-    with _terminable(), replacing(path) as partial:
+    with interruptible(), replacing(path) as partial:
         Path(partial).parent.mkdir(parents=True, exist_ok=True)
         Path(partial).touch()  # fails before the work, not after it
         yield partial
+        raise_if_interrupted()
     log.info("%s %s", "Replaced" if existed else "Wrote", path)
 
 
@@ -62,11 +62,12 @@ def new_folder(path: str) -> Iterator[str]:
     for leftover in target.parent.glob(".*.partial"):
         if leftover.name.rsplit(".", 2)[0] == f".{target.name}":
             log.warning("%s is from a run that was killed, or is still going", leftover)
-    with _terminable():
+    with interruptible():
         try:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             yield str(partial)
+            raise_if_interrupted()
             if target.exists():
                 log.info("Replacing %s", path)
                 target.rename(old)
@@ -78,18 +79,3 @@ def new_folder(path: str) -> Iterator[str]:
                 old.rename(target)
             for folder in (partial, old):
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _terminable() -> Iterator[None]:
-    """Have a scheduler's SIGTERM or a closed terminal's SIGHUP clean up, as Ctrl-C does."""
-    numbers = [signal.SIGTERM, signal.SIGHUP]
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [each for each in numbers if is_main and signal.getsignal(each) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)

@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import TypeVar
 
 from mpicaffe.log import log
+from mpicaffe.tools.interrupts import raise_if_interrupted
 
 T = TypeVar("T")
 
@@ -90,4 +91,5 @@ def track(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
     with closing(Meter(total, describe, line_seconds=10)) as meter:
         for done, item in enumerate(items, 1):
             yield item
+            raise_if_interrupted()
             meter.update(done)
