@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 from threading import get_ident
 
@@ -40,6 +41,7 @@ from mpicaffe.formats import binaryproto, schema, snapshot_files
 from mpicaffe.net.weights import import_weights
 from mpicaffe.tools import workers
 from mpicaffe.tools.database_writer import new_database
+from mpicaffe.tools.output import new_file, new_folder
 
 CAFFES = json.loads((FIXTURES / "tools.json").read_text())
 
@@ -233,6 +235,15 @@ runpy.run_module("mpicaffe", run_name="__main__")
     words = ["convert_imageset", "images/", "list.txt", "out", "--workers=2"]
     log = execute([PYTHON, "-c", script, *words], status=130)
     assert "Traceback" not in log and not os.path.exists("out") and not hidden_files()
+
+
+@pytest.mark.parametrize("new", [new_folder, lambda path: new_file(path, overwrite=False)])
+def test_an_interruption_that_a_library_swallows_still_counts(new):
+    previous = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with pytest.raises(KeyboardInterrupt), new("out"), suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGTERM)
+    assert signal.signal(signal.SIGTERM, previous) == signal.SIG_DFL
+    assert not os.path.exists("out") and not hidden_files()
 
 
 def test_ranks_convert_once():

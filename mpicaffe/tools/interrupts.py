@@ -1,44 +1,45 @@
-"""Turning the signals that end a tool into one KeyboardInterrupt that cannot get lost."""
+"""Turning the signals that end a tool into a KeyboardInterrupt that cannot get lost."""
 
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
-_dropped = threading.Event()
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_received: list[int] = []
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Have a scheduler's SIGTERM or a closed terminal's SIGHUP clean up, as Ctrl-C does.
 
-    Python drops an exception that strikes a finaliser or a hook of `fork`. Such an interrupt is
-    kept for `raise_if_interrupted`.
+    The exception vanishes if it strikes a finaliser, a hook of `fork`, or a library's bare
+    `except`. So the signal is also kept for `raise_if_interrupted`.
     """
-    if threading.current_thread() is not threading.main_thread():
+    defaults = (signal.SIG_DFL, signal.default_int_handler)
+    numbers = [number for number in _ENDING if signal.getsignal(number) in defaults]
+    if not numbers or threading.current_thread() is not threading.main_thread():
         yield
         return
-
-    def keep_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
-        if issubclass(unraisable.exc_type, KeyboardInterrupt):
-            _dropped.set()
-        elif not _dropped.is_set():  # else it follows from the hook that was cut short
-            report(unraisable)
-
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    report, sys.unraisablehook = sys.unraisablehook, keep_interrupt
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda unraisable: None if _received else report(unraisable)
+    replaced = {number: signal.signal(number, _interrupt) for number in numbers}
     try:
         yield
     finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in replaced.items():
+            signal.signal(number, handler)
         sys.unraisablehook = report
-        _dropped.clear()
+        _received.clear()
 
 
 def raise_if_interrupted() -> None:
-    if _dropped.is_set():
+    if _received:
         raise KeyboardInterrupt
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    _received.append(number)
+    raise KeyboardInterrupt
