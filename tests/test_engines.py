@@ -23,6 +23,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpicaffe.engines.cpu import gemm, jit, vector_ir
+from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise
 
 sizes = st.integers
 channel_counts = st.sampled_from([1, 2, 3, 7, 16, 17, 32, 40])
@@ -98,6 +99,22 @@ def test_depthwise_convolutions_agree(channels, kernel, stride, pad, images, dty
     text = cases.convolution_net(shape, f"num_output: {channels} group: {channels} {options}")
     text += cases.layer("ReLU", "y", "y", name="relu") * (channels < 10)
     assert make_net(text).steps[1].implementation == "depthwise"
+    assert_engines_agree(text, dtype, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 32, 7, 7), "kernel_size: 3 pad: 1"),
+        ((1, 16, 70, 10), "kernel_size: [5, 3] pad: [1, 0]"),
+        ((2, 48, 2, 1), "kernel_size: [1, 3] pad: [2, 4] bias_term: false"),
+    ],
+)
+def test_sliding_depthwise_convolutions_agree(shape, options, dtype):
+    text = cases.convolution_net(shape, f"num_output: {shape[1]} group: {shape[1]} {options}")
+    text += cases.layer("ReLU", "y", "y", name="relu") * (shape[1] == 32)
+    assert type(make_net(text).nodes[1].layer.op) is SlidingDepthwise
     assert_engines_agree(text, dtype, 1e-5)
 
 

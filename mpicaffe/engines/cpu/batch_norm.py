@@ -15,6 +15,7 @@ from mpicaffe.engines.cpu.channel_sums import (
 )
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
 from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
+from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 
 _PIVOT_PIXELS = 32
@@ -95,7 +96,7 @@ def _moments(
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
-            value = load(x, at + c, rest) - load(pivot, c, rest)
+            value = read(x, at + c, rest) - load(pivot, c, rest)
             store(linear, c, load(linear, c, rest) + value, rest)
             store(quadratic, c, fma(value, value, load(quadratic, c, rest)), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])
@@ -108,10 +109,10 @@ def _normalize(
     width = table.shape[1]
     for at in own_rows(len(x), width, part, parts):
         for c in range(0, width, LANES):
-            value = _scaled(load(x, at + c, width - c) - _entry(table, _MEAN, c), table, c)
+            value = _scaled(read(x, at + c, width - c) - _entry(table, _MEAN, c), table, c)
             if len(addend):
-                value += load(addend, at + c, width - c)
-            store(y, at + c, where(value < 0, 0, value) if relu else value, width - c)
+                value += read(addend, at + c, width - c)
+            write(y, at + c, where(value < 0, 0, value) if relu else value, width - c)
 
 
 @kernel
@@ -131,8 +132,8 @@ def _gradient_sums(
         for c in range(0, width, LANES):
             rest = width - c
             gradient, centred = (
-                load(dy, at + c, rest),
-                load(x, at + c, rest) - _entry(table, _MEAN, c),
+                read(dy, at + c, rest),
+                read(x, at + c, rest) - _entry(table, _MEAN, c),
             )
             if relu:
                 gradient = where(_scaled(centred, table, c) > 0, gradient, 0)
@@ -157,12 +158,12 @@ def _input_gradient(
         for c in range(0, width, LANES):
             rest = width - c
             gradient, centred = (
-                load(dy, at + c, rest),
-                load(x, at + c, rest) - _entry(table, _MEAN, c),
+                read(dy, at + c, rest),
+                read(x, at + c, rest) - _entry(table, _MEAN, c),
             )
             if relu:
                 gradient = where(_scaled(centred, table, c) > 0, gradient, 0)
             if rewrite_dy:
                 store(dy, at + c, gradient * _entry(table, _GAIN, c), rest)
             correction = fma(centred, _entry(table, _TILT, c), _entry(table, _OFFSET, c))
-            store(dx, at + c, fma(gradient, _entry(table, _SLOPE, c), correction), rest)
+            write(dx, at + c, fma(gradient, _entry(table, _SLOPE, c), correction), rest)

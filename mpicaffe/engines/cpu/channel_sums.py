@@ -14,6 +14,7 @@ from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, parts_for, share, subroutine
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, store
+from mpicaffe.engines.cpu.streaming import read
 
 _ROW_ELEMENTS = 256
 _BLOCK_ROWS = 128  # summed in the array's own precision before going into a float64 total
@@ -77,5 +78,5 @@ def _sum(part: int, parts: int, partials: ndarray, totals: ndarray, x: ndarray) 
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
-            store(partial, c, load(partial, c, rest) + load(x, at + c, rest), rest)
+            store(partial, c, load(partial, c, rest) + read(x, at + c, rest), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])

@@ -5,7 +5,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, load, store
+from mpicaffe.engines.cpu.simd import LANES
+from mpicaffe.engines.cpu.streaming import read, write
 
 
 def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
@@ -51,5 +52,5 @@ def _copy(
     first, stop = share(rows, part, parts)
     for row in range(first, stop):
         for c in range(0, columns, LANES):
-            value = load(source, row * source_stride + c, columns - c)
-            store(target, row * target_stride + c, value, columns - c)
+            value = read(source, row * source_stride + c, columns - c)
+            write(target, row * target_stride + c, value, columns - c)

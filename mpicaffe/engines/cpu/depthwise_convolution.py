@@ -7,14 +7,14 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
+from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, fma, load, prefetch, splat, store, where
+from mpicaffe.engines.cpu.streaming import AHEAD
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import ConvolutionSpec
 
-_AHEAD = 512  # elements
-_BLOCK_PIXELS = 512  # summed in the array's own precision before going into a float64 total
+BLOCK_PIXELS = 512  # summed in the array's own precision before going into a float64 total
 
 # The first element of a window, and the steps to its next row and column.
 Walk = tuple[int, int, int]
@@ -27,10 +27,14 @@ def is_depthwise(spec: ConvolutionSpec) -> bool:
 class DepthwiseConvolution(ChannelsLastConvolution):
     name = "depthwise"
 
+    def kernels(self) -> tuple[Kernel, Kernel]:
+        return _forward, _backward
+
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
         bias = np.zeros(len(weights), x.dtype) if bias is None else bias
         floor, parts = 0.0 if self.spec.relu else -np.inf, parts_for(self.engine, y.size)
-        _forward(parts, flat(x), _by_tap(weights), bias, floor, flat(y), self._geometry)
+        forward, _ = self.kernels()
+        forward(parts, flat(x), _by_tap(weights), bias, floor, flat(y), self._geometry)
 
     def backward(
         self,
@@ -45,7 +49,8 @@ class DepthwiseConvolution(ChannelsLastConvolution):
         sums[...] = 0
         totals = np.zeros(sums.shape)
         x, dx = flat(x), np.empty(0, x.dtype) if dx is None else flat(dx)
-        _backward(
+        _, backward = self.kernels()
+        backward(
             parts, x, _by_tap(weights), flat(dy), dx, sums, totals, self._readers, self._geometry
         )
         if dweights is not None:
@@ -85,8 +90,8 @@ def _filter_pixel(
     for c in range(0, len(bias), LANES):
         rest = lanes or len(bias) - c
         total = load(bias, c, rest)
-        prefetch(x, _at(window, rows - 1, columns - 1) + c + _AHEAD)
-        prefetch(y, at + c + _AHEAD)
+        prefetch(x, _at(window, rows - 1, columns - 1) + c + AHEAD)
+        prefetch(y, at + c + AHEAD)
         for row in range(rows):
             for column in range(columns):
                 value = load(x, _at(window, row, column) + c, rest)
@@ -139,8 +144,8 @@ def _differentiate_pixel(
     for c in range(0, channels, LANES):
         rest = lanes or channels - c
         value, total = load(x, at + c, rest), splat(x, 0)
-        prefetch(x, at + c + _AHEAD)
-        prefetch(dx, at + c + _AHEAD)
+        prefetch(x, at + c + AHEAD)
+        prefetch(dx, at + c + AHEAD)
         for row in range(rows):
             for column in range(columns):
                 gradient = load(dy, _at(window, row, column) + c, rest)
@@ -167,7 +172,7 @@ def _backward(
     images, channels, height, width, out_height, out_width = geometry[:6]
     kernel_w, stride_h, stride_w = geometry[7:10]
     sums, totals, across = all_sums[part], all_totals[part], readers[height:]
-    arrays, block = (x, weights, dy, dx, sums), max(1, _BLOCK_PIXELS // width)
+    arrays, block = (x, weights, dy, dx, sums), max(1, BLOCK_PIXELS // width)
     start, stop = share(images * height, part, parts)
     for line in range(start, stop):
         n, i = divmod(line, height)
@@ -189,6 +194,11 @@ def _backward(
             else:
                 _differentiate_pixel(arrays, window, taps, rows, columns, at, LANES)
         if (stop - 1 - line) % block == 0:
-            for index in range(len(sums)):
-                totals[index] += sums[index]
-                sums[index] = 0
+            flush(sums, totals)
+
+
+@inline
+def flush(sums: ndarray, totals: ndarray) -> None:
+    for index in range(len(sums)):
+        totals[index] += sums[index]
+        sums[index] = 0

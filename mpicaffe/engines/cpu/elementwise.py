@@ -5,7 +5,8 @@ from numpy import ndarray
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, load, store, where
+from mpicaffe.engines.cpu.simd import LANES, where
+from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.elementwise import DROPOUT_MULTIPLIERS
 
@@ -58,19 +59,19 @@ def _gate(
 ) -> None:
     for i in own_vectors(len(out), part, parts):
         rest = len(out) - i
-        value = load(values, i, rest)
-        value = where(load(signs, i, rest) > 0, value, value * slope)
-        store(out, i, value, rest)
+        value = read(values, i, rest)
+        value = where(read(signs, i, rest) > 0, value, value * slope)
+        write(out, i, value, rest)
         if len(copy):
-            store(copy, i, value, rest)
+            write(copy, i, value, rest)
 
 
 @kernel
 def _add(part: int, parts: int, a: ndarray, b: ndarray, relu: bool, out: ndarray) -> None:
     for i in own_vectors(len(out), part, parts):
         rest = len(out) - i
-        total = load(a, i, rest) + load(b, i, rest)
-        store(out, i, where(total < 0, 0, total) if relu else total, rest)
+        total = read(a, i, rest) + read(b, i, rest)
+        write(out, i, where(total < 0, 0, total) if relu else total, rest)
 
 
 @inline

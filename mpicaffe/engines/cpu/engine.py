@@ -25,6 +25,7 @@ from mpicaffe.engines.cpu import (
 from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_depthwise
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
+from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise, can_slide
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
 from mpicaffe.engines.cpu.winograd_convolution import WinogradConvolution, choose_tile
 from mpicaffe.engines.reference import ReferenceEngine
@@ -61,7 +62,7 @@ class CpuEngine(ReferenceEngine):
 
     def _choose_convolution(self, spec: operations.ConvolutionSpec) -> Any:
         if is_depthwise(spec):
-            return DepthwiseConvolution
+            return SlidingDepthwise if can_slide(spec) else DepthwiseConvolution
         if self.dtype == np.float32 and choose_tile(spec):
             return WinogradConvolution
         if self._onednn is None or (spec.kernel == (1, 1) and spec.groups == 1):

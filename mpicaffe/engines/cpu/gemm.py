@@ -6,13 +6,23 @@ Unlike BLAS it does not pack a row-major left operand, which in a net is usually
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.copying import flatten
-from mpicaffe.engines.cpu.jit import kernel, share, subroutine
-from mpicaffe.engines.cpu.microkernel import ADD, PANEL, RELU, ROWS, link, multiply_panel
+from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
+from mpicaffe.engines.cpu.microkernel import (
+    ADD,
+    PANEL,
+    RELU,
+    ROWS,
+    Run,
+    link,
+    multiply_panel,
+    piece_of,
+    run_of,
+)
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, prefetch, store, transpose
 
 _BLOCK = 64 * 1024  # packed elements of the right operand: a part of the level 2 cache
-_DEPTH = 256
+_DEPTH, _LEAST_DEPTH = 256, 96
 _STRIP = 48  # rows that meet all panels of a block before the next rows do
 _FEW_ROWS = 32  # below this, memory is the limit: read the right operand in long runs
 _LEAST_PER_THREAD = 1 << 20  # multiplications
@@ -35,7 +45,11 @@ def matmul(
 
     padded = -(-n // LANES) * LANES
     depth = _FEW_ROWS if m <= _FEW_ROWS < n else _DEPTH
-    depth = _even_blocks(k, max(depth, _BLOCK // padded) if a_strides[1] == 1 else depth)
+    if a_strides[1] == 1:
+        depth = max(depth, _BLOCK // padded)
+    elif m + n <= _BLOCK // _LEAST_DEPTH:  # leave room to fetch the next block of both
+        depth = min(depth, _BLOCK // (m + n))
+    depth = _even_blocks(k, depth)
     columns = _even_blocks(-(-n // PANEL), max(1, _BLOCK // (depth * PANEL))) * PANEL
     parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
     split = _BY_DEPTH if plain and k > 4 * max(m, n) else _BY_ROWS if m >= n else _BY_COLUMNS
@@ -86,6 +100,12 @@ def _pack(
             transpose(source, block, target, (line + row * width, width, LANES))
 
 
+@inline
+def _next_rows(matrix: ndarray, index: int, rows: int, columns: int, stride: int) -> Run:
+    """Those that follow the `rows` at `index`, if they are one run in memory."""
+    return run_of(matrix, index + rows * stride, rows * stride if columns == stride else 0)
+
+
 @kernel
 def _multiply(
     part: int,
@@ -106,6 +126,7 @@ def _multiply(
     packed_b = part * depth * (columns + _STRIP)
     packed_a = packed_b + depth * columns
     width = min(PANEL, -(-n // LANES) * LANES)
+    fetched = depth if depth * (m + n) <= _BLOCK else 0  # rows of both, if there is room
     # A shallow product is bound by writing its result, which goes fastest in few, long runs.
     strip = ROWS if k <= _FEW_ROWS else _STRIP
     for left in range(n0, n1, columns):
@@ -123,9 +144,20 @@ def _multiply(
                 if a_column != 1:
                     _pack(a, (a_at[0], a_column, a_row), deep, rows, space, packed_a, _STRIP)
                     source, a_at = space, (packed_a, 1, _STRIP)
+                if a_column == 1:
+                    first = _next_rows(a, top * a_row, strip, deep, a_row)
+                    second = _next_rows(c, c_start + top * c_row, strip, block, c_row)
+                else:
+                    turn = ((top - m0) // strip, -(-(m1 - m0) // strip))
+                    first = piece_of(_next_rows(a, p * a_column, fetched, m, a_column), turn)
+                    second = piece_of(_next_rows(b, p * b_row, fetched, n, b_row), turn)
                 for j in range(0, block, PANEL):
+                    turn = (j // PANEL, -(-block // PANEL))
+                    ahead = piece_of(first, turn) + piece_of(second, turn)
                     c_at = (c_start + top * c_row + left + j, c_row)
                     addend_at = (left + j, 0) if biased else c_at
                     sizes = (rows, min(PANEL, block - j), deep, wanted)
                     b_at = (packed_b + j * deep, width)
-                    multiply_panel(source, a_at, space, b_at, addend, addend_at, c, c_at, sizes)
+                    multiply_panel(
+                        source, a_at, space, b_at, addend, addend_at, c, c_at, sizes, ahead
+                    )

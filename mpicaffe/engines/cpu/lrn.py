@@ -9,6 +9,7 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.channel_sums import own_rows
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
 from mpicaffe.engines.cpu.simd import LANES, fma, load, sqrt, store
+from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 
 Settings = tuple[int, int, float, float]  # channels, window size, alpha / size, k
@@ -42,7 +43,7 @@ def _window_sum(padded: ndarray, c: int, size: int) -> Any:
 @inline
 def _square_pixel(x: ndarray, at: int, channels: int, size: int, padded: ndarray) -> None:
     for c in range(0, channels, LANES):
-        value = load(x, at + c, channels - c)
+        value = read(x, at + c, channels - c)
         store(padded, size // 2 + c, value * value, LANES)
 
 
@@ -56,7 +57,7 @@ def _forward(
         _square_pixel(x, at, channels, size, squares)
         for c in range(0, channels, LANES):
             root = sqrt(fma(_window_sum(squares, c, size), weight, k))
-            store(y, at + c, load(x, at + c, channels - c) / (root * sqrt(root)), channels - c)
+            write(y, at + c, load(x, at + c, channels - c) / (root * sqrt(root)), channels - c)
 
 
 @kernel
@@ -71,9 +72,9 @@ def _backward(
             rest = channels - c
             base = fma(_window_sum(squares, c, size), weight, k)
             root = sqrt(base)
-            ratio = load(dy, at + c, rest) / (base * root * sqrt(root))
+            ratio = read(dy, at + c, rest) / (base * root * sqrt(root))
             store(ratios, size // 2 + c, ratio * load(x, at + c, rest), rest)
-            store(dx, at + c, ratio * base, rest)
+            write(dx, at + c, ratio * base, rest)
         for c in range(0, channels, LANES):
             rest = channels - c
             cross = load(x, at + c, rest) * _window_sum(ratios, c, size)

@@ -5,15 +5,19 @@ A matrix is a flat array and a place in it:
     A: (index, row stride, column stride), read one element at a time, so any order will do
     B: (index, row stride), read in whole vectors, so its rows are padded
     C and the addend: (index, row stride); a stride of 0 adds one row to all
+
+While it multiplies, it fetches two runs of memory that the caller will need next, evenly spread.
+Otherwise a core alternates between waiting for memory and leaving it idle.
 """
 
 import functools
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import intp, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy import ndarray
 
 from mpicaffe.engines.cpu import jit, vector_ir
 from mpicaffe.engines.cpu.simd import LANES, indices
@@ -24,11 +28,28 @@ ROWS = 6
 _NARROW_ROWS = 8
 PANEL = _VECTORS * LANES  # columns
 ADD, RELU = 1, 2  # flags for the result
+_LINE = 64  # bytes
 
 # It is compiled once and called by this name, rather than compiled into each of its callers.
 _SYMBOL = "mpicaffe_multiply_panel"
 _MATRIX = (types.CPointer(types.float32), types.intp)
-_SIGNATURE = types.void(*_MATRIX, types.intp, *_MATRIX * 3, *[types.intp] * 4)
+_SIGNATURE = types.void(*_MATRIX, types.intp, *_MATRIX * 3, *[types.intp] * 8)
+
+Run = tuple[int, int]  # an address, and a length in bytes
+
+
+@jit.inline
+def run_of(array: ndarray, index: int, count: int) -> Run:
+    """As much of array[index : index + count] as exists."""
+    index = min(index, len(array) - 1)
+    return intp(array.ctypes.data) + 4 * index, 4 * min(count, len(array) - index)
+
+
+@jit.inline
+def piece_of(run: Run, turn: tuple[int, int]) -> Run:
+    piece, pieces = turn
+    size = intp(run[1] / pieces)  # dividing 64-bit integers is slower
+    return run[0] + piece * size, size
 
 
 @intrinsic
@@ -43,8 +64,10 @@ def multiply_panel(
     c: Any,
     c_at: Any,
     sizes: Any,
+    ahead: Any,
 ) -> Any:
-    """C = A B (+ addend), in float32. `sizes` is (rows, columns up to PANEL, depth, flags).
+    """C = A B (+ addend), in float32. `sizes` is (rows, columns up to PANEL, depth, flags), and
+    `ahead` is two runs, joined.
 
     Call `link` before running a kernel that uses it.
     """
@@ -57,12 +80,13 @@ def multiply_panel(
                 vector_ir.data_pointer(context, builder, kind, values[2 * index], start),
                 *strides,
             ]
-        arguments += cgutils.unpack_tuple(builder, values[-1])
+        for numbers in values[-2:]:
+            arguments += cgutils.unpack_tuple(builder, numbers)
         form = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         builder.call(cgutils.get_or_insert_function(builder.module, form, _SYMBOL), arguments)
 
-    places = (a, indices(3), b, indices(2), addend, indices(2), c, indices(2), indices(4))
-    return types.none(*places), emit
+    places = (a, indices(3), b, indices(2), addend, indices(2), c, indices(2))
+    return types.none(*places, indices(4), indices(4)), emit
 
 
 @functools.cache
@@ -73,12 +97,19 @@ def link() -> object:
     return compiled
 
 
-def _panel(a, a_row, a_column, b, b_row, d, d_row, c, c_row, m, n, k, flags):  # type: ignore[no-untyped-def]
-    _emit_panel((a, a_row, a_column, b, b_row, d, d_row, c, c_row, m, n, k, flags))
+@jit.inline
+def _step(size: int, steps: int) -> int:
+    return min(intp(size / max(steps, 1) + 0.99), _LINE)
+
+
+def _panel(a, a_row, a_column, b, b_row, d, d_row, c, c_row, m, n, k, flags, p, p_size, q, q_size):  # type: ignore[no-untyped-def]
+    tiles = -(-m // ROWS) if n > LANES else -(-m // _NARROW_ROWS)
+    fetches = (p, _step(p_size, (tiles + 1) // 2 * k), q, _step(q_size, tiles // 2 * k))
+    _emit_panel((a, a_row, a_column, b, b_row, d, d_row, c, c_row, m, n, k, flags), fetches)
 
 
 @intrinsic
-def _emit_panel(typing: Any, arguments: Any) -> Any:
+def _emit_panel(typing: Any, arguments: Any, fetches: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         flat = cgutils.unpack_tuple(builder, values[0])
         a, b, addend, c, (height, width, *others) = (
@@ -88,26 +119,33 @@ def _emit_panel(typing: Any, arguments: Any) -> Any:
             flat[7:9],
             flat[9:],
         )
-        integer = height.type
+        integer, both = height.type, cgutils.unpack_tuple(builder, values[1])
         needed = builder.sdiv(builder.add(width, integer(LANES - 1)), integer(LANES))
         for vectors in range(1, _VECTORS + 1):
             rows = ROWS if vectors > 1 else _NARROW_ROWS
             with (
                 builder.if_then(builder.icmp_signed("==", needed, integer(vectors))),
-                cgutils.for_range_slice(builder, integer(0), height, integer(rows)) as (row, _),
+                cgutils.for_range_slice(builder, integer(0), height, integer(rows)) as (row, tile),
             ):
                 left, extra, out = (
                     [builder.gep(matrix[0], [builder.mul(row, matrix[1])]), *matrix[1:]]
                     for matrix in (a, addend, c)
                 )
                 sizes = [builder.sub(height, row), width, *others]
-                _TileEmitter(builder, rows, vectors, sizes).emit(left, b, extra, out)
+                # Tiles take turns at the two runs, for want of registers.
+                is_odd = builder.trunc(tile, ir.IntType(1))
+                start, step = (builder.select(is_odd, both[2 + i], both[i]) for i in range(2))
+                done = builder.mul(builder.lshr(tile, integer(1)), others[0])
+                fetch = (builder.add(start, builder.mul(done, step)), step)
+                _TileEmitter(builder, rows, vectors, sizes, fetch).emit(left, b, extra, out)
 
-    return types.none(arguments), emit
+    return types.none(arguments, fetches), emit
 
 
 class _TileEmitter:
-    def __init__(self, builder: Any, rows: int, vectors: int, sizes: list[Any]) -> None:
+    def __init__(self, builder: Any, rows: int, vectors: int, sizes: list[Any], fetch: Any) -> None:
+        """`fetch` is the first address to fetch, and the bytes from each to the next."""
+        self._fetch = fetch
         self._builder, self._rows, self._vectors = builder, rows, vectors
         self._height, self._width, self._depth, self._flags = sizes
         self._integer = self._height.type
@@ -132,7 +170,10 @@ class _TileEmitter:
 
     def _accumulate(self, a: Any, b: Any, sums: list[Any]) -> None:
         builder, rows = self._builder, self._row_pointers(a)
+        address, step = self._fetch
         with cgutils.for_range(builder, self._depth) as loop:
+            wanted = builder.add(address, builder.mul(loop.index, step))
+            vector_ir.prefetch(builder, builder.inttoptr(wanted, b[0].type), level=2)
             line = builder.gep(b[0], [builder.mul(loop.index, b[1])])
             right = [vector_ir.load(builder, self._vector(line, v)) for v in range(self._vectors)]
             column, totals = builder.mul(loop.index, a[2]), iter(sums)

@@ -8,7 +8,8 @@ from numpy import ndarray
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
+from mpicaffe.engines.cpu.simd import LANES, fma, splat, where
+from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.pooling import LOWEST
 
@@ -108,12 +109,12 @@ def _max_forward(
                     for row in range(rows[i, 0], rows[i, 1]):
                         for column in range(columns[j, 0], columns[j, 1]):
                             source = ((n * height + row) * width + column) * channels + c
-                            value = load(x, source, rest)
+                            value = read(x, source, rest)
                             better = value > best
                             winner = where(better, row * kernel_width + column - origin, winner)
                             best = where(better, value, best)
-                    store(y, at + c, best, rest)
-                    store(winners, at + c, winner, rest)
+                    write(y, at + c, best, rest)
+                    write(winners, at + c, winner, rest)
                 at += channels
 
 
@@ -138,7 +139,7 @@ def _max_backward(
             # Clear the rows just before they are used, while they stay in cache.
             end = (n * height + (rows[i, 1] if i + 1 < len(rows) else height)) * line
             for c in range(cleared, end, LANES):
-                store(dx, c, splat(dx, 0), end - c)
+                write(dx, c, splat(dx, 0), end - c)
             cleared = end
             for j in range(len(columns)):
                 corner = (n * height + rows[i, 2]) * line + columns[j, 2] * channels
@@ -174,6 +175,6 @@ def _gather_sum(
                         for column in range(columns[j, 0], columns[j, 1]):
                             weight = shares[row, column] if shares_follow_source else shares[i, j]
                             source = ((n * height + row) * width + column) * channels + c
-                            total = fma(load(x, source, rest), weight, total)
-                    store(y, at + c, total, rest)
+                            total = fma(read(x, source, rest), weight, total)
+                    write(y, at + c, total, rest)
                 at += channels

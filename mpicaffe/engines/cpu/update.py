@@ -9,7 +9,8 @@ from numpy import ndarray
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.jit import kernel, parts_for
-from mpicaffe.engines.cpu.simd import fma, load, splat, sqrt, store, where
+from mpicaffe.engines.cpu.simd import fma, splat, sqrt, store, where
+from mpicaffe.engines.cpu.streaming import read
 
 _RULES = get_args(operations.UpdateRule)
 _SGD, _NESTEROV, _ADAGRAD, _RMSPROP, _ADADELTA, _ADAM = range(len(_RULES))
@@ -54,9 +55,9 @@ def _update(
     rule, momentum, square_decay, delta = settings
     for i in own_vectors(len(weights), part, parts):
         rest = len(weights) - i
-        w, h = load(weights, i, rest), load(first, i, rest)
+        w, h = read(weights, i, rest), read(first, i, rest)
         penalty = where(w > 0, 1, where(w < 0, -1, splat(weights, 0))) if l1 else w
-        g = fma(penalty, decay, load(gradient, i, rest) * scale)
+        g = fma(penalty, decay, read(gradient, i, rest) * scale)
         if rule == _SGD:
             h = step = fma(h, momentum, g * rate)
         elif rule == _NESTEROV:
@@ -65,13 +66,13 @@ def _update(
             step = h * (1 + momentum) - carried
         elif rule == _ADADELTA:
             h = fma(h, momentum, g * g * (1 - momentum))
-            moved = load(second, i, rest)
+            moved = read(second, i, rest)
             change = g * sqrt((moved + delta) / (h + delta))
             store(second, i, fma(moved, momentum, change * change * (1 - momentum)), rest)
             step = change * rate
         elif rule == _ADAM:
             h = fma(h, momentum, g * (1 - momentum))
-            squares = fma(load(second, i, rest), square_decay, g * g * (1 - square_decay))
+            squares = fma(read(second, i, rest), square_decay, g * g * (1 - square_decay))
             store(second, i, squares, rest)
             step = h * rate / (sqrt(squares) + delta)
         else:

@@ -47,11 +47,12 @@ def at_least(builder: Any, value: Any, floor: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", value, floor), floor, value)
 
 
-def prefetch(builder: Any, pointer: Any) -> None:
+def prefetch(builder: Any, pointer: Any, level: int = 1) -> None:
+    """Into that level of cache."""
     pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
     signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(function, [pointer, I32(0), I32(3), I32(1)])
+    builder.call(function, [pointer, I32(0), I32(4 - level), I32(1)])
 
 
 def first_lanes(builder: Any, count: Any) -> Any:

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.jit import Kernel, share, subroutine
-from mpicaffe.engines.cpu.microkernel import ADD, PANEL, link, multiply_panel
+from mpicaffe.engines.cpu.microkernel import ADD, PANEL, link, multiply_panel, piece_of, run_of
 from mpicaffe.engines.cpu.simd import LANES, load, splat, store
 from mpicaffe.engines.cpu.winograd_transforms import define_transform, matrices
 from mpicaffe.engines.cpu.winograd_weights import panel_width
+
+_IMAGE_AHEAD, _PLANE_AHEAD = 64, 32  # elements
 
 
 class Side(NamedTuple):
@@ -49,13 +51,17 @@ def _mix(
     """Each plane of the target = that plane of the source x that plane of the weights."""
     (at, side), (target_at, other) = source, target
     weight_plane = len(weights) // planes
+    step, panels = side.channels * panel_width(other.channels), -(-other.channels // PANEL)
     for plane in range(planes):
         for column in range(0, other.channels, PANEL):
             a_at = (at + plane * side.plane, side.row, 1)
             b_at = (plane * weight_plane + column * side.channels, panel_width(other.channels))
             c_at = (target_at + plane * other.plane + column, other.row)
             sizes = (tiles, min(PANEL, other.channels - column), side.channels, 0)
-            multiply_panel(space, a_at, weights, b_at, space, c_at, space, c_at, sizes)
+            following = run_of(space, a_at[0] + side.plane, side.plane)
+            turn = (column // PANEL, panels)
+            ahead = run_of(weights, b_at[0] + step, step) + piece_of(following, turn)
+            multiply_panel(space, a_at, weights, b_at, space, c_at, space, c_at, sizes, ahead)
 
 
 @subroutine
@@ -65,13 +71,16 @@ def _correlate(
     """Each plane of the sums (+)= that plane of x, transposed, x that plane of dy."""
     (x_at, source), (dy_at, target) = x, dy
     sum_plane = len(sums) // planes
+    step, panels = source.channels * panel_width(target.channels), -(-target.channels // PANEL)
     for plane in range(planes):
         for k in range(0, target.channels, PANEL):
             a_at = (x_at + plane * source.plane, 1, source.row)
             b_at = (dy_at + plane * target.plane + k, target.row)
             c_at = (plane * sum_plane + k * source.channels, panel_width(target.channels))
             sizes = (source.channels, panel_width(target.channels - k), tiles, flags)
-            multiply_panel(space, a_at, space, b_at, sums, c_at, sums, c_at, sizes)
+            following = run_of(space, dy_at + (plane + 1) * target.plane, target.plane)
+            ahead = run_of(sums, c_at[0] + step, step) + piece_of(following, (k // PANEL, panels))
+            multiply_panel(space, a_at, space, b_at, sums, c_at, sums, c_at, sizes, ahead)
 
 
 def _define_sweep(matrix: Any, m: int, ragged: bool, finish: str) -> Any:
@@ -83,7 +92,8 @@ def _define_sweep(matrix: Any, m: int, ragged: bool, finish: str) -> Any:
     adding = finish == "add"
     extent, n = matrix.shape[::-1] if inward else matrix.shape
     clipped = "source" if inward else "target"
-    transform = define_transform(matrix, clipped=clipped, masked=ragged, finish=finish)
+    ahead = (_IMAGE_AHEAD, _PLANE_AHEAD) if inward else (_PLANE_AHEAD, _IMAGE_AHEAD)
+    transform = define_transform(matrix, clipped=clipped, masked=ragged, finish=finish, ahead=ahead)
 
     def sweep(
         image: ndarray, space: ndarray, place: Planes, first: int, stop: int, activation: Any

@@ -47,7 +47,12 @@ def matrices(m: int, r: int) -> Matrices:
 
 
 def define_transform(
-    matrix: np.ndarray, *, clipped: str = "", masked: bool = False, finish: str = "store"
+    matrix: np.ndarray,
+    *,
+    clipped: str = "",
+    masked: bool = False,
+    finish: str = "store",
+    ahead: tuple[int, int] = (0, 0),
 ) -> Any:
     """An intrinsic for target = matrix . source . matrix', on one vector of channels.
 
@@ -55,7 +60,8 @@ def define_transform(
     an image, and the call's `edge` is then (window, lanes, bias, floor) instead of None. The image
     exists only in the window, (first row, end row, first column, end column), and if `masked`
     only in the first lanes. `finish` is "store", "add" (to the target), or "activate": add the
-    bias, and raise to at least the floor.
+    bias, and raise to at least the floor. `ahead` says for source and target how many elements
+    beyond each access to prefetch, if any: a tile has more streams than a processor follows.
     """
 
     @intrinsic
@@ -72,7 +78,9 @@ def define_transform(
                 start, *strides = cgutils.unpack_tuple(builder, values[at + 1])
                 origin = vector_ir.data_pointer(context, builder, kind, values[at], start)
                 limits = (window, mask) if side == clipped else (None, None)
-                sides[side] = _Tile(builder, origin, strides, matrix.shape[size], *limits)
+                sides[side] = _Tile(
+                    builder, origin, strides, matrix.shape[size], *limits, ahead[at // 2]
+                )
             span = range(matrix.shape[1])
             half = [
                 _apply(builder, matrix, [sides["source"].load(i, j) for i in span]) for j in span
@@ -94,10 +102,10 @@ class _Tile:
     """Elements outside the window lead to a vector of zeros on the stack, without a branch."""
 
     def __init__(
-        self, builder: Any, origin: Any, strides: Any, size: int, window: Any, mask: Any
+        self, builder: Any, origin: Any, strides: Any, size: int, window: Any, mask: Any, ahead: int
     ) -> None:
         self._builder, self._origin, self._strides, self._mask = builder, origin, strides, mask
-        self._inside = None
+        self._inside, self._ahead = None, ahead
         if window is not None:
             top, bottom, left, right = cgutils.unpack_tuple(builder, window)
             self._inside = [
@@ -122,6 +130,8 @@ class _Tile:
         builder = self._builder
         line = vector_ir.step(builder, self._origin, self._strides[0], row)
         address = vector_ir.step(builder, line, self._strides[1], column)
+        if self._ahead:
+            vector_ir.prefetch(builder, builder.gep(address, [vector_ir.I32(self._ahead)]))
         if self._inside is None:
             return address
         inside = builder.and_(self._inside[0][row], self._inside[1][column])

@@ -15,6 +15,8 @@ from mpicaffe.engines.cpu.microkernel import PANEL
 from mpicaffe.engines.cpu.simd import LANES, load, store, transpose
 from mpicaffe.engines.cpu.winograd_transforms import define_transform, matrices
 
+_AHEAD = 2 * PANEL  # two rows on
+
 Sizes = tuple[int, int, int]
 
 
@@ -45,7 +47,8 @@ def _add_copies(packed: ndarray, at: int, plane: int, planes: int) -> None:
 @functools.cache
 def weight_kernels(m: int, r: int) -> WeightKernels:
     matrix, n, taps = matrices(m, r).weights, m + r - 1, r * r
-    expand, reduce = define_transform(matrix), define_transform(matrix.T)
+    expand = define_transform(matrix, ahead=(0, _AHEAD))
+    reduce = define_transform(matrix.T, ahead=(_AHEAD, 0))
     block = taps * LANES * LANES
 
     def pack(
