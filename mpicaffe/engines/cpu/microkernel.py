@@ -171,12 +171,12 @@ class _TileEmitter:
     def _accumulate(self, a: Any, b: Any, sums: list[Any]) -> None:
         builder, rows = self._builder, self._row_pointers(a)
         address, step = self._fetch
-        with cgutils.for_range(builder, self._depth) as loop:
-            wanted = builder.add(address, builder.mul(loop.index, step))
+        with vector_ir.rolled_loop(builder, self._depth) as index:
+            wanted = builder.add(address, builder.mul(index, step))
             vector_ir.prefetch(builder, builder.inttoptr(wanted, b[0].type), level=2)
-            line = builder.gep(b[0], [builder.mul(loop.index, b[1])])
+            line = builder.gep(b[0], [builder.mul(index, b[1])])
             right = [vector_ir.load(builder, self._vector(line, v)) for v in range(self._vectors)]
-            column, totals = builder.mul(loop.index, a[2]), iter(sums)
+            column, totals = builder.mul(index, a[2]), iter(sums)
             for row in rows:
                 left = vector_ir.broadcast(builder, builder.load(builder.gep(row, [column])))
                 for vector, total in zip(right, totals, strict=False):

@@ -1,5 +1,7 @@
 """LLVM instructions on vectors, for the intrinsics in this package."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -53,6 +55,18 @@ def prefetch(builder: Any, pointer: Any, level: int = 1) -> None:
     signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     builder.call(function, [pointer, I32(0), I32(4 - level), I32(1)])
+
+
+@contextmanager
+def rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
+    """Yields the index. Unrolled, a loop that needs all the registers would spill some."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        last = builder.basic_block
+    hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    identity = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+    identity.operands = (identity, hint)
+    last.terminator.set_metadata("llvm.loop", identity)
 
 
 def first_lanes(builder: Any, count: Any) -> Any:
