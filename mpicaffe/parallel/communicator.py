@@ -17,6 +17,7 @@ _MESSAGE_ELEMENTS = 1 << 20  # bounds MPI's temporary buffers, and keeps counts 
 _SMALL_BYTES = 4096  # such messages are sent without waiting for the receiver
 _YIELD_SECONDS = 200e-6  # poll eagerly for this long, then sleep between polls
 _LONGEST_SLEEP = 2e-3
+_NAP_SECONDS, _NAPS = 1e-3, 16
 
 
 class Communicator:
@@ -100,13 +101,18 @@ class Communicator:
         with self._lock:
             self.failures.steps += self._in_step
             request = start(*arguments)
-        began = time.perf_counter()
+        began, naps = time.perf_counter(), 0
         while not self._poll(request):
             waited = time.perf_counter() - began
             if patient and waited > _YIELD_SECONDS:
                 time.sleep(min(waited / 16, _LONGEST_SLEEP))
+            elif naps:
+                naps -= 1
+                time.sleep(_NAP_SECONDS)
             else:
                 os.sched_yield()
+                # On a busy core a yield loses whole time slices, while a sleeper wakes on time.
+                naps = _NAPS * (time.perf_counter() - began - waited > _NAP_SECONDS)
 
     def _poll(self, request: MPI.Request) -> bool:
         with self._lock:
