@@ -16,6 +16,7 @@ from mpicaffe.parallel.buckets import plan_buckets
 class Link:
     bits_per_second: float  # in each direction
     latency: float  # seconds
+    processor_time: float = 0  # seconds that each byte of gradient takes from the rank's core
 
     def all_reduce(self, size: int, ranks: int) -> float:
         """Seconds for a barrier, a reduce-scatter and an all-gather, each by recursive halving."""
@@ -51,9 +52,10 @@ class Profile:
     def waiting(self, link: Link, ranks: int, *, overlap: bool = True) -> float:
         """Seconds from the end of backward to the end of the exchange."""
         whole = [(self.backward, sum(size for _, size in self.buckets))]
-        free = 0.0
+        free = delay = 0.0
         for ready, size in self.buckets if overlap else whole:
-            free = max(free, ready) + link.all_reduce(size, ranks)
+            free = max(free, ready + delay) + link.all_reduce(size, ranks)
+            delay += link.processor_time * size
         return max(free - self.backward, 0) + link.all_reduce(0, ranks)  # then the loss is averaged
 
     def efficiency(self, link: Link, ranks: int) -> float:

@@ -85,9 +85,9 @@ def main() -> None:
             rate = 8 * size / (fast.backward / 2)
             limit_link(names, rate)
             profile = Profile.read(workload, workload.folder / "trace.json")
-            whole, left = (
-                profile.waiting(Link(rate, _LATENCY), 2, overlap=on) for on in (False, True)
-            )
+            # Before the link is slowed, the exchange is all processor time.
+            link = Link(rate, _LATENCY, fast.waiting / size)
+            whole, left = (profile.waiting(link, 2, overlap=on) for on in (False, True))
             exchange, hidden = [], []
             for _ in range(options.rounds):
                 after, during = (

@@ -1,7 +1,8 @@
 """A projection, not a measurement: the efficiency of many ranks, one on each host.
 
 Layer times are measured here on one core, and divided by --speedup to stand for a whole host.
-overlap.py holds the model against real runs. It leaves out stragglers and congestion.
+overlap.py holds the model against real runs. It leaves out stragglers and congestion, and
+takes the network's own work to be done by an adapter or a spare core.
 """
 
 import argparse
