@@ -8,7 +8,7 @@ import argparse
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -16,29 +16,22 @@ from runs import LAYOUTS, Result, run_caffe, run_mpicaffe, run_torch, steps_for
 from workload import Workload, net_names, prepare
 
 
-def contenders(
-    workload: Workload, options: argparse.Namespace
-) -> dict[str, Callable[[int], Result]]:
-    runs = {"mpicaffe": partial(run_mpicaffe, workload, flags=[f"--engine={options.engine}"])}
-    for layout in LAYOUTS:
-        for mode in ("eager", "compiled")[: 1 + options.compiled]:
-            runs[f"PyTorch {layout} {mode}"] = partial(
-                run_torch, workload, python=options.torch_python, layout=layout, mode=mode
-            )
+def measure_round(workload: Workload, steps: int, options: argparse.Namespace) -> dict[str, Result]:
+    torch = partial(run_torch, workload, steps, options.torch_python)
+    results = {"mpicaffe": run_mpicaffe(workload, steps, flags=[f"--engine={options.engine}"])}
+    results["eager"] = _fastest(torch(layout, "eager") for layout in LAYOUTS)
+    if options.compiled:
+        results["compiled"] = _fastest(torch(layout, "compiled") for layout in options.compiled)
+    results["PyTorch"] = _fastest(
+        results[mode] for mode in ("eager", "compiled") if mode in results
+    )
     if options.caffe:
-        runs["Caffe"] = partial(run_caffe, workload, caffe=options.caffe)
-    return runs
+        results["Caffe"] = run_caffe(workload, steps, options.caffe)
+    return results
 
 
-def measure(workload: Workload, options: argparse.Namespace) -> list[dict[str, Result]]:
-    runs = contenders(workload, options)
-    steps = steps_for(workload)
-    rounds = []
-    for _ in range(options.rounds):
-        results = {name: run(steps) for name, run in runs.items()}
-        variants = [result for name, result in results.items() if name.startswith("PyTorch")]
-        rounds.append(results | {"PyTorch": min(variants, key=lambda result: result.seconds)})
-    return rounds
+def _fastest(results: Iterable[Result]) -> Result:
+    return min(results, key=lambda result: result.seconds)
 
 
 def main() -> None:
@@ -48,17 +41,27 @@ def main() -> None:
     parser.add_argument("--engine", default="tuned")
     parser.add_argument("--caffe", help="the caffe program; without it, Caffe is left out")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python with PyTorch")
-    parser.add_argument("--compiled", action="store_true", help="try torch.compile too")
+    parser.add_argument(
+        "--compiled",
+        action="append",
+        choices=LAYOUTS,
+        help="try torch.compile in this layout too; may be repeated",
+    )
     options = parser.parse_args()
 
-    peers = ["PyTorch", *(["Caffe"] if options.caffe else [])]
+    peers = (
+        ["PyTorch"]
+        + ["eager", "compiled"] * bool(options.compiled)
+        + ["Caffe"] * bool(options.caffe)
+    )
     header = ["net", "mpicaffe img/s", *(f"{peer} img/s | ratio" for peer in peers), "memory ratio"]
     print("| " + " | ".join(header) + " |\n" + "|---" * (3 + 2 * len(peers)) + "|", flush=True)
     ratios: dict[str, list[float]] = {peer: [] for peer in peers}
     with tempfile.TemporaryDirectory() as folder:
         for name in options.nets:
             workload = prepare(name, Path(folder))
-            rounds = measure(workload, options)
+            steps = steps_for(workload)
+            rounds = [measure_round(workload, steps, options) for _ in range(options.rounds)]
             cells = [name, _speed(workload, rounds, "mpicaffe")]
             for peer in peers:
                 ratios[peer].append(_ratio(rounds, "seconds", peer, "mpicaffe"))

@@ -1,0 +1,63 @@
+"""Seconds from launch to the end of a job of one iteration, on lenet.
+
+Each case runs a fresh copy of the package: first with no compiled kernels, and then with them.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from runs import run_pinned
+from workload import Workload, prepare
+
+import mpicaffe
+
+
+def install(site: Path, *, read_only: bool) -> None:
+    package = Path(mpicaffe.__file__).parent
+    shutil.copytree(package, site / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+    if read_only:  # permissions do not stop root, but a file in the cache folder's place does
+        for folder in {source.parent for source in site.rglob("*.py")}:
+            (folder / "__pycache__").touch()
+
+
+def first_and_second_run(workload: Workload, ranks: int, *, read_only: bool) -> list[float]:
+    launcher = [str(Path(sys.executable).with_name("mpirun")), "-np", str(ranks)] * (ranks > 1)
+    train = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(0))]
+    seconds = []
+    with tempfile.TemporaryDirectory() as site:
+        install(Path(site), read_only=read_only)
+        settings = ["env", f"PYTHONPATH={site}", f"XDG_CACHE_HOME={site}/cache"]
+        for _ in range(2):
+            began = time.perf_counter()
+            run_pinned([*settings, *launcher, *train], workload.folder, 2, max(1, 2 // ranks))
+            seconds.append(time.perf_counter() - began)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    for name in ("NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
+    print("| ranks | install | first run ever, s | later runs, s |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        workload = prepare("lenet", Path(folder))
+        for ranks, read_only in ((1, False), (4, False), (4, True)):
+            rounds = [
+                first_and_second_run(workload, ranks, read_only=read_only)
+                for _ in range(options.rounds)
+            ]
+            first, later = map(statistics.median, zip(*rounds, strict=True))
+            kind = "read-only" if read_only else "writable"
+            print(f"| {ranks} | {kind} | {first:.0f} | {later:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
