@@ -121,6 +121,12 @@ def test_a_net_beyond_any_memory_is_refused(ranks):
     assert re.search(r'net.prototxt:2: layer "huge" .* 364 TiB', message)
 
 
+@pytest.mark.parametrize("shape", [(2**31 - 1, 0, 64, 64), (1, 0, 2**31 - 1, 2**31 - 1)])
+def test_an_empty_blob_with_absurd_other_axes_is_refused(shape):
+    with pytest.raises(UserError, match="is empty, but its other axes span"):
+        make_net(inputs(x=shape) + layer("Pooling", "x", "y", "pooling_param { kernel_size: 2 }"))
+
+
 def test_a_net_whose_layers_fit_only_one_by_one_is_refused(monkeypatch):
     monkeypatch.setattr(footprint, "memory_limit", lambda: 8 << 20)
     net = inputs(x=[1, 500]) + product("x", "a", 500) + product("a", "b", 1000)

@@ -1,6 +1,7 @@
 """How much memory a net needs at least, and whether the machine has it."""
 
 import functools
+import math
 import os
 import resource
 from collections.abc import Sequence
@@ -36,10 +37,12 @@ def _limit(node: Node) -> int:
 def check_blobs(node: Node) -> None:
     for kind, blobs in (("parameter", node.layer.blobs), ("top", node.top)):
         for blob in blobs:
-            size = blob.count * node.layer.engine.dtype.itemsize
+            # Layers loop over the other axes of an empty blob, and make tables along them.
+            size = math.prod(filter(None, blob.shape)) * node.layer.engine.dtype.itemsize
+            needs = "needs" if blob.count else "is empty, but its other axes span"
             require(
                 size <= _limit(node),
-                f"its {kind} of shape {format_shape(blob.shape)} needs {format_bytes(size)}, "
+                f"its {kind} of shape {format_shape(blob.shape)} {needs} {format_bytes(size)}, "
                 f"and there are {format_bytes(_limit(node))} of memory",
             )
 
