@@ -24,7 +24,7 @@ pytestmark = [
     pytest.mark.usefixtures("folder"),
 ]
 REFUSED = "mobilenet_ssd_train"
-QUICK = ("mtcnn_det1_deploy", "nin_v1_syntax_train_val", "resnet20_train_val")
+QUICK = ("mtcnn_det1_deploy", "resnet20_train_val")
 SOLVER = 'base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 test_iter: 1 test_interval: 1'
 SEGMENTATION_DATA = """
 import caffe, numpy as np

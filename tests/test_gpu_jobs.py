@@ -64,7 +64,7 @@ def train(*flags, ranks=2, **settings):
     ("net", "gpus", "expected"),
     [
         ("BatchNorm net", "all", ["Using GPUs 0, 1", "by NCCL"]),
-        ("LeNet", "1,1", ["Using GPUs 1, 1", "ranks share a GPU", HOST]),
+        pytest.param("LeNet", "1,1", ["Using GPUs 1, 1", "ranks share a GPU", HOST], marks=slow),
         pytest.param("LeNet", "1,0", ["Using GPUs 1, 0", "by NCCL"], marks=slow),
         pytest.param("BatchNorm net", "0,0", [HOST], marks=slow),
     ],

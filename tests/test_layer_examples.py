@@ -12,7 +12,7 @@ EXAMPLES = TESTS.parent / "examples"
 @pytest.mark.parametrize(
     ("example", "data", "least"),
     [
-        ("lstm", "lstm", 0.99),
+        pytest.param("lstm", "lstm", 0.99, marks=pytest.mark.slow),
         pytest.param("residual", "fashion_mnist", 0.8, marks=pytest.mark.slow),
     ],
 )

@@ -56,7 +56,7 @@ def test_reduce_buckets_sets_their_number(setting, count):
     ("ranks", "hosts", "method"),
     [
         (4, 2, "shared memory between 2 ranks on each of 2 host"),
-        (3, 2, "all-reduce"),
+        pytest.param(3, 2, "all-reduce", marks=pytest.mark.slow),
         pytest.param(3, 3, "all-reduce", marks=pytest.mark.slow),
     ],
 )
@@ -148,6 +148,7 @@ def test_batch_norm_statistics_are_averaged_over_the_ranks():
     assert weights["y/2"] == 1
 
 
+@pytest.mark.slow
 def test_scores_do_not_depend_on_the_rank_count():
     write_job("", NET)
 
