@@ -18,6 +18,7 @@ from helpers import (
     make_solver,
     run,
     sample_records,
+    slow,
     write_job,
     write_lmdb,
     write_sample_database,
@@ -31,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 HOST = socket.gethostname()
 
 
-@pytest.mark.parametrize("rank", [pytest.param(0, marks=pytest.mark.slow), 2])
+@pytest.mark.parametrize("rank", [*slow(0), 2])
 def test_an_exception_on_one_rank_ends_the_job(rank):
     write_job(BASIC + "max_iter: 8", NET + probe("Fault", "loss", "copy", f"raise {rank}"))
     log = run(*TRAIN, ranks=3, status=1)

@@ -9,12 +9,9 @@ from helpers import PYTHON, TESTS, execute, run
 EXAMPLES = TESTS.parent / "examples"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("example", "data", "least"),
-    [
-        pytest.param("lstm", "lstm", 0.99, marks=pytest.mark.slow),
-        pytest.param("residual", "fashion_mnist", 0.8, marks=pytest.mark.slow),
-    ],
+    ("example", "data", "least"), [("lstm", "lstm", 0.99), ("residual", "fashion_mnist", 0.8)]
 )
 def test_the_example_learns(example, data, least, tmp_path):
     for path in (EXAMPLES / example).glob("*.prototxt"):
