@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from helpers import execute
@@ -50,17 +50,24 @@ class Slurm:
     def __call__(self, *argv, **variables):
         return execute(list(map(str, argv)), env=self.environment | variables).strip()
 
-    def state(self, job):
-        return self("squeue", "--noheader", "--states=all", f"--job={job}", "--format=%T")
+    def state_and_restarts(self, job):
+        fields = "--Format=State,RestartCnt"
+        state, restarts = self(
+            "squeue", "--noheader", "--states=all", f"--job={job}", fields
+        ).split()
+        return state, int(restarts)
 
     def see_through(self, job):
         """The job's last state. Spares it the two minutes that a requeued job waits."""
+        hastened = 0
 
         def ended():
-            state = self.state(job)
-            if state == "PENDING":
-                with suppress(AssertionError):  # it may just have started
-                    self("scontrol", "update", f"jobid={job}", "StartTime=now")
+            nonlocal hastened
+            state, restarts = self.state_and_restarts(job)
+            if state == "PENDING" and restarts > hastened:
+                # A run that starts in the second in which the last was ended counts as ended too.
+                self("scontrol", "update", f"jobid={job}", "StartTime=now+2")
+                hastened = restarts
             return state in ("COMPLETED", "FAILED", "CANCELLED") and state
 
         return wait_until(ended, pause=0.5)
