@@ -1,6 +1,7 @@
 """A layer with its blobs."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines.layout import Shape
@@ -16,7 +17,7 @@ class Node:
     propagate_down: list[bool] = field(default_factory=list)  # one for each bottom
     shaped_for: list[Shape] | None = None
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.layer.param.name
 

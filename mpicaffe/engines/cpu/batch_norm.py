@@ -1,32 +1,43 @@
 """BatchNorm with Scale and ReLU folded in: two passes over memory in each direction."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu import batch_norm_table
+from mpicaffe.engines.cpu.batch_norm_table import GAIN, MEAN, OFFSET, SHIFT, SLOPE, TILT
 from mpicaffe.engines.cpu.channel_sums import (
+    begin_sums,
     channel_totals,
     flush_when_due,
     own_rows,
     row_width,
-    widen,
 )
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
 from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 
-_PIVOT_PIXELS = 32
-# The rows of a kernel's table: y = (x - mean) * slope + shift, and the rest of the gradient.
-_MEAN, _SLOPE, _SHIFT, _GAIN, _TILT, _OFFSET = range(6)
+_NO_MOMENTS = np.empty((0, 0, 0))
 
 
 class BatchNorm(operations.BatchNorm):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
     can_add = can_repeat = True
+
+    def __init__(self, spec: operations.BatchNormSpec, engine: Engine) -> None:
+        super().__init__(spec, engine)
+        count, channels = math.prod(spec.shape), spec.shape[1]
+        width = row_width(count, channels)
+        self._table = engine.zeros(batch_norm_table.ROWS * width).reshape(-1, width)
+        self._samples = count // channels if spec.batch_statistics else 0
+        self._gradients = np.zeros((2, channels))
 
     def forward(
         self,
@@ -38,43 +49,39 @@ class BatchNorm(operations.BatchNorm):
         y: ndarray,
         addend: ndarray | None = None,
     ) -> None:
-        x = flat(x)
-        if self.spec.batch_statistics:
-            self._measure(x, mean, variance)
-        self._inverse = 1 / np.sqrt(variance + self.spec.eps)
-        self._rows = list(np.array([mean, gain * self._inverse, shift, gain]))
+        x, table, moments = flat(x), self._table, _NO_MOMENTS
+        if self._samples:
+            batch_norm_table.estimate_mean(1, x, len(mean), table)
+            moments = channel_totals(self.engine, _moments, len(mean), x, table)
+        rows = (mean, variance, gain, shift)
+        batch_norm_table.prepare_forward(1, moments, self._samples, *rows, self.spec.eps, table)
         self.repeat(x, y, addend)
 
     def repeat(self, x: ndarray, y: ndarray, addend: ndarray | None = None) -> None:
         x, relu = flat(x), self.spec.relu or addend is not None
-        table, addend = self._table(x, self._rows), x[:0] if addend is None else flat(addend)
-        _normalize(parts_for(self.engine, len(x)), x, table, addend, relu, flat(y))
+        addend = x[:0] if addend is None else flat(addend)
+        _normalize(parts_for(self.engine, len(x)), x, self._table, addend, relu, flat(y))
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
-        spec, x, dy, dx = self.spec, flat(x), flat(dy), flat(dx)
-        channels, table = spec.shape[1], self._table(x, self._rows)
-        dshift, dgain = channel_totals(
-            self.engine, _gradient_sums, channels, x, dy, table, spec.relu
-        )
-        dgain *= self._inverse
-        share = -self._rows[_SLOPE] * (channels / len(x) if spec.batch_statistics else 0)
-        table = self._table(x, [*self._rows, share * dgain * self._inverse, share * dshift])
+        spec, table, x, dy, dx = self.spec, self._table, flat(x), flat(dy), flat(dx)
+        sums = channel_totals(self.engine, _gradient_sums, spec.shape[1], x, dy, table, spec.relu)
+        batch_norm_table.prepare_backward(1, sums, self._samples, table, self._gradients)
         apart = not np.may_share_memory(dy, dx)
         _input_gradient(parts_for(self.engine, len(x)), x, dy, table, spec.relu, apart, dx)
-        return dgain, dshift
+        return self._gradients[0], self._gradients[1]
 
-    def _table(self, x: ndarray, rows: list[ndarray]) -> ndarray:
-        return widen(rows, row_width(len(x), self.spec.shape[1]), x.dtype)
-
-    def _measure(self, x: ndarray, mean: ndarray, variance: ndarray) -> None:
-        # Sums are taken around a rough mean, so that one pass loses nothing to cancellation.
-        pixels = x.reshape(-1, len(mean))
-        sample = pixels[:: len(pixels) // _PIVOT_PIXELS | 1]
-        pivot = sample.sum(axis=0) / len(sample)
-        totals = channel_totals(self.engine, _moments, len(mean), x, self._table(x, [pivot])[0])
-        offset, square = totals / len(pixels)
-        mean[...] = pivot + offset
-        variance[...] = np.maximum(square - offset**2, 0)
+    def track(
+        self,
+        batch: Sequence[ndarray],
+        running: Sequence[ndarray],
+        kept: float,
+        correction: float,
+        averages: bool,
+    ) -> None:
+        if averages:
+            super().track(batch, running, kept, correction, averages)
+        else:
+            batch_norm_table.track(1, *batch, *running, kept, correction)
 
 
 @inline
@@ -84,19 +91,20 @@ def _entry(table: ndarray, row: int, c: int) -> Any:
 
 @inline
 def _scaled(centred: Any, table: ndarray, c: int) -> Any:
-    return fma(centred, _entry(table, _SLOPE, c), _entry(table, _SHIFT, c))
+    return fma(centred, _entry(table, SLOPE, c), _entry(table, SHIFT, c))
 
 
 @kernel
 def _moments(
-    part: int, parts: int, partials: ndarray, totals: ndarray, x: ndarray, pivot: ndarray
+    part: int, parts: int, partials: ndarray, totals: ndarray, x: ndarray, table: ndarray
 ) -> None:
-    linear, quadratic, width = partials[part, 0], partials[part, 1], len(pivot)
+    linear, quadratic, width = partials[part, 0], partials[part, 1], table.shape[1]
     rows = own_rows(len(x), width, part, parts)
+    begin_sums(partials[part], totals[part])
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
-            value = read(x, at + c, rest) - load(pivot, c, rest)
+            value = read(x, at + c, rest) - _entry(table, MEAN, c)
             store(linear, c, load(linear, c, rest) + value, rest)
             store(quadratic, c, fma(value, value, load(quadratic, c, rest)), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])
@@ -109,7 +117,7 @@ def _normalize(
     width = table.shape[1]
     for at in own_rows(len(x), width, part, parts):
         for c in range(0, width, LANES):
-            value = _scaled(read(x, at + c, width - c) - _entry(table, _MEAN, c), table, c)
+            value = _scaled(read(x, at + c, width - c) - _entry(table, MEAN, c), table, c)
             if len(addend):
                 value += read(addend, at + c, width - c)
             write(y, at + c, where(value < 0, 0, value) if relu else value, width - c)
@@ -128,12 +136,13 @@ def _gradient_sums(
 ) -> None:
     plain, weighted, width = partials[part, 0], partials[part, 1], table.shape[1]
     rows = own_rows(len(x), width, part, parts)
+    begin_sums(partials[part], totals[part])
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
             gradient, centred = (
                 read(dy, at + c, rest),
-                read(x, at + c, rest) - _entry(table, _MEAN, c),
+                read(x, at + c, rest) - _entry(table, MEAN, c),
             )
             if relu:
                 gradient = where(_scaled(centred, table, c) > 0, gradient, 0)
@@ -159,11 +168,11 @@ def _input_gradient(
             rest = width - c
             gradient, centred = (
                 read(dy, at + c, rest),
-                read(x, at + c, rest) - _entry(table, _MEAN, c),
+                read(x, at + c, rest) - _entry(table, MEAN, c),
             )
             if relu:
                 gradient = where(_scaled(centred, table, c) > 0, gradient, 0)
             if rewrite_dy:
-                store(dy, at + c, gradient * _entry(table, _GAIN, c), rest)
-            correction = fma(centred, _entry(table, _TILT, c), _entry(table, _OFFSET, c))
-            write(dx, at + c, fma(gradient, _entry(table, _SLOPE, c), correction), rest)
+                store(dy, at + c, gradient * _entry(table, GAIN, c), rest)
+            correction = fma(centred, _entry(table, TILT, c), _entry(table, OFFSET, c))
+            write(dx, at + c, fma(gradient, _entry(table, SLOPE, c), correction), rest)

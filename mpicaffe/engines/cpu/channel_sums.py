@@ -18,6 +18,7 @@ from mpicaffe.engines.cpu.streaming import read
 
 _ROW_ELEMENTS = 256
 _BLOCK_ROWS = 128  # summed in the array's own precision before going into a float64 total
+_TOTAL = np.dtype(np.float64)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,26 +28,38 @@ def row_width(count: int, channels: int) -> int:
     return channels * next(k for k in range(most, 0, -1) if pixels % k == 0)
 
 
-def widen(values: list[ndarray], width: int, dtype: np.dtype) -> ndarray:
-    """One wide row for each per-channel array, valid until the next call."""
-    rows = scratch("rows", len(values) * width, dtype).reshape(len(values), -1, len(values[0]))
-    rows[...] = np.array(values)[:, None]
-    return rows.reshape(len(values), width)
-
-
 def channel_totals(engine: Engine, summing: Kernel, channels: int, *arguments: Any) -> ndarray:
-    """Run a kernel that keeps two sums for each channel of its first argument, and return them."""
+    """Run a kernel that keeps two sums for each channel of its first argument.
+
+    Returns each part's, for `total`, valid until the next call.
+    """
     x = arguments[0]
-    parts, width = parts_for(engine, len(x)), row_width(len(x), channels)
-    partials = scratch("partials", parts * 2 * width, x.dtype).reshape(parts, 2, width)
-    partials[...] = 0
-    totals = np.zeros((parts, 2, channels))
+    parts = parts_for(engine, len(x))
+    partials = scratch("partials", (parts, 2, row_width(len(x), channels)), x.dtype)
+    totals = scratch("totals", (parts, 2, channels), _TOTAL)
     summing(parts, partials, totals, *arguments)
-    return totals.sum(axis=0)
+    return totals
 
 
 def sum_channels(engine: Engine, x: ndarray, out: ndarray) -> None:
-    out[...] = channel_totals(engine, _sum, len(out), x)[0]
+    _collect(1, channel_totals(engine, _sum, len(out), x), out)
+
+
+@inline
+def total(totals: ndarray, index: int, channel: int) -> float:
+    result = 0.0
+    for part in range(len(totals)):
+        result += totals[part, index, channel]
+    return result
+
+
+@subroutine
+def begin_sums(partials: ndarray, totals: ndarray) -> None:
+    for index in range(2):
+        for c in range(partials.shape[1]):
+            partials[index, c] = 0
+        for c in range(totals.shape[1]):
+            totals[index, c] = 0
 
 
 @inline
@@ -63,11 +76,11 @@ def flush_when_due(rows: int, partials: ndarray, totals: ndarray) -> None:
         return
     channels = totals.shape[1]
     for index in range(2):
-        total = totals[index]
+        wanted = totals[index]
         for start in range(0, partials.shape[1], channels):
             piece = partials[index, start : start + channels]
             for c in range(channels):
-                total[c] += piece[c]
+                wanted[c] += piece[c]
                 piece[c] = 0
 
 
@@ -75,8 +88,15 @@ def flush_when_due(rows: int, partials: ndarray, totals: ndarray) -> None:
 def _sum(part: int, parts: int, partials: ndarray, totals: ndarray, x: ndarray) -> None:
     partial, width = partials[part, 0], partials.shape[2]
     rows = own_rows(len(x), width, part, parts)
+    begin_sums(partials[part], totals[part])
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
             store(partial, c, load(partial, c, rest) + read(x, at + c, rest), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])
+
+
+@kernel
+def _collect(part: int, parts: int, totals: ndarray, out: ndarray) -> None:
+    for c in range(len(out)):
+        out[c] = total(totals, 0, c)

@@ -4,8 +4,9 @@ from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
 from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES
+from mpicaffe.engines.cpu.simd import LANES, splat
 from mpicaffe.engines.cpu.streaming import read, write
 
 
@@ -36,6 +37,16 @@ def copy_channels(engine: Engine, source: ndarray, target: ndarray) -> bool:
         matrices += [memory, stride]
     _copy(parts_for(engine, source.size), *matrices, *shape)
     return True
+
+
+def clear(engine: Engine, array: ndarray) -> None:
+    _clear(parts_for(engine, len(array)), array)
+
+
+@kernel
+def _clear(part: int, parts: int, array: ndarray) -> None:
+    for i in own_vectors(len(array), part, parts):
+        write(array, i, splat(array, 0), len(array) - i)
 
 
 @kernel

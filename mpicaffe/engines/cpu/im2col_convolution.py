@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, splat, store
@@ -32,7 +33,7 @@ class Im2colConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
         packed, gradients, dx = self._pack(weights), self._by_group(flat(dy)), flat(dx)
         if not self._pointwise:
-            dx[...] = 0
+            clear(self.engine, dx)
         for group, rows in self._pieces():
             patches = self._by_group(dx)[rows, group] if self._pointwise else self._patches(rows)
             self.engine.matmul(gradients[rows, group], packed[group], patches)

@@ -13,7 +13,7 @@ from mpicaffe.engines.cpu.microkernel import PANEL, ROWS
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES
 from mpicaffe.engines.cpu.winograd_kernels import Side
-from mpicaffe.engines.cpu.winograd_weights import weight_kernels
+from mpicaffe.engines.cpu.winograd_weights import WeightKernels, weight_kernels
 from mpicaffe.engines.layout import Shape, flat
 from mpicaffe.engines.operations import ConvolutionSpec
 
@@ -52,16 +52,14 @@ class WinogradConvolution(ChannelsLastConvolution):
         return f"Winograd F({self._m}, {self.spec.kernel[0]})"
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
-        kernels, (outputs, inputs) = self._kernels, self._channels
-        converters = weight_kernels(self._m, self.spec.kernel[0])
-        bias = np.zeros(self.spec.outputs, x.dtype) if bias is None else bias
+        bias = self._no_bias if bias is None else bias
         floor = 0.0 if self.spec.relu else -math.inf
         parts = parts_for(self.engine, y.size)
-        for sides, filters in zip(self._sides, self._by_group(weights), strict=True):
-            packed = self._packed("weights", inputs, outputs)
-            self._convert(converters.pack, filters, packed, self._plane(inputs, outputs))
+        for group, sides in enumerate(self._sides):
+            packed = self._packed("weights", self._plane)
+            self._convert(self._converters.pack, self._of(group, weights), packed, self._plane)
             arrays = (flat(x), packed, bias, floor, flat(y), self._space(parts))
-            kernels.forward(parts, *arrays, *sides, len(x), self._chunk)
+            self._kernels.forward(parts, *arrays, *sides, len(x), self._chunk)
 
     def backward(
         self,
@@ -71,23 +69,28 @@ class WinogradConvolution(ChannelsLastConvolution):
         dx: ndarray | None,
         dweights: ndarray | None,
     ) -> None:
-        kernels, (outputs, inputs) = self._kernels, self._channels
-        converters = weight_kernels(self._m, self.spec.kernel[0])
-        plane, nothing = self._plane(inputs, outputs), np.empty(0, dy.dtype)
-        most = max(1, _MOST_SUM_ELEMENTS // (plane * self._planes))
+        converters, plane, nothing = self._converters, self._plane, self._no_bias[:0]
+        most = _MOST_SUM_ELEMENTS // (plane * self._planes) or 1
         parts = min(parts_for(self.engine, dy.size), len(dy), most)
         for group, sides in enumerate(self._sides):
-            transposed = nothing if dx is None else self._packed("weights", outputs, inputs)
+            transposed = nothing if dx is None else self._packed("weights", self._turned_plane)
             if dx is not None:
-                filters = self._by_group(weights)[group]
-                self._convert(
-                    converters.pack_transposed, filters, transposed, self._plane(outputs, inputs)
-                )
-            sums = nothing if dweights is None else self._packed("sums", inputs, outputs, parts)
+                filters = self._of(group, weights)
+                self._convert(converters.pack_transposed, filters, transposed, self._turned_plane)
+            sums = nothing if dweights is None else self._packed("sums", parts * plane)
             arrays = (flat(x), flat(dy), transposed, nothing if dx is None else flat(dx), sums)
-            kernels.backward(parts, *arrays, self._space(parts), *sides, len(dy), self._chunk)
+            space = self._space(parts)
+            self._kernels.backward(parts, *arrays, space, *sides, len(dy), self._chunk)
             if dweights is not None:
-                self._convert(converters.unpack, sums, self._by_group(dweights)[group], plane)
+                self._convert(converters.unpack, sums, self._of(group, dweights), plane)
+
+    @cached_property
+    def _no_bias(self) -> ndarray:
+        return np.zeros(self.spec.outputs, self.engine.dtype)
+
+    @cached_property
+    def _converters(self) -> WeightKernels:
+        return weight_kernels(self._m, self.spec.kernel[0])
 
     @cached_property
     def _m(self) -> int:
@@ -138,23 +141,34 @@ class WinogradConvolution(ChannelsLastConvolution):
         image = (*shape[2:], shape[1], group * channels, channels, *pad, *self._grid)
         return Side._make((*image, row, _odd_vectors(row * self._chunk)))
 
-    def _by_group(self, weights: ndarray) -> ndarray:
-        return weights.reshape(self.spec.groups, -1)
+    @cached_property
+    def _plane(self) -> int:
+        """The stride between transformed weights, each a matrix of inputs x outputs."""
+        return _in_panels(*self._channels[::-1])
 
-    def _plane(self, rows: int, columns: int) -> int:
-        return _odd_vectors(rows * _round_up(columns, PANEL if columns > PANEL else LANES))
+    @cached_property
+    def _turned_plane(self) -> int:
+        return _in_panels(*self._channels)
 
-    def _packed(self, slot: str, rows: int, columns: int, copies: int = 1) -> ndarray:
-        return scratch(slot, copies * self._planes * self._plane(rows, columns), self.engine.dtype)
+    def _of(self, group: int, weights: ndarray) -> ndarray:
+        groups = self.spec.groups
+        return flat(weights) if groups == 1 else weights.reshape(groups, -1)[group]
+
+    def _packed(self, slot: str, plane: int) -> ndarray:
+        return scratch(slot, self._planes * plane, self.engine.dtype)
 
     def _space(self, parts: int) -> ndarray:
-        count = parts * self._planes * sum(side.plane for side in self._sides[0])
-        return scratch("patches", count, self.engine.dtype)
+        source, target = self._sides[0]
+        return self._packed("patches", parts * (source.plane + target.plane))
 
     def _convert(self, kernel: Kernel, source: ndarray, target: ndarray, plane: int) -> None:
         parts = parts_for(self.engine, plane * self._planes)
-        space = scratch("packed", parts * math.prod(self.spec.kernel) * LANES**2, source.dtype)
+        space = scratch("packed", parts * (self.spec.kernel[0] * LANES) ** 2, source.dtype)
         kernel(parts, source, target, space, (*self._channels, plane))
+
+
+def _in_panels(rows: int, columns: int) -> int:
+    return _odd_vectors(rows * _round_up(columns, PANEL if columns > PANEL else LANES))
 
 
 def _round_up(count: int, multiple: int = LANES) -> int:
