@@ -22,6 +22,7 @@ from helpers import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mpicaffe.engines import operations
 from mpicaffe.engines.cpu import gemm, jit, vector_ir
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise
 
@@ -249,6 +250,20 @@ def test_whole_nets_agree(name):
     text = benchmark_net(name)
     # In float32, rounding flips a few ReLUs, and the gradients differ there.
     assert_engines_agree(text, "float64", 1e-9)
+
+
+@pytest.mark.parametrize("rule", ["sgd", "adam"])
+def test_a_table_updates_each_of_its_runs_and_nothing_between(rule):
+    spec = operations.UpdateSpec(rule, l1=False, momentum=0.9, square_decay=0.99, delta=1e-8)
+    runs = [(0, 5, 1.0, 1.0), (16, 70, 2.0, 0.0), (112, 35, 0.5, 3.0)]
+    expected = np.random.default_rng(0).random((4, 160), np.float32)
+    weights, gradient, *history = actual = expected.copy()
+    for start, size, lr_mult, decay_mult in runs:
+        w, g, *h = expected[:, start : start + size]
+        engine("reference").prepare(spec).apply(w, g, h, 0.5, 0.1 * decay_mult, 0.01 * lr_mult)
+    op = engine(threads=3).prepare(spec)
+    op.apply_table(op.tabulate(runs), weights, gradient, history, 0.5, 0.1, 0.01)
+    assert_close(actual, expected, 1e-6)
 
 
 def test_in_place_chains_are_fused_only_on_the_tuned_engine():

@@ -27,6 +27,13 @@ def test_weights_and_log_match_caffe(name, engine, dtype, logged):
     assert_same_log(logged.messages, caffe_log(name))
 
 
+@pytest.mark.parametrize("least", [1, 100])
+def test_updates_that_run_during_backward_match_caffe(least, monkeypatch):
+    monkeypatch.setattr("mpicaffe.solvers.sync._LEAST_UPDATE", least)
+    make_solver(solver_text("sgd"), NET).solve()
+    assert_weights_match("solver_iter_10.caffemodel.h5", "sgd")
+
+
 def test_debug_info_matches_caffe(logged):
     make_solver(solver_text("sgd") + " debug_info: true", NET).solve()
     assert_same_log(logged.messages, caffe_log("debug_info"), whole=False)

@@ -1,6 +1,6 @@
 """All of a net's parameters in one array, and all of their gradients in another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,14 @@ class Span:
     def joining(cls, spans: Sequence["Span"]) -> "Span":
         parameters = tuple(parameter for span in spans for parameter in span.parameters)
         return cls(spans[0].start, spans[-1].stop, parameters)
+
+    def learned_parts(self) -> Iterator[tuple[Parameter, slice]]:
+        """What lies in this run of each parameter that has a learning rate."""
+        for parameter in self.parameters:
+            whole = parameter.span
+            part = slice(max(whole.start, self.start), min(whole.stop, self.stop))
+            if parameter.lr_mult and part.start < part.stop:
+                yield parameter, part
 
 
 class ParameterSpace:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from numpy import ndarray
@@ -26,7 +27,7 @@ class ConvolutionSpec(Spec["Convolution"]):
     c_order_only: bool = False  # the arrays are reshaped views, which no other layout allows
     relu: bool = False  # applied in forward; its backward is the caller's
 
-    @property
+    @cached_property
     def output_shape(self) -> Shape:
         axes = zip(
             self.input_shape[2:], self.kernel, self.stride, self.pad, self.dilation, strict=True
@@ -286,6 +287,10 @@ class UpdateSpec(Spec["Update"]):
     keep_step: bool = True  # false: the gradient may be left with any content
 
 
+Run = tuple[int, int, float, float]  # a parameter's start, size, lr_mult and decay_mult
+Table = tuple[ndarray, ndarray]  # for each piece of work: its start and stop, and its multipliers
+
+
 class Update(Operation[UpdateSpec], ABC):
     @abstractmethod
     def apply(
@@ -298,3 +303,41 @@ class Update(Operation[UpdateSpec], ABC):
         rate: float,
     ) -> None:
         """Scale the gradient, add weight decay, and take one step, which replaces the gradient."""
+
+
+class BucketUpdate(Update):
+    """Updates many parameters in one call."""
+
+    @abstractmethod
+    def tabulate(self, runs: Sequence[Run]) -> Table: ...
+
+    @abstractmethod
+    def apply_table(
+        self,
+        table: Table,
+        weights: ndarray,
+        gradient: ndarray,
+        history: Sequence[ndarray],
+        scale: float,
+        decay: float,
+        rate: float,
+    ) -> None:
+        """As `apply`, for each run of the table."""
+
+    def apply(
+        self,
+        weights: ndarray,
+        gradient: ndarray,
+        history: Sequence[ndarray],
+        scale: float,
+        decay: float,
+        rate: float,
+    ) -> None:
+        if len(weights) not in self._whole:
+            self._whole[len(weights)] = self.tabulate([(0, len(weights), 1, 1)])
+        self.apply_table(self._whole[len(weights)], weights, gradient, history, scale, decay, rate)
+
+    @cached_property
+    def _whole(self) -> dict[int, Table]:
+        """For one parameter, by its size."""
+        return {}

@@ -17,7 +17,6 @@ from mpicaffe.solvers.local_rates import check_local_rates, local_rate
 from mpicaffe.solvers.solver import Solver, register_solver
 
 if TYPE_CHECKING:
-    from mpicaffe.engines.cuda.update import Table
     from mpicaffe.engines.cuda.update import Update as DeviceUpdate
 
 _RULE_FIELDS = ("momentum2", "rms_decay", "delta")
@@ -34,30 +33,35 @@ class _EngineSolver(Solver):
         return step(self._op.spec, gradient, history, self._corrected(rate))
 
     def _update(self, span: Span, clip_factor: float = 1.0) -> None:
-        """A device updates a whole bucket with one kernel."""
-        if not self._device or self._is_customised or self._needs_each_parameter():
+        op, space = self._op, self.net.space
+        is_plain = not (self._is_customised or self._needs_each_parameter())
+        if not (is_plain and isinstance(op, operations.BucketUpdate)):
             super()._update(span, clip_factor)
             return
-        op, space = cast("DeviceUpdate", self._op), self.net.space
         if (key := (span.start, span.stop)) not in self._tables:
             runs = [
-                (each.offset - span.start, each.blob.count, each.lr_mult, each.decay_mult)
-                for each in span.parameters
-                if each.lr_mult
+                (part.start - span.start, part.stop - part.start, each.lr_mult, each.decay_mult)
+                for each, part in span.learned_parts()
             ]
             self._tables[key] = op.tabulate(runs)
         scale = clip_factor / (self.sync.ranks * self.param.iter_size)
         numbers = scale, self.param.weight_decay, self._corrected(self._rate)
-        overflowed = self._loss_scale.overflowed if self._loss_scale else None
         part = slice(span.start, span.stop)
         arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
-        op.apply_table(self._tables[key], *arrays, *numbers, overflowed)
+        with self.context.trace.span("update", f"{span.stop - span.start} values"):
+            if self._loss_scale:
+                overflowed = self._loss_scale.overflowed
+                cast("DeviceUpdate", op).apply_table(
+                    self._tables[key], *arrays, *numbers, overflowed
+                )
+            else:
+                op.apply_table(self._tables[key], *arrays, *numbers)
 
     def _needs_each_parameter(self) -> bool:
         return False
 
     @cached_property
-    def _tables(self) -> "dict[tuple[int, int], Table]":
+    def _tables(self) -> dict[tuple[int, int], operations.Table]:
         return {}
 
     def _update_parameter(

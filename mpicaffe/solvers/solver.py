@@ -286,14 +286,11 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             return
         space = self.net.space
         scale = clip_factor / (self.sync.ranks * self.param.iter_size)
-        for parameter in span.parameters:
-            whole = parameter.span
-            part = slice(max(whole.start, span.start), min(whole.stop, span.stop))
-            if parameter.lr_mult and part.start < part.stop:
-                arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
-                decay = self.param.weight_decay * parameter.decay_mult
-                with self.context.trace.span("update", self.net.nodes[parameter.layer_index].name):
-                    self._update_parameter(*arrays, scale, decay, self._rate * parameter.lr_mult)
+        for parameter, part in span.learned_parts():
+            arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
+            decay = self.param.weight_decay * parameter.decay_mult
+            with self.context.trace.span("update", self.net.nodes[parameter.layer_index].name):
+                self._update_parameter(*arrays, scale, decay, self._rate * parameter.lr_mult)
 
     def _update_parameter(
         self,

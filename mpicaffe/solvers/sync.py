@@ -12,6 +12,8 @@ from mpicaffe.core.parameters import ParameterSpace, Span
 T = TypeVar("T")
 OnSummed = Callable[[Span], None]
 
+_LEAST_UPDATE = 1 << 17  # elements; smaller layers wait for others, as a call costs more than they
+
 
 def describe_rank(rank: int) -> str:
     return f"rank {rank}, host {socket.gethostname()}"
@@ -45,6 +47,13 @@ class Sync:
         `divisible` says that the update treats each element alone, and that nothing else writes
         the weights or reads the summed gradient. Ranks can then share the work of updating.
         """
+        self._completed_by = {}
+        waiting: list[Span] = []
+        for span in space.spans.values():
+            waiting.append(span)
+            is_last = span.parameters[-1] is space.learned.parameters[-1]
+            if is_last or span.stop - waiting[0].start >= _LEAST_UPDATE:
+                self._completed_by[span.parameters[-1]], waiting = Span.joining(waiting), []
 
     def begin(self, on_summed: OnSummed | None) -> None:
         """Start an iteration's exchange. `on_summed` is called, maybe on another thread, for each
@@ -54,8 +63,8 @@ class Sync:
 
     def submit(self, span: Span) -> None:
         """Hand over a span that backward has finished with. Spans come in buffer order."""
-        if self._on_summed:
-            self._on_summed(span)
+        if self._on_summed and (run := self._completed_by.get(span.parameters[-1])):
+            self._on_summed(run)
 
     def ends_bucket(self, span: Span) -> bool:
         """Whether an exchange starts once this span is submitted."""

@@ -4,23 +4,33 @@ import threading
 from collections.abc import Sequence
 from typing import get_args
 
+import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.elementwise import own_vectors
-from mpicaffe.engines.cpu.jit import kernel, parts_for
-from mpicaffe.engines.cpu.simd import fma, splat, sqrt, store, where
+from mpicaffe.engines.cpu.jit import kernel, parts_for, share, subroutine
+from mpicaffe.engines.cpu.simd import LANES, fma, splat, sqrt, store, where
 from mpicaffe.engines.cpu.streaming import read
+from mpicaffe.engines.operations import Run, Table
 
 _RULES = get_args(operations.UpdateRule)
 _SGD, _NESTEROV, _ADAGRAD, _RMSPROP, _ADADELTA, _ADAM = range(len(_RULES))
 
 
-class Update(operations.Update):
+Rule = tuple[int, float, float, float, bool, bool]  # an UpdateSpec's fields
+
+
+class Update(operations.BucketUpdate):
     name = "compiled"
 
-    def apply(
+    def tabulate(self, runs: Sequence[Run]) -> Table:
+        bounds = np.array([(start, start + size) for start, size, _, _ in runs], np.int64)
+        multipliers = np.array([run[2:] for run in runs], np.float64)
+        return bounds.reshape(-1, 2), multipliers.reshape(-1, 2)
+
+    def apply_table(
         self,
+        table: Table,
         weights: ndarray,
         gradient: ndarray,
         history: Sequence[ndarray],
@@ -29,32 +39,51 @@ class Update(operations.Update):
         rate: float,
     ) -> None:
         spec = self.spec
-        rule = (_RULES.index(spec.rule), spec.momentum, spec.square_decay, spec.delta)
+        numbers = (spec.momentum, spec.square_decay, spec.delta)
+        rule = (_RULES.index(spec.rule), *numbers, spec.l1, spec.keep_step)
         # On a thread of its own it runs beside backward, which has the other cores.
         alone = threading.current_thread() is threading.main_thread()
         parts = parts_for(self.engine, len(weights)) if alone else 1
         arrays = (weights, gradient, history[0], history[-1])
-        _update(parts, *arrays, rule, scale, decay, spec.l1, rate, spec.keep_step)
+        _update(parts, *table, *arrays, rule, scale, decay, rate)
 
 
 @kernel
 def _update(
     part: int,
     parts: int,
+    bounds: ndarray,
+    multipliers: ndarray,
     weights: ndarray,
     gradient: ndarray,
     first: ndarray,
     second: ndarray,
-    settings: tuple[int, float, float, float],
+    rule: Rule,
     scale: float,
     decay: float,
-    l1: bool,
     rate: float,
-    keep_step: bool,
 ) -> None:
-    rule, momentum, square_decay, delta = settings
-    for i in own_vectors(len(weights), part, parts):
-        rest = len(weights) - i
+    low, high = share(-(-len(weights) // LANES), part, parts)
+    for run in range(len(bounds)):
+        place = max(bounds[run, 0], low * LANES), min(bounds[run, 1], high * LANES)
+        numbers = scale, decay * multipliers[run, 1], rate * multipliers[run, 0]
+        _update_run(place, weights, gradient, first, second, rule, numbers)
+
+
+@subroutine
+def _update_run(
+    place: tuple[int, int],
+    weights: ndarray,
+    gradient: ndarray,
+    first: ndarray,
+    second: ndarray,
+    settings: Rule,
+    numbers: tuple[float, float, float],
+) -> None:
+    rule, momentum, square_decay, delta, l1, keep_step = settings
+    (start, stop), (scale, decay, rate) = place, numbers
+    for i in range(start, stop, LANES):
+        rest = stop - i
         w, h = read(weights, i, rest), read(first, i, rest)
         penalty = where(w > 0, 1, where(w < 0, -1, splat(weights, 0))) if l1 else w
         g = fma(penalty, decay, read(gradient, i, rest) * scale)

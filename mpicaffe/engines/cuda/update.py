@@ -11,35 +11,17 @@ from numpy import ndarray
 from mpicaffe.engines import operations
 from mpicaffe.engines.cuda.launcher import THREADS
 from mpicaffe.engines.cuda.operation import OnDevice
+from mpicaffe.engines.operations import Run, Table
 
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda.engine import CudaEngine
-
-Run = tuple[int, int, float, float]  # a parameter's start, size, lr_mult and decay_mult
-Table = tuple[ndarray, ndarray]
 
 _PIECE = 8 * THREADS  # elements for one block
 _PATIENCE = 1000  # steps without overflow before the scale doubles
 _SCALE_RANGE = 1.0, 2.0**24
 
 
-class Update(OnDevice, operations.Update):
-    def setup(self) -> None:
-        self._whole: dict[int, Table] = {}  # for one parameter, by its size
-
-    def apply(
-        self,
-        weights: ndarray,
-        gradient: ndarray,
-        history: Sequence[ndarray],
-        scale: float,
-        decay: float,
-        rate: float,
-    ) -> None:
-        if len(weights) not in self._whole:
-            self._whole[len(weights)] = self.tabulate([(0, len(weights), 1, 1)])
-        self.apply_table(self._whole[len(weights)], weights, gradient, history, scale, decay, rate)
-
+class Update(OnDevice, operations.BucketUpdate):
     def tabulate(self, runs: Sequence[Run]) -> Table:
         pieces = [
             (first, min(first + _PIECE, start + size), *multipliers)
@@ -61,7 +43,7 @@ class Update(OnDevice, operations.Update):
         rate: float,
         overflowed: ndarray | None = None,
     ) -> None:
-        """As `apply`, for each run of the table. Does nothing if `overflowed` is set."""
+        """Does nothing if `overflowed` is set."""
         spec, blocks = self.spec, len(table[0])
         rule = get_args(operations.UpdateRule).index(spec.rule), spec.l1, spec.keep_step
         numbers = spec.momentum, spec.square_decay, spec.delta, scale, decay, rate
