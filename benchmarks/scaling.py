@@ -1,7 +1,8 @@
 """Two cores: how mpicaffe's ranks and threads scale, and how they compare with PyTorch's.
 
 The runs take turns, and each figure is the median over the rounds. PyTorch's speed in a round is
-the best of two threads and two DistributedDataParallel ranks, in either memory layout.
+the best of two threads and two DistributedDataParallel ranks, eager in either memory layout or,
+if asked for, compiled.
 Two separate jobs show how much of a second core the machine really gives.
 """
 
@@ -14,7 +15,7 @@ from runs import LAYOUTS, run_mpicaffe, run_side_by_side, run_torch, steps_for
 from workload import Workload, net_names, prepare
 
 
-def measure(workload: Workload, steps: int, torch_python: str | None) -> dict[str, float]:
+def measure(workload: Workload, steps: int, options: argparse.Namespace) -> dict[str, float]:
     def speed(cores: int, ranks: int) -> float:
         return ranks / run_mpicaffe(workload, steps, cores=cores, ranks=ranks).seconds
 
@@ -25,13 +26,12 @@ def measure(workload: Workload, steps: int, torch_python: str | None) -> dict[st
         "2 ranks over twice 1": two / (2 * one),
         "4 ranks over 2": four / two,
     }
-    if torch_python:
+    if python := options.torch_python:
+        variants = [(layout, "eager") for layout in LAYOUTS]
+        variants += [(layout, "compiled") for layout in options.compiled]
         figures["2 ranks over PyTorch"] = two / max(
-            ranks
-            / run_torch(
-                workload, steps, torch_python, layout, "eager", cores=2, ranks=ranks
-            ).seconds
-            for layout in LAYOUTS
+            ranks / run_torch(workload, steps, python, *variant, cores=2, ranks=ranks).seconds
+            for variant in variants
             for ranks in (1, 2)
         )
     return figures
@@ -44,12 +44,19 @@ def main() -> None:
     parser.add_argument(
         "--torch-python", help="a Python with PyTorch; without it, that is left out"
     )
+    parser.add_argument(
+        "--compiled",
+        action="append",
+        default=[],
+        choices=LAYOUTS,
+        help="try torch.compile in this layout too; may be repeated",
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for index, name in enumerate(options.nets):
             workload = prepare(name, Path(folder))
             steps = steps_for(workload)
-            rounds = [measure(workload, steps, options.torch_python) for _ in range(options.rounds)]
+            rounds = [measure(workload, steps, options) for _ in range(options.rounds)]
             columns = list(rounds[0])
             if index == 0:
                 print(f"| net | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")

@@ -1,21 +1,24 @@
-"""Seconds from launch to the end of a job of one iteration, on lenet.
+"""Seconds from launch to the end of the first iteration, on lenet.
 
 Each case runs a fresh copy of the package: first with no compiled kernels, and then with them.
 """
 
 import argparse
 import os
+import re
 import shutil
 import statistics
 import sys
 import tempfile
-import time
+from datetime import datetime
 from pathlib import Path
 
 from runs import run_pinned
 from workload import Workload, prepare
 
 import mpicaffe
+
+_DAY = 24 * 60 * 60
 
 
 def install(site: Path, *, read_only: bool) -> None:
@@ -34,9 +37,11 @@ def first_and_second_run(workload: Workload, ranks: int, *, read_only: bool) -> 
         install(Path(site), read_only=read_only)
         settings = ["env", f"PYTHONPATH={site}", f"XDG_CACHE_HOME={site}/cache"]
         for _ in range(2):
-            began = time.perf_counter()
-            run_pinned([*settings, *launcher, *train], workload.folder, 2, max(1, 2 // ranks))
-            seconds.append(time.perf_counter() - began)
+            began, command = datetime.now(), [*settings, *launcher, *train]
+            log, _ = run_pinned(command, workload.folder, 2, max(1, 2 // ranks))
+            (clock,) = re.findall(r"^I\d+ (\S+) .*Optimization Done", log, re.MULTILINE)
+            ended = datetime.fromisoformat(f"{began.date()} {clock}")
+            seconds.append((ended - began).total_seconds() % _DAY)
     return seconds
 
 
