@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from runs import LAYOUTS, Result, run_caffe, run_mpicaffe, run_torch, steps_for
+from runs import LAYOUTS, Result, add_compiled_flag, run_caffe, run_mpicaffe, run_torch, steps_for
 from workload import Workload, net_names, prepare
 
 
@@ -41,12 +41,7 @@ def main() -> None:
     parser.add_argument("--engine", default="tuned")
     parser.add_argument("--caffe", help="the caffe program; without it, Caffe is left out")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python with PyTorch")
-    parser.add_argument(
-        "--compiled",
-        action="append",
-        choices=LAYOUTS,
-        help="try torch.compile in this layout too; may be repeated",
-    )
+    add_compiled_flag(parser)
     options = parser.parse_args()
 
     peers = (

@@ -1,5 +1,6 @@
 """Running one program on one workload, pinned to some cores."""
 
+import argparse
 import os
 import re
 import subprocess
@@ -20,6 +21,16 @@ HERE = Path(__file__).resolve().parent
 class Result:
     seconds: float  # for one step
     peak_megabytes: float  # of the largest process
+
+
+def add_compiled_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--compiled",
+        action="append",
+        default=[],
+        choices=LAYOUTS,
+        help="try torch.compile in this layout too; may be repeated",
+    )
 
 
 def run_mpicaffe(

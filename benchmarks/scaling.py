@@ -11,7 +11,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from runs import LAYOUTS, run_mpicaffe, run_side_by_side, run_torch, steps_for
+from runs import LAYOUTS, add_compiled_flag, run_mpicaffe, run_side_by_side, run_torch, steps_for
 from workload import Workload, net_names, prepare
 
 
@@ -44,13 +44,7 @@ def main() -> None:
     parser.add_argument(
         "--torch-python", help="a Python with PyTorch; without it, that is left out"
     )
-    parser.add_argument(
-        "--compiled",
-        action="append",
-        default=[],
-        choices=LAYOUTS,
-        help="try torch.compile in this layout too; may be repeated",
-    )
+    add_compiled_flag(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for index, name in enumerate(options.nets):

@@ -321,8 +321,9 @@ class BucketUpdate(Update):
         scale: float,
         decay: float,
         rate: float,
+        overflowed: ndarray | None = None,
     ) -> None:
-        """As `apply`, for each run of the table."""
+        """As `apply`, for each run of the table, unless a loss scale's `overflowed` is set."""
 
     def apply(
         self,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.solvers.local_rates import check_local_rates, local_rate
 from mpicaffe.solvers.solver import Solver, register_solver
-
-if TYPE_CHECKING:
-    from mpicaffe.engines.cuda.update import Update as DeviceUpdate
 
 _RULE_FIELDS = ("momentum2", "rms_decay", "delta")
 
@@ -48,14 +45,9 @@ class _EngineSolver(Solver):
         numbers = scale, self.param.weight_decay, self._corrected(self._rate)
         part = slice(span.start, span.stop)
         arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
+        overflowed = self._loss_scale.overflowed if self._loss_scale else None
         with self.context.trace.span("update", f"{span.stop - span.start} values"):
-            if self._loss_scale:
-                overflowed = self._loss_scale.overflowed
-                cast("DeviceUpdate", op).apply_table(
-                    self._tables[key], *arrays, *numbers, overflowed
-                )
-            else:
-                op.apply_table(self._tables[key], *arrays, *numbers)
+            op.apply_table(self._tables[key], *arrays, *numbers, overflowed)
 
     def _needs_each_parameter(self) -> bool:
         return False

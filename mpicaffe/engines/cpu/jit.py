@@ -41,8 +41,7 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
 
 
 def parts_for(engine: Engine, elements: int) -> int:
-    most = elements // _LEAST_PER_THREAD
-    return engine.threads if most >= engine.threads else most or 1
+    return max(1, min(engine.threads, elements // _LEAST_PER_THREAD))
 
 
 @functools.cache
@@ -70,17 +69,17 @@ class Kernel:
         self._body = subroutine(function, variant)
         self._name = f"{function.__module__.rpartition('.')[2]}{function.__name__}{variant}"
         self._compiled: dict[str, Any] = {}
-        self._newest: Any = None
 
     def __call__(self, parts: int, *arguments: Any) -> None:
         if len(self._compiled) == 1:
+            (only,) = self._compiled.values()
             try:
-                return self._run(self._newest, parts, arguments)
+                return self._run(only, parts, arguments)
             except TypeError:  # numba checks the types, faster than we can, before it runs anything
                 pass
         key = "".join([item.dtype.char for item in arguments if type(item) is np.ndarray])
         if key not in self._compiled:
-            self._newest = self._compiled[key] = self._compile(key, arguments)
+            self._compiled[key] = self._compile(key, arguments)
         return self._run(self._compiled[key], parts, arguments)
 
     @staticmethod

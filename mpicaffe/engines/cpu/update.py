@@ -37,7 +37,9 @@ class Update(operations.BucketUpdate):
         scale: float,
         decay: float,
         rate: float,
+        overflowed: ndarray | None = None,
     ) -> None:
+        assert overflowed is None, "only a GPU scales its loss"
         spec = self.spec
         numbers = (spec.momentum, spec.square_decay, spec.delta)
         rule = (_RULES.index(spec.rule), *numbers, spec.l1, spec.keep_step)

@@ -70,7 +70,7 @@ class WinogradConvolution(ChannelsLastConvolution):
         dweights: ndarray | None,
     ) -> None:
         converters, plane, nothing = self._converters, self._plane, self._no_bias[:0]
-        most = _MOST_SUM_ELEMENTS // (plane * self._planes) or 1
+        most = max(1, _MOST_SUM_ELEMENTS // (plane * self._planes))
         parts = min(parts_for(self.engine, dy.size), len(dy), most)
         for group, sides in enumerate(self._sides):
             transposed = nothing if dx is None else self._packed("weights", self._turned_plane)
@@ -144,11 +144,11 @@ class WinogradConvolution(ChannelsLastConvolution):
     @cached_property
     def _plane(self) -> int:
         """The stride between transformed weights, each a matrix of inputs x outputs."""
-        return _in_panels(*self._channels[::-1])
+        return _plane_size(*self._channels[::-1])
 
     @cached_property
     def _turned_plane(self) -> int:
-        return _in_panels(*self._channels)
+        return _plane_size(*self._channels)
 
     def _of(self, group: int, weights: ndarray) -> ndarray:
         groups = self.spec.groups
@@ -167,7 +167,7 @@ class WinogradConvolution(ChannelsLastConvolution):
         kernel(parts, source, target, space, (*self._channels, plane))
 
 
-def _in_panels(rows: int, columns: int) -> int:
+def _plane_size(rows: int, columns: int) -> int:
     return _odd_vectors(rows * _round_up(columns, PANEL if columns > PANEL else LANES))
 
 

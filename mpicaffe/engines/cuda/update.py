@@ -43,7 +43,6 @@ class Update(OnDevice, operations.BucketUpdate):
         rate: float,
         overflowed: ndarray | None = None,
     ) -> None:
-        """Does nothing if `overflowed` is set."""
         spec, blocks = self.spec, len(table[0])
         rule = get_args(operations.UpdateRule).index(spec.rule), spec.l1, spec.keep_step
         numbers = spec.momentum, spec.square_decay, spec.delta, scale, decay, rate
