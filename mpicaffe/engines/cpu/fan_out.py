@@ -17,50 +17,42 @@ _GOMP_PARALLEL = ir.FunctionType(ir.VoidType(), [_WORKER.as_pointer(), _POINTER,
 
 
 @intrinsic
-def fan_out(
-    typing: Any, body: Any, launcher: Any, first: Any, stop: Any, parts: Any, arguments: Any
-) -> Any:
-    """Call body(part, parts, *arguments) for each part from `first` up to `stop`.
+def fan_out(typing: Any, launcher: Any, parts: Any, arguments: Any) -> Any:
+    """Within `entry(launcher, part, parts, arguments)`: call `entry(0, part, ...)` for each part.
 
-    `launcher` is the address of GOMP_parallel, or 0 to stay on this thread.
+    `launcher` is the address of GOMP_parallel.
     """
-    compiled = body.dispatcher.get_compile_result(types.none(types.intp, types.intp, *arguments))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        context.add_linking_libs([compiled.library])
-        address, start, end = values[1:4]
-        job = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values[2:]))
-        worker = _define_worker(context, builder.module, compiled, job.type)
-        opaque = builder.bitcast(job, _POINTER)
-        with builder.if_else(cgutils.is_null(builder, address)) as (alone, together):
-            with alone:
-                builder.call(worker, [opaque])
-            with together:
-                launch = builder.inttoptr(address, _GOMP_PARALLEL.as_pointer())
-                threads = builder.trunc(builder.sub(end, start), _I32)
-                builder.call(launch, [worker, opaque, threads, _I32(0)])
+        address, count, packed = values
+        fields = cgutils.make_anonymous_struct(builder, [count.type(0), count, packed])
+        job = cgutils.alloca_once_value(builder, fields)
+        worker = _define_worker(context, builder.function, arguments, job.type)
+        launch = builder.inttoptr(address, _GOMP_PARALLEL.as_pointer())
+        threads = builder.trunc(count, _I32)
+        builder.call(launch, [worker, builder.bitcast(job, _POINTER), threads, _I32(0)])
 
-    return types.none(body, *[types.intp] * 4, arguments), emit
+    return types.none(types.intp, types.intp, arguments), emit
 
 
-def _define_worker(context: Any, module: Any, compiled: Any, job_type: Any) -> Any:
+def _define_worker(context: Any, entry: Any, arguments: Any, job_type: Any) -> Any:
     """Each thread claims parts until none is left, so a short team still does them all."""
-    worker = ir.Function(module, _WORKER, module.get_unique_name("worker"))
+    worker = ir.Function(entry.module, _WORKER, entry.module.get_unique_name("worker"))
     worker.linkage = "internal"
-    entry, claim, work, done = (worker.append_basic_block() for _ in range(4))
-    builder = ir.IRBuilder(entry)
+    start, claim, work, done = (worker.append_basic_block() for _ in range(4))
+    builder = ir.IRBuilder(start)
     job = builder.bitcast(worker.args[0], job_type)
-    counter, *fields = (cgutils.gep_inbounds(builder, job, 0, index) for index in range(4))
-    stop, parts, packed = map(builder.load, fields)
+    counter, *fields = (cgutils.gep_inbounds(builder, job, 0, index) for index in range(3))
+    parts, packed = map(builder.load, fields)
     builder.branch(claim)
 
     builder.position_at_end(claim)
-    part = builder.atomic_rmw("add", counter, stop.type(1), "monotonic")
-    builder.cbranch(builder.icmp_signed("<", part, stop), work, done)
+    part = builder.atomic_rmw("add", counter, parts.type(1), "monotonic")
+    builder.cbranch(builder.icmp_signed("<", part, parts), work, done)
 
     builder.position_at_end(work)
-    arguments = [part, parts, *cgutils.unpack_tuple(builder, packed)]
-    context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, arguments)
+    kinds, values = (*[types.intp] * 3, arguments), (parts.type(0), part, parts, packed)
+    context.call_conv.call_function(builder, entry, types.none, kinds, values, attrs=("noinline",))
     builder.branch(claim)
 
     builder.position_at_end(done)

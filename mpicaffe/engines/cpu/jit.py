@@ -8,7 +8,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -58,15 +58,30 @@ def _openmp_launcher() -> int:
 _python_threads = functools.cache(ThreadPoolExecutor)
 
 
-def _entry(launcher: int, first: int, stop: int, parts: int, arguments: Any) -> None:
-    fan_out(body, launcher, first, stop, parts, arguments)  # type: ignore[name-defined]  # noqa: F821
+# Numba optimises and assembles a called function again with each caller. Pasted into its entry,
+# a kernel goes through that once; but pasting takes no `*arguments`, so they are spelt out.
+_ENTRY = """
+def entry(launcher, part, parts, arguments):
+    if launcher:
+        fan_out(launcher, parts, arguments)
+    else:
+        body(part, parts, {})
+"""
+
+
+def _entry(count: int) -> Callable[..., None]:
+    names = {"__name__": __name__, "fan_out": fan_out}
+    text = _ENTRY.format(", ".join(f"arguments[{index}]" for index in range(count)))
+    exec(compile(text, __file__, "exec"), names)
+    return cast(Callable[..., None], names["entry"])
 
 
 class Kernel:
     """Compiled once for each combination of array types. Other arguments keep their types."""
 
     def __init__(self, function: Callable[..., None], variant: str = "") -> None:
-        self._body = subroutine(function, variant)
+        assert variant or not function.__closure__, "a closure needs a variant"
+        self._function = function
         self._name = f"{function.__module__.rpartition('.')[2]}{function.__name__}{variant}"
         self._compiled: dict[str, Any] = {}
 
@@ -85,19 +100,21 @@ class Kernel:
     @staticmethod
     def _run(entry: Any, parts: int, arguments: tuple[Any, ...]) -> None:
         if parts == 1:
-            entry(0, 0, 1, 1, arguments)
+            entry(0, 0, 1, arguments)
         elif launcher := _openmp_launcher():
-            entry(launcher, 0, parts, parts, arguments)
+            entry(launcher, 0, parts, arguments)
         else:
             pool = _python_threads(parts)
-            list(pool.map(lambda part: entry(0, part, part + 1, parts, arguments), range(parts)))
+            list(pool.map(lambda part: entry(0, part, parts, arguments), range(parts)))
 
     def _compile(self, key: str, arguments: tuple[Any, ...]) -> Any:
-        signature = numba.void(*[numba.intp] * 4, numba.typeof(arguments))
+        signature = numba.void(*[numba.intp] * 3, numba.typeof(arguments))
         compiler = functools.partial(numba.njit, signature, no_cfunc_wrapper=True, **_OPTIONS)
-        return compile_cached(
-            _entry, f"{self._name}_{key.encode().hex()}", compiler, body=self._body
+        name, body = (
+            f"{self._name}_{key.encode().hex()}",
+            numba.njit(inline="always")(self._function),
         )
+        return compile_cached(_entry(len(arguments)), name, compiler, body=body)
 
 
 def compile_function(function: Callable[..., Any], name: str, signature: Any) -> Any:
