@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,22 +32,20 @@ def add_compiled_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def train_command(solver: Path, ranks: int) -> list[str]:
+    launcher = [str(Path(sys.executable).with_name("mpirun")), "-np", str(ranks)] * (ranks > 1)
+    return [*launcher, sys.executable, "-m", "mpicaffe", "train", str(solver)]
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    return dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+
+
 def run_mpicaffe(
     workload: Workload, steps: int, *, cores: int = 1, ranks: int = 1, flags: Sequence[str] = ()
 ) -> Result:
-    launcher = [str(Path(sys.executable).with_name("mpirun")), "-np", str(ranks)]
-    command = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(steps))]
-    command = [*(launcher if ranks > 1 else []), *command, *flags]
+    command = [*train_command(workload.solver(steps), ranks), *flags]
     return _caffe_style(command, workload, steps, cores, max(1, cores // ranks))
-
-
-def run_side_by_side(workload: Workload, steps: int) -> float:
-    """The slower one's seconds for a step, of two separate jobs on a core each."""
-    command = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(steps))]
-    jobs = [["taskset", "-c", str(core), *command] for core in sorted(os.sched_getaffinity(0))[-2:]]
-    with ThreadPoolExecutor() as pool:
-        results = pool.map(lambda job: _caffe_style(job, workload, steps, 2, 1), jobs)
-        return max(result.seconds for result in results)
 
 
 def steps_for(workload: Workload) -> int:
@@ -92,12 +89,11 @@ def _caffe_style(
 
 def run_pinned(command: list[str], folder: Path, cores: int, threads: int) -> tuple[str, float]:
     allowed = sorted(os.sched_getaffinity(0))[-cores:]
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env=os.environ | limits | {"GLOO_SOCKET_IFNAME": "lo"},
+            env=os.environ | thread_limits(threads) | {"GLOO_SOCKET_IFNAME": "lo"},
             stdout=log,
             stderr=log,
             preexec_fn=lambda: os.sched_setaffinity(0, allowed),

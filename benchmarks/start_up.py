@@ -8,12 +8,11 @@ import os
 import re
 import shutil
 import statistics
-import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from runs import run_pinned
+from runs import run_pinned, train_command
 from workload import Workload, prepare
 
 import mpicaffe
@@ -30,14 +29,13 @@ def install(site: Path, *, read_only: bool) -> None:
 
 
 def first_and_second_run(workload: Workload, ranks: int, *, read_only: bool) -> list[float]:
-    launcher = [str(Path(sys.executable).with_name("mpirun")), "-np", str(ranks)] * (ranks > 1)
-    train = [sys.executable, "-m", "mpicaffe", "train", str(workload.solver(0))]
+    train = train_command(workload.solver(0), ranks)
     seconds = []
     with tempfile.TemporaryDirectory() as site:
         install(Path(site), read_only=read_only)
         settings = ["env", f"PYTHONPATH={site}", f"XDG_CACHE_HOME={site}/cache"]
         for _ in range(2):
-            began, command = datetime.now(), [*settings, *launcher, *train]
+            began, command = datetime.now(), [*settings, *train]
             log, _ = run_pinned(command, workload.folder, 2, max(1, 2 // ranks))
             (clock,) = re.findall(r"^I\d+ (\S+) .*Optimization Done", log, re.MULTILINE)
             ended = datetime.fromisoformat(f"{began.date()} {clock}")

@@ -29,14 +29,17 @@ class Workload:
     def description(self) -> Path:
         return self.folder / f"{self.name}.json"
 
-    def solver(self, steps: int, extra: str = "") -> Path:
-        """Trains `steps` steps to warm up, then `steps` more between two progress lines."""
+    def solver(self, steps: int, extra: str = "", *, last: int = 0) -> Path:
+        """Trains `steps` steps to warm up, then `steps` more between two progress lines.
+
+        With `last`, it goes on up to that iteration.
+        """
         path = self.folder / "solver.prototxt"
         path.write_text(
             f'net: "{NETS / self.name}.prototxt" solver_mode: CPU snapshot_after_train: false\n'
             f'lr_policy: "fixed" base_lr: {SGD["lr"]} momentum: {SGD["momentum"]}\n'
             f"weight_decay: {SGD['weight_decay']} random_seed: 1\n"
-            f"display: {steps} max_iter: {2 * steps + 1} {extra}\n"
+            f"display: {steps} max_iter: {last or 2 * steps + 1} {extra}\n"
         )
         return path
 

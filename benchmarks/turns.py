@@ -1,0 +1,70 @@
+"""Jobs that stay alive and take short turns, frozen in between.
+
+A shared machine's speed changes within seconds, so turns that lie close together compare far
+better than whole runs do.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from runs import thread_limits, train_command
+from workload import Workload
+
+
+class Job:
+    def __init__(self, process: subprocess.Popen[str], steps: int) -> None:
+        self._process, self._steps = process, steps
+
+    def take_turn(self) -> float:
+        """Run up to the next progress line. Returns each rank's steps per second."""
+        began = time.perf_counter()
+        self.send(signal.SIGCONT)
+        lines = []
+        for line in self._process.stdout or ():
+            if "iter/s" in line:
+                self.send(signal.SIGSTOP)
+                return self._steps / (time.perf_counter() - began)
+            lines.append(line)
+        sys.exit(f"{self._process.args} failed:\n{''.join(lines[-30:])}")
+
+    def send(self, number: int) -> None:
+        for member in _family(self._process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(member, number)
+
+
+@contextmanager
+def frozen_job(workload: Workload, steps: int, cores: Sequence[int], ranks: int) -> Iterator[Job]:
+    """A warmed-up `mpicaffe train`, whose turns are `steps` long."""
+    with subprocess.Popen(
+        train_command(workload.solver(steps, last=10**9), ranks),
+        cwd=workload.folder,
+        env=os.environ | thread_limits(max(1, len(cores) // ranks)),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    ) as process:
+        job = Job(process, steps)
+        try:
+            for _ in range(2):
+                job.take_turn()
+            yield job
+        finally:
+            job.send(signal.SIGKILL)
+
+
+def _family(pid: int) -> list[int]:
+    """A process and its descendants. mpirun gives each rank a process group of its own."""
+    children = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            children += map(int, listing.read_text().split())
+    return [pid, *(member for child in children for member in _family(child))]
