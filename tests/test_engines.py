@@ -171,8 +171,16 @@ def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
 
 
 def test_threads_work_without_openmp(monkeypatch):
-    monkeypatch.setattr(jit, "_openmp_launcher", lambda: 0)
+    monkeypatch.setattr(jit, "openmp_launcher", lambda: 0)
     assert_engines_agree(cases.LAYER_CASES["residual_block"])
+
+
+def test_a_team_that_is_short_of_threads_does_every_part():
+    script = (
+        "import numpy; from mpicaffe.engines.cpu.copying import _clear\n"
+        "ones = numpy.ones(999, 'f'); _clear(5, ones); print(ones.sum())"
+    )
+    assert execute([PYTHON, "-c", script], env=os.environ | {"OMP_THREAD_LIMIT": "2"}) == "0.0\n"
 
 
 @pytest.mark.parametrize("name", ["reference", "tuned"])

@@ -4,7 +4,6 @@ A kernel is `function(part, parts, *arguments)`, and does share `part` of the wo
 allocates nor raises. It is called as `kernel(parts, *arguments)`.
 """
 
-import ctypes
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ import numpy as np
 
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.code_cache import compile_cached
-from mpicaffe.engines.cpu.fan_out import fan_out
+from mpicaffe.engines.cpu.fan_out import fan_out, openmp_launcher
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
@@ -42,17 +41,6 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
 
 def parts_for(engine: Engine, elements: int) -> int:
     return max(1, min(engine.threads, elements // _LEAST_PER_THREAD))
-
-
-@functools.cache
-def _openmp_launcher() -> int:
-    """The address of GOMP_parallel, or 0. It shares oneDNN's threads, so no second pool spins."""
-    for name in ("libgomp.so.1", "libomp.so", "libomp.dylib"):
-        try:
-            return ctypes.cast(ctypes.CDLL(name).GOMP_parallel, ctypes.c_void_p).value or 0
-        except (OSError, AttributeError):
-            continue
-    return 0
 
 
 _python_threads = functools.cache(ThreadPoolExecutor)
@@ -101,7 +89,7 @@ class Kernel:
     def _run(entry: Any, parts: int, arguments: tuple[Any, ...]) -> None:
         if parts == 1:
             entry(0, 0, 1, arguments)
-        elif launcher := _openmp_launcher():
+        elif launcher := openmp_launcher():
             entry(launcher, 0, parts, arguments)
         else:
             pool = _python_threads(parts)
