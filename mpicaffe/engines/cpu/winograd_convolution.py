@@ -21,7 +21,7 @@ from mpicaffe.engines.operations import ConvolutionSpec
 _TILES = {3: (4, 5), 5: (4,)}
 _CHUNK_ELEMENTS = 96 * 1024
 _FEWEST_TILES = 64  # each chunk reads all the weights once
-_MOST_SUM_ELEMENTS = 1 << 26  # bounds the threads' separate weight gradients
+_MOST_SUM_ELEMENTS = 1 << 26  # bounds the teams' separate weight gradients
 
 # Costs in vector multiplications, for each element of a tile and vector of channels.
 _TRANSFORM_COST = 8
@@ -55,11 +55,12 @@ class WinogradConvolution(ChannelsLastConvolution):
         bias = self._no_bias if bias is None else bias
         floor = 0.0 if self.spec.relu else -math.inf
         parts = parts_for(self.engine, y.size)
+        sizes = len(x), self._chunk, self._slices(parts, self._channels[0])
         for group, sides in enumerate(self._sides):
             packed = self._packed("weights", self._plane)
             self._convert(self._converters.pack, self._of(group, weights), packed, self._plane)
             arrays = (flat(x), packed, bias, floor, flat(y), self._space(parts))
-            self._kernels.forward(parts, *arrays, *sides, len(x), self._chunk)
+            self._kernels.forward(parts, *arrays, *sides, *sizes)
 
     def backward(
         self,
@@ -71,18 +72,27 @@ class WinogradConvolution(ChannelsLastConvolution):
     ) -> None:
         converters, plane, nothing = self._converters, self._plane, self._no_bias[:0]
         most = max(1, _MOST_SUM_ELEMENTS // (plane * self._planes))
-        parts = min(parts_for(self.engine, dy.size), len(dy), most)
+        threads = parts_for(self.engine, dy.size)
+        slices = self._slices(threads, self._channels[1])
+        teams = min(threads // slices, len(dy), most)
+        parts = teams * slices
         for group, sides in enumerate(self._sides):
             transposed = nothing if dx is None else self._packed("weights", self._turned_plane)
             if dx is not None:
                 filters = self._of(group, weights)
                 self._convert(converters.pack_transposed, filters, transposed, self._turned_plane)
-            sums = nothing if dweights is None else self._packed("sums", parts * plane)
+            sums = nothing if dweights is None else self._packed("sums", teams * plane)
             arrays = (flat(x), flat(dy), transposed, nothing if dx is None else flat(dx), sums)
             space = self._space(parts)
-            self._kernels.backward(parts, *arrays, space, *sides, len(dy), self._chunk)
+            self._kernels.backward(parts, *arrays, space, *sides, len(dy), self._chunk, slices)
             if dweights is not None:
                 self._convert(converters.unpack, sums, self._of(group, dweights), plane)
+
+    def _slices(self, parts: int, channels: int) -> int:
+        """Each team goes through all the weights, and each slice transforms all of its tiles."""
+        if _TRANSFORM_COST * self._tiles > _WEIGHT_COST * channels:
+            return 1
+        return math.gcd(parts, max(1, channels // PANEL))
 
     @cached_property
     def _no_bias(self) -> ndarray:
@@ -117,11 +127,14 @@ class WinogradConvolution(ChannelsLastConvolution):
         return [math.ceil(size / self._m) for size in self.spec.output_shape[2:]]
 
     @cached_property
+    def _tiles(self) -> int:
+        return self.spec.input_shape[0] * math.prod(self._grid)
+
+    @cached_property
     def _chunk(self) -> int:
         fitting = _CHUNK_ELEMENTS // (self._planes * sum(map(_round_up, self._channels)))
-        tiles = self.spec.input_shape[0] * math.prod(self._grid)
-        chunks = max(1, tiles // max(fitting, _FEWEST_TILES))
-        return _round_up(math.ceil(tiles / chunks), ROWS)
+        chunks = max(1, self._tiles // max(fitting, _FEWEST_TILES))
+        return _round_up(math.ceil(self._tiles / chunks), ROWS)
 
     @cached_property
     def _sides(self) -> list[tuple[Side, Side]]:
@@ -139,7 +152,7 @@ class WinogradConvolution(ChannelsLastConvolution):
         row = _round_up(channels)
         row = _odd_vectors(row) if row > PANEL else row
         image = (*shape[2:], shape[1], group * channels, channels, *pad, *self._grid)
-        return Side._make((*image, row, _odd_vectors(row * self._chunk)))
+        return Side._make((*image, row, _odd_vectors(row * self._chunk), 0, channels))
 
     @cached_property
     def _plane(self) -> int:

@@ -4,6 +4,9 @@ Tiles go through transform, matrix products and inverse transform a chunk at a t
 Backward is the exact transpose of forward, so both gradients share the transformed dy.
 In the transformed domain there is one plane for each position in a tile: a matrix of
 tiles x channels.
+
+Parts work in teams of `slices`. A team has its own tiles, and each member its own slice of the
+result's channels, which it computes from all of the operand's.
 """
 
 import functools
@@ -26,14 +29,16 @@ class Side(NamedTuple):
     height: int
     width: int
     pixel: int  # channels in the array
-    first: int  # this group's first channel
-    channels: int  # in this group
+    first: int  # the first channel in use
+    channels: int  # in use: a group, or a slice of one
     pad_h: int
     pad_w: int
     tile_rows: int
     tile_columns: int
     row: int  # the stride between tiles in a plane
     plane: int  # the stride between planes
+    skipped: int  # channels of the group in front of this slice of it
+    whole: int  # channels in the group
 
 
 class Kernels(NamedTuple):
@@ -42,6 +47,14 @@ class Kernels(NamedTuple):
 
 
 Planes = tuple[int, Side]  # where a side's first plane starts in the working space
+
+
+@subroutine
+def _sliced(side: Side, index: int, slices: int) -> Side:
+    """In whole panels. The last slice also gets what is left over."""
+    start, stop = share(side.whole // PANEL, index, slices)
+    skipped, end = start * PANEL, side.whole if index == slices - 1 else stop * PANEL
+    return Side(*side[:3], side.first + skipped, end - skipped, *side[5:-2], skipped, side.whole)
 
 
 @subroutine
@@ -55,7 +68,8 @@ def _mix(
     for plane in range(planes):
         for column in range(0, other.channels, PANEL):
             a_at = (at + plane * side.plane, side.row, 1)
-            b_at = (plane * weight_plane + column * side.channels, panel_width(other.channels))
+            panel = plane * weight_plane + (other.skipped + column) * side.channels
+            b_at = (panel, panel_width(other.channels))
             c_at = (target_at + plane * other.plane + column, other.row)
             sizes = (tiles, min(PANEL, other.channels - column), side.channels, 0)
             following = run_of(space, a_at[0] + side.plane, side.plane)
@@ -71,15 +85,16 @@ def _correlate(
     """Each plane of the sums (+)= that plane of x, transposed, x that plane of dy."""
     (x_at, source), (dy_at, target) = x, dy
     sum_plane = len(sums) // planes
-    step, panels = source.channels * panel_width(target.channels), -(-target.channels // PANEL)
+    width, panels = panel_width(target.channels), -(-target.channels // PANEL)
     for plane in range(planes):
         for k in range(0, target.channels, PANEL):
             a_at = (x_at + plane * source.plane, 1, source.row)
             b_at = (dy_at + plane * target.plane + k, target.row)
-            c_at = (plane * sum_plane + k * source.channels, panel_width(target.channels))
+            c_at = (plane * sum_plane + k * source.whole + source.skipped * width, width)
             sizes = (source.channels, panel_width(target.channels - k), tiles, flags)
             following = run_of(space, dy_at + (plane + 1) * target.plane, target.plane)
-            ahead = run_of(sums, c_at[0] + step, step) + piece_of(following, (k // PANEL, panels))
+            next_panel = run_of(sums, c_at[0] + source.whole * width, source.channels * width)
+            ahead = next_panel + piece_of(following, (k // PANEL, panels))
             multiply_panel(space, a_at, space, b_at, sums, c_at, sums, c_at, sizes, ahead)
 
 
@@ -151,10 +166,12 @@ def kernels(m: int, r: int, ragged: bool) -> Kernels:
         target: Side,
         images: int,
         chunk: int,
+        slices: int,
     ) -> None:
         inputs = (part * planes * (source.plane + target.plane), source)
-        outputs = (inputs[0] + planes * source.plane, target)
-        start, stop = share(images * source.tile_rows * source.tile_columns, part, parts)
+        outputs = (inputs[0] + planes * source.plane, _sliced(target, part % slices, slices))
+        tiles = images * source.tile_rows * source.tile_columns
+        start, stop = share(tiles, part // slices, parts // slices)
         for first in range(start, stop, chunk):
             end = min(first + chunk, stop)
             read_x(x, space, inputs, first, end, (x, 0.0))
@@ -174,13 +191,16 @@ def kernels(m: int, r: int, ragged: bool) -> Kernels:
         target: Side,
         images: int,
         chunk: int,
+        slices: int,
     ) -> None:
-        """Skips a gradient whose array is empty. Each part has whole images, and its own sums."""
-        inputs = (part * planes * (source.plane + target.plane), source)
-        outputs = (inputs[0] + planes * source.plane, target)
-        start, stop = share(images, part, parts)
+        """Skips a gradient whose array is empty. Each team has whole images, and its own sums."""
+        team, teams = part // slices, parts // slices
+        at = part * planes * (source.plane + target.plane)
+        inputs = (at, _sliced(source, part % slices, slices))
+        outputs = (at + planes * source.plane, target)
+        start, stop = share(images, team, teams)
         per_image = source.tile_rows * source.tile_columns
-        own_sums = sums[len(sums) // parts * part :][: len(sums) // parts]
+        own_sums = sums[len(sums) // teams * team :][: len(sums) // teams]
         for first in range(start * per_image, stop * per_image, chunk):
             end = min(first + chunk, stop * per_image)
             read_dy(dy, space, outputs, first, end, (dy, 0.0))

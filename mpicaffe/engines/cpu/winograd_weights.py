@@ -36,6 +36,14 @@ def _in_panels(row: int, column: int, rows: int, columns: int) -> int:
     return column // PANEL * PANEL * rows + row * panel_width(columns) + column % PANEL
 
 
+@inline
+def _own_rows(panel: int, rows: int, columns: int, part: int, parts: int) -> tuple[int, int]:
+    """The panels are shared out end to end, so that a part packs those that it will read."""
+    start, stop = share(-(-columns // PANEL) * rows, part, parts)
+    before = panel // PANEL * rows
+    return max(0, start - before), min(rows, stop - before)
+
+
 @subroutine
 def _add_copies(packed: ndarray, at: int, plane: int, planes: int) -> None:
     """Add the later arrays' values to the first's, for one vector in each plane."""
@@ -55,8 +63,9 @@ def weight_kernels(m: int, r: int) -> WeightKernels:
         part: int, parts: int, weights: ndarray, packed: ndarray, space: ndarray, sizes: Sizes
     ) -> None:
         outputs, inputs, plane = sizes
-        at, (start, stop) = part * block, share(-(-inputs // LANES), part, parts)
+        at = part * block
         for panel in range(0, outputs, PANEL):
+            start, stop = _own_rows(panel, -(-inputs // LANES), outputs, part, parts)
             for c in range(start * LANES, stop * LANES, LANES):
                 count = min(LANES, inputs - c)
                 for k in range(panel, min(panel + PANEL, outputs), LANES):
@@ -73,8 +82,9 @@ def weight_kernels(m: int, r: int) -> WeightKernels:
         part: int, parts: int, weights: ndarray, packed: ndarray, space: ndarray, sizes: Sizes
     ) -> None:
         outputs, inputs, plane = sizes
-        at, (start, stop) = part * block, share(outputs, part, parts)
+        at = part * block
         for panel in range(0, inputs, PANEL):
+            start, stop = _own_rows(panel, outputs, inputs, part, parts)
             for k in range(start, stop):
                 for c in range(panel, min(panel + PANEL, inputs), LANES):
                     for t in range(0, taps, LANES):
