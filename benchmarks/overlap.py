@@ -73,7 +73,7 @@ def _timing(events: list[dict]) -> Timing:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nets", nargs="*", default=["resnet20", "squeezenet", "resnet50"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     columns = "net | link, Mbit/s | exchange over backward | model | share hidden | model"
     print(f"| {columns} |\n{'|---' * 6}|")

@@ -72,6 +72,19 @@ def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
     assert_weights_match("solver_iter_10.caffemodel.h5", "adam")
 
 
+def test_a_bucket_of_more_pieces_than_are_in_flight_arrives_whole():
+    wide = layer("InnerProduct", "data", "wide", "inner_product_param { num_output: 20011 }")
+    # Every weight starts at zero, and gets a gradient of the same order.
+    head = wide + layer("Reduction", "wide", "total", "loss_weight: 1")
+    weights = []
+    for ranks in (1, 2):
+        write_job(BASIC + "max_iter: 2", data_layer(4 // ranks) + head)
+        run(*TRAIN, ranks=ranks, env=on_hosts(ranks))
+        weights.append(saved("solver_iter_2.caffemodel.h5")["wide/0"])
+    assert weights[0].nbytes > 8 << 20 and weights[0].any(axis=1).all()
+    assert_close(weights[1], weights[0] / 2)  # the ranks' sums are averaged
+
+
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_a_built_in_solver_updates_while_backward_goes_on(hosts):
     net = (
@@ -169,6 +182,15 @@ def test_buckets_cover_the_buffer_in_order(sizes, count):
     assert len(buckets) == min(count, len(sizes))
     assert [index for bucket in buckets for index in bucket.parameters] == list(range(len(sizes)))
     assert [bucket.start for bucket in buckets] + edges[-1:] == [0] + [b.stop for b in buckets]
+
+
+@pytest.mark.parametrize(
+    ("count", "sizes"), [(1, [1000]), (2, [600, 400]), (6, [358, 250, 175, 122, 85, 10])]
+)
+def test_buckets_shrink_towards_the_end_of_backward(count, sizes):
+    spans = [Span(index, index + 1, (index,)) for index in range(1000)]
+    planned = [bucket.stop - bucket.start for bucket in plan_buckets(spans, count)]
+    assert planned == pytest.approx(sizes, abs=1)
 
 
 def test_ranks_share_the_cores_that_they_may_run_on(monkeypatch):

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,11 +14,14 @@ from mpicaffe.parallel.failure import Failures
 
 T = TypeVar("T")
 
-_MESSAGE_ELEMENTS = 1 << 20  # bounds MPI's temporary buffers, and keeps counts below 2**31
+_MESSAGE_ELEMENTS = 1 << 18  # bounds MPI's temporary buffers, and keeps counts below 2**31
+_MESSAGES_IN_FLIGHT = 4  # so that the link stays busy while one of them waits for a reply
 _SMALL_BYTES = 4096  # such messages are sent without waiting for the receiver
 _YIELD_SECONDS = 200e-6  # poll eagerly for this long, then sleep between polls
 _LONGEST_SLEEP = 2e-3
-_NAP_SECONDS, _NAPS = 1e-3, 16
+_LOST_SLICE = 1e-3  # a yield that takes this many seconds shows that the core is busy
+_NAP_SECONDS, _NAPS = 2e-3, 16
+_POLLS_AFTER_NAP = 8  # one poll moves only part of what has piled up
 
 
 class Communicator:
@@ -69,16 +73,16 @@ class Communicator:
 
     def broadcast(self, array: np.ndarray) -> None:
         self.barrier()
-        for piece in _pieces(array):
-            self._run(self._group.Ibcast, piece, patient=False)
+        self._stream(self._start(self._group.Ibcast, piece) for piece in _pieces(array))
 
     def add_up(self, array: np.ndarray) -> None:
         """Replace a flat array by its sum over the ranks."""
-        small = array.nbytes <= _SMALL_BYTES
-        if not small:
-            self.barrier()  # sleep until all ranks have come; after that, every poll moves data
-        for piece in _pieces(array):
-            self._run(self._group.Iallreduce, MPI.IN_PLACE, piece, patient=small)
+        if array.nbytes <= _SMALL_BYTES:
+            self._run(self._group.Iallreduce, MPI.IN_PLACE, array, patient=True)
+            return
+        self.barrier()  # sleep until all ranks have come; after that, every poll moves data
+        reduce = self._group.Iallreduce
+        self._stream(self._start(reduce, MPI.IN_PLACE, piece) for piece in _pieces(array))
 
     def deal_out(self, parts: np.ndarray, received: np.ndarray) -> None:
         """Send row r of `parts` to rank r. Row r of `received` comes from rank r."""
@@ -98,11 +102,26 @@ class Communicator:
             return collective(*arguments)
 
     def _run(self, start: Callable[..., MPI.Request], *arguments: Any, patient: bool) -> None:
+        self._wait(self._start(start, *arguments), patient=patient)
+
+    def _stream(self, requests: Iterable[MPI.Request]) -> None:
+        """`requests` starts each one only when it is asked for."""
+        flying: deque[MPI.Request] = deque()
+        for request in requests:
+            flying.append(request)
+            if len(flying) == _MESSAGES_IN_FLIGHT:
+                self._wait(flying.popleft(), patient=False)
+        for request in flying:
+            self._wait(request, patient=False)
+
+    def _start(self, start: Callable[..., MPI.Request], *arguments: Any) -> MPI.Request:
         with self._lock:
             self.failures.steps += self._in_step
-            request = start(*arguments)
+            return start(*arguments)
+
+    def _wait(self, request: MPI.Request, *, patient: bool) -> None:
         began, naps = time.perf_counter(), 0
-        while not self._poll(request):
+        while not any(self._poll(request) for _ in range(_POLLS_AFTER_NAP if naps else 1)):
             waited = time.perf_counter() - began
             if patient and waited > _YIELD_SECONDS:
                 time.sleep(min(waited / 16, _LONGEST_SLEEP))
@@ -112,7 +131,8 @@ class Communicator:
             else:
                 os.sched_yield()
                 # On a busy core a yield loses whole time slices, while a sleeper wakes on time.
-                naps = _NAPS * (time.perf_counter() - began - waited > _NAP_SECONDS)
+                if not patient and time.perf_counter() - began - waited > _LOST_SLICE:
+                    naps = _NAPS
 
     def _poll(self, request: MPI.Request) -> bool:
         with self._lock:
