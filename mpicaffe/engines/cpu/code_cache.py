@@ -7,11 +7,14 @@ import time
 import types
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 # Numba watches only the file of the function that it caches, not the code inlined into it.
 _VERSION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
@@ -32,8 +35,29 @@ def compile_cached(
         folder = Path(numba.njit(cache=True)(copy).stats.cache_path)
     except RuntimeError:  # no folder to write a cache in
         return compiler(cache=False)(copy)
-    with _one_compiler(lambda: any(folder.glob(f"*.{copy.__qualname__}-*.nbc"))):
+
+    def is_cached() -> bool:
+        return any(folder.glob(f"*.{copy.__qualname__}-*.nbc"))
+
+    with _one_compiler(is_cached), _light_loading() if is_cached() else nullcontext():
         return compiler(cache=True)(copy)
+
+
+@contextmanager
+def _light_loading() -> Iterator[None]:
+    """Skip the refresh with which numba begins a load from its cache.
+
+    It imports all that the compiler could need, and would be a quarter of a job's start-up. Only
+    one is skipped: if the cached code turns out to be another processor's, compiling still works.
+    """
+    with global_compiler_lock:
+        rtsys.initialize(cpu_target.target_context)  # the part of it that machine code may call
+        context = vars(cpu_target.target_context)
+        context["refresh"] = lambda: context.pop("refresh")
+        try:
+            yield
+        finally:
+            context.pop("refresh", None)
 
 
 @contextmanager
