@@ -4,10 +4,12 @@ Each case runs a fresh copy of the package: first with no compiled kernels, and 
 """
 
 import argparse
+import compileall
 import os
 import re
 import shutil
 import statistics
+import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -18,18 +20,23 @@ from workload import Workload, prepare
 import mpicaffe
 
 _DAY = 24 * 60 * 60
+# Permissions stop root only once it has given up this capability.
+_OBEY_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
 
 
 def install(site: Path, *, read_only: bool) -> None:
-    package = Path(mpicaffe.__file__).parent
-    shutil.copytree(package, site / package.name, ignore=shutil.ignore_patterns("__pycache__"))
-    if read_only:  # permissions do not stop root, but a file in the cache folder's place does
-        for folder in {source.parent for source in site.rglob("*.py")}:
-            (folder / "__pycache__").touch()
+    """Copy the package and compile it to bytecode, as pip does."""
+    package = site / "mpicaffe"
+    source = Path(mpicaffe.__file__).parent
+    shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(package, quiet=1)
+    if read_only:
+        for folder, _, _ in os.walk(package):
+            os.chmod(folder, 0o555)
 
 
 def first_and_second_run(workload: Workload, ranks: int, *, read_only: bool) -> list[float]:
-    train = train_command(workload.solver(0), ranks)
+    train = _OBEY_PERMISSIONS * (os.geteuid() == 0) + train_command(workload.solver(0), ranks)
     seconds = []
     with tempfile.TemporaryDirectory() as site:
         install(Path(site), read_only=read_only)
@@ -40,6 +47,8 @@ def first_and_second_run(workload: Workload, ranks: int, *, read_only: bool) -> 
             (clock,) = re.findall(r"^I\d+ (\S+) .*Optimization Done", log, re.MULTILINE)
             ended = datetime.fromisoformat(f"{began.date()} {clock}")
             seconds.append((ended - began).total_seconds() % _DAY)
+        if read_only and any(Path(site, "mpicaffe").rglob("*.nbc")):
+            sys.exit("kernels were cached inside the install, so it was not read-only")
     return seconds
 
 
