@@ -113,6 +113,18 @@ def test_native_code_that_hangs_with_the_interpreters_lock_shows_its_stack():
     assert "no answer from rank 1" in log and re.search(r'probes.py", line \d+ in forward', log)
 
 
+def test_a_hang_before_the_watchdogs_first_tick_shows_its_stack():
+    script = """
+import ctypes
+from mpicaffe.parallel.watchdog import Watchdog
+def seize():
+    ctypes.PyDLL(None).sleep(3)
+with Watchdog(None, ["here"], 1):
+    seize()
+"""
+    assert "line 5 in seize" in execute([PYTHON, "-c", script])
+
+
 def test_a_job_is_not_stalled_while_any_rank_works():
     places, waiting, working = ["a", "b"], Status(60, True), Status(1, False)
     assert verdict({0: waiting, 1: working}, places, 10) is None

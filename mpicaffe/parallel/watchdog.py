@@ -66,6 +66,7 @@ class Watchdog:
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
     def __enter__(self) -> "Watchdog":
+        self._put_off_stack_dump()
         self._thread.start()
         return self
 
@@ -81,8 +82,7 @@ class Watchdog:
                 os._exit(1)  # ranks that outlived their launcher would keep the prefix locked
             if not self._limit:
                 continue
-            # If native code hangs with the interpreter's lock, this thread cannot report it.
-            faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__ or 2)
+            self._put_off_stack_dump()
             # At the start, importing a library from a slow file server is progress too.
             now = self.progress(), len(sys.modules), self._world and self._world.failures.steps
             if now != seen or _any_thread_in(_COMPILES_IN):
@@ -93,6 +93,11 @@ class Watchdog:
             if self._since_asking is not None:
                 self._since_asking += self._tick
                 self._judge(self._since_asking)
+
+    def _put_off_stack_dump(self) -> None:
+        """If native code hangs with the interpreter's lock, this thread cannot report it."""
+        if self._limit:
+            faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__ or 2)
 
     def _converse(self) -> None:
         """Take in questions and answers, and ask if it is time to. None is the question."""
