@@ -8,9 +8,7 @@ from numpy import ndarray
 from mpicaffe.engines.cpu.copying import flatten
 from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import (
-    ADD,
     PANEL,
-    RELU,
     ROWS,
     Run,
     link,
@@ -18,6 +16,7 @@ from mpicaffe.engines.cpu.microkernel import (
     piece_of,
     run_of,
 )
+from mpicaffe.engines.cpu.register_tiles import ADD, RELU
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, prefetch, store, transpose
 

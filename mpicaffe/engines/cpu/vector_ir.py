@@ -69,6 +69,11 @@ def rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     last.terminator.set_metadata("llvm.loop", identity)
 
 
+def opaque(builder: Any, value: Any) -> Any:
+    """The same value, at no cost, but the optimiser no longer knows where it came from."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+
+
 def first_lanes(builder: Any, count: Any) -> Any:
     """The mask of lanes below `count`."""
     count = builder.select(_is_whole(builder, count), count.type(LANES), count)

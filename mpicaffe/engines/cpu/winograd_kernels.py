@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.jit import Kernel, share, subroutine
-from mpicaffe.engines.cpu.microkernel import ADD, PANEL, link, multiply_panel, piece_of, run_of
+from mpicaffe.engines.cpu.microkernel import PANEL, link, multiply_panel, piece_of, run_of
+from mpicaffe.engines.cpu.register_tiles import ADD
 from mpicaffe.engines.cpu.simd import LANES, load, splat, store
 from mpicaffe.engines.cpu.winograd_transforms import define_transform, matrices
 from mpicaffe.engines.cpu.winograd_weights import panel_width
