@@ -27,10 +27,10 @@ def step(builder: Any, pointer: Any, stride: Any, count: int) -> Any:
     return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(vector_type(scalar.type), ir.Undefined)
+def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, scalar, I32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(vector_type(I32), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(I32, lanes), None))
 
 
 def call(builder: Any, name: str, result: Any, arguments: list[Any], vector: Any) -> Any:

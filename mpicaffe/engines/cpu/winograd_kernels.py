@@ -21,7 +21,7 @@ from mpicaffe.engines.cpu.simd import LANES, load, splat, store
 from mpicaffe.engines.cpu.winograd_transforms import define_transform, matrices
 from mpicaffe.engines.cpu.winograd_weights import panel_width
 
-_IMAGE_AHEAD, _PLANE_AHEAD = 64, 32  # elements
+_PLANE_AHEAD = 32  # elements
 
 
 class Side(NamedTuple):
@@ -108,7 +108,7 @@ def _define_sweep(matrix: Any, m: int, ragged: bool, finish: str) -> Any:
     adding = finish == "add"
     extent, n = matrix.shape[::-1] if inward else matrix.shape
     clipped = "source" if inward else "target"
-    ahead = (_IMAGE_AHEAD, _PLANE_AHEAD) if inward else (_PLANE_AHEAD, _IMAGE_AHEAD)
+    ahead = (m, _PLANE_AHEAD) if inward else (_PLANE_AHEAD, m)
     transform = define_transform(matrix, clipped=clipped, masked=ragged, finish=finish, ahead=ahead)
 
     def sweep(

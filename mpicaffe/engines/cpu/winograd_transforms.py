@@ -16,6 +16,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from mpicaffe.engines.cpu import vector_ir
 from mpicaffe.engines.cpu.simd import LANES, indices
+from mpicaffe.engines.cpu.tile_access import ImageTile, Tile
 
 # By tile size. Points near 1 keep rounding errors small, and opposite ones share their sums.
 POINTS = {
@@ -60,8 +61,8 @@ def define_transform(
     an image, and the call's `edge` is then (window, lanes, bias, floor) instead of None. The image
     exists only in the window, (first row, end row, first column, end column), and if `masked`
     only in the first lanes. `finish` is "store", "add" (to the target), or "activate": add the
-    bias, and raise to at least the floor. `ahead` says for source and target how many elements
-    beyond each access to prefetch, if any: a tile has more streams than a processor follows.
+    bias, and raise to at least the floor. `ahead` says for source and target how far to prefetch:
+    in an image, the columns from one tile to the next, and otherwise elements.
     """
 
     @intrinsic
@@ -73,13 +74,15 @@ def define_transform(
                 cgutils.unpack_tuple(builder, values[4]) if clipped else [None] * 4
             )
             mask = vector_ir.first_lanes(builder, lanes) if masked else None
-            sides = {}
+            sides: dict[str, Tile] = {}
             for side, kind, at, size in (("source", source, 0, 1), ("target", target, 2, 0)):
                 start, *strides = cgutils.unpack_tuple(builder, values[at + 1])
                 origin = vector_ir.data_pointer(context, builder, kind, values[at], start)
-                limits = (window, mask) if side == clipped else (None, None)
-                sides[side] = _Tile(
-                    builder, origin, strides, matrix.shape[size], *limits, ahead[at // 2]
+                place = (builder, origin, strides, ahead[at // 2])
+                sides[side] = (
+                    ImageTile(*place, matrix.shape[size], window, mask)
+                    if side == clipped
+                    else Tile(*place)
                 )
             span = range(matrix.shape[1])
             half = [
@@ -96,46 +99,6 @@ def define_transform(
         return types.none(source, indices(3), target, indices(3), edge), emit
 
     return transform
-
-
-class _Tile:
-    """Elements outside the window lead to a vector of zeros on the stack, without a branch."""
-
-    def __init__(
-        self, builder: Any, origin: Any, strides: Any, size: int, window: Any, mask: Any, ahead: int
-    ) -> None:
-        self._builder, self._origin, self._strides, self._mask = builder, origin, strides, mask
-        self._inside, self._ahead = None, ahead
-        if window is not None:
-            top, bottom, left, right = cgutils.unpack_tuple(builder, window)
-            self._inside = [
-                [
-                    builder.icmp_unsigned(
-                        "<", builder.sub(first.type(i), first), builder.sub(end, first)
-                    )
-                    for i in range(size)
-                ]
-                for first, end in ((top, bottom), (left, right))
-            ]
-            zeros = ir.Constant(vector_ir.vector_type(origin.type.pointee), None)
-            self._nowhere = builder.bitcast(cgutils.alloca_once_value(builder, zeros), origin.type)
-
-    def load(self, row: int, column: int) -> Any:
-        return vector_ir.load(self._builder, self._address(row, column), self._mask)
-
-    def store(self, row: int, column: int, value: Any) -> None:
-        vector_ir.store(self._builder, self._address(row, column), value, self._mask)
-
-    def _address(self, row: int, column: int) -> Any:
-        builder = self._builder
-        line = vector_ir.step(builder, self._origin, self._strides[0], row)
-        address = vector_ir.step(builder, line, self._strides[1], column)
-        if self._ahead:
-            vector_ir.prefetch(builder, builder.gep(address, [vector_ir.I32(self._ahead)]))
-        if self._inside is None:
-            return address
-        inside = builder.and_(self._inside[0][row], self._inside[1][column])
-        return builder.select(inside, address, self._nowhere)
 
 
 def _apply(builder: Any, matrix: np.ndarray, values: list[Any]) -> list[Any]:
