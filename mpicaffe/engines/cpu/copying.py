@@ -6,8 +6,8 @@ from numpy.lib.stride_tricks import as_strided
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, splat
-from mpicaffe.engines.cpu.streaming import read, write
+from mpicaffe.engines.cpu.simd import LANES, load, prefetch, splat, store
+from mpicaffe.engines.cpu.streaming import AHEAD, write
 
 
 def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
@@ -61,7 +61,10 @@ def _copy(
     columns: int,
 ) -> None:
     first, stop = share(rows, part, parts)
+    ahead = -(-AHEAD // columns)  # whole rows, so as not to fetch what lies between them
     for row in range(first, stop):
         for c in range(0, columns, LANES):
-            value = read(source, row * source_stride + c, columns - c)
-            write(target, row * target_stride + c, value, columns - c)
+            prefetch(source, (row + ahead) * source_stride + c)
+            prefetch(target, (row + ahead) * target_stride + c)
+            value = load(source, row * source_stride + c, columns - c)
+            store(target, row * target_stride + c, value, columns - c)

@@ -5,10 +5,13 @@ from numpy import ndarray
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, where
+from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.simd import LANES, load, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.elementwise import DROPOUT_MULTIPLIERS
+
+_DROPOUT_BLOCK = 1024  # elements
 
 
 class ReLU(operations.ReLU):
@@ -37,7 +40,9 @@ class Dropout(operations.Dropout):
     def apply(self, x: ndarray, y: ndarray, key: int, first: int) -> None:
         hashing = (*divmod(key, 2**32), first % 2**32, self.spec.threshold)
         gain = y.dtype.type(1 / (1 - self.spec.ratio))
-        _drop(parts_for(self.engine, x.size), flat(x), flat(y), hashing, gain)
+        parts = parts_for(self.engine, x.size)
+        gains = scratch("partials", (parts, _DROPOUT_BLOCK), y.dtype)
+        _drop(parts, flat(x), flat(y), hashing, gain, gains)
 
 
 @inline
@@ -84,12 +89,24 @@ def _mix(bits: np.uint32, half: int, multiplier: int) -> np.uint32:
 
 @kernel
 def _drop(
-    part: int, parts: int, x: ndarray, y: ndarray, hashing: tuple[int, ...], gain: float
+    part: int,
+    parts: int,
+    x: ndarray,
+    y: ndarray,
+    hashing: tuple[int, ...],
+    gain: float,
+    gains: ndarray,
 ) -> None:
     high, low, first, threshold = hashing
     start, stop = share(len(y), part, parts)
-    x, y = x[start:stop], y[start:stop]
-    for i in range(len(y)):
-        bits = _mix(np.uint32(first + start + i), high, DROPOUT_MULTIPLIERS[0])
-        bits = _mix(bits, low, DROPOUT_MULTIPLIERS[1])
-        y[i] = x[i] * (gain * y.dtype.type(bits >= np.uint32(threshold)))
+    own = gains[part]
+    # The gains get a loop of their own: LLVM would not vectorise one that works in place.
+    for block in range(start, stop, len(own)):
+        count = min(len(own), stop - block)
+        for i in range(count):
+            bits = _mix(np.uint32(first + block + i), high, DROPOUT_MULTIPLIERS[0])
+            bits = _mix(bits, low, DROPOUT_MULTIPLIERS[1])
+            own[i] = gain if bits >= np.uint32(threshold) else y.dtype.type(0)
+        for i in range(0, count, LANES):
+            rest = count - i
+            write(y, block + i, read(x, block + i, rest) * load(own, i, rest), rest)

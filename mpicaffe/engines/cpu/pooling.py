@@ -2,12 +2,13 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.jit import kernel, parts_for, share
+from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, fma, splat, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
@@ -84,6 +85,21 @@ class AveragePooling(_Pooling):
         _gather_sum(self._parts, flat(dy), dy.shape, *self._covers, self._shares, True, flat(dx))
 
 
+@inline
+def _better(leader: Any, x: ndarray, index: int, count: int, place: Any) -> Any:
+    """A leader is each lane's largest value so far, and where in the window it lay."""
+    value = read(x, index, count)
+    wins = value > leader[0]
+    return where(wins, value, leader[0]), where(wins, place, leader[1])
+
+
+@inline
+def _keep(leader: Any, y: ndarray, winners: ndarray, index: int, count: int) -> None:
+    if count > 0:
+        write(y, index, leader[0], count)
+        write(winners, index, leader[1], count)
+
+
 @kernel
 def _max_forward(
     part: int,
@@ -103,18 +119,26 @@ def _max_forward(
         for i in range(len(rows)):
             for j in range(len(columns)):
                 origin = rows[i, 2] * kernel_width + columns[j, 2] - 1
-                for c in range(0, channels, LANES):
+                top, bottom, left, right = rows[i, 0], rows[i, 1], columns[j, 0], columns[j, 1]
+                # Four vectors share each step of the loops, which are too short to unroll.
+                for c in range(0, channels, 4 * LANES):
                     rest = channels - c
-                    best, winner = splat(x, LOWEST), splat(winners, 0)
-                    for row in range(rows[i, 0], rows[i, 1]):
-                        for column in range(columns[j, 0], columns[j, 1]):
+                    a = b = d = e = (splat(x, LOWEST), splat(winners, 0))
+                    for row in range(top, bottom):
+                        for column in range(left, right):
                             source = ((n * height + row) * width + column) * channels + c
-                            value = read(x, source, rest)
-                            better = value > best
-                            winner = where(better, row * kernel_width + column - origin, winner)
-                            best = where(better, value, best)
-                    write(y, at + c, best, rest)
-                    write(winners, at + c, winner, rest)
+                            place = splat(winners, row * kernel_width + column - origin)
+                            a = _better(a, x, source, rest, place)
+                            if rest > LANES:
+                                b = _better(b, x, source + LANES, rest - LANES, place)
+                            if rest > 2 * LANES:
+                                d = _better(d, x, source + 2 * LANES, rest - 2 * LANES, place)
+                            if rest > 3 * LANES:
+                                e = _better(e, x, source + 3 * LANES, rest - 3 * LANES, place)
+                    _keep(a, y, winners, at + c, rest)
+                    _keep(b, y, winners, at + c + LANES, rest - LANES)
+                    _keep(d, y, winners, at + c + 2 * LANES, rest - 2 * LANES)
+                    _keep(e, y, winners, at + c + 3 * LANES, rest - 3 * LANES)
                 at += channels
 
 
