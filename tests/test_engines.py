@@ -119,6 +119,23 @@ def test_sliding_depthwise_convolutions_agree(shape, options, dtype):
     assert_engines_agree(text, dtype, 1e-5)
 
 
+@pytest.mark.skipif(not vector_ir.HAS_AVX2, reason="strips are chosen only with AVX2")
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((2, 3, 9, 101), "num_output: 70 kernel_size: 7 stride: 2 pad: 3"),
+        ((1, 8, 2, 50), "num_output: 1 kernel_size: [2, 3] pad: [3, 0] bias_term: false"),
+        ((3, 1, 5, 300), "num_output: 16 kernel_size: [1, 4] stride: [2, 5] pad: [0, 20]"),
+    ],
+)
+def test_convolutions_of_few_channels_agree(shape, options):
+    text = cases.convolution_net(shape, options)
+    text += cases.layer("ReLU", "y", "y", name="relu") * (shape[1] == 3)
+    assert make_net(text, "portable").steps[1].implementation == "strips"
+    assert vector_ir.HAS_AVX512 or "strips" in make_net(text).steps[1].implementation
+    assert_engines_agree(text, tolerance=1e-5)
+
+
 def test_a_convolution_of_several_pieces_agrees():
     options = "num_output: 6 kernel_size: 4 pad: 2 group: 2"
     assert_engines_agree(cases.convolution_net((5, 32, 21, 20), options))
@@ -216,7 +233,7 @@ def test_sharing_memory_between_blobs_changes_no_result(case, name):
 
 @settings(max_examples=60)
 @given(
-    channel_counts,
+    channel_counts | st.sampled_from([28, 60, 140]),
     sizes(1, 4),
     sizes(1, 4),
     sizes(0, 3),
@@ -226,6 +243,11 @@ def test_sharing_memory_between_blobs_changes_no_result(case, name):
 def test_poolings_agree(channels, kernel, stride, pad, room, method):
     options = f"pool: {method} kernel_size: {kernel} stride: {stride} pad: {min(pad, kernel - 1)}"
     assert_engines_agree(cases.pooling_net((2, channels, kernel + room, kernel + 2), options))
+
+
+@pytest.mark.parametrize("top", ["x", "y"])
+def test_dropouts_of_several_blocks_agree(top):
+    assert_engines_agree(inputs(x=(3, 7, 19, 23)) + layer("Dropout", "x", top, name="drop"))
 
 
 @settings(max_examples=30)

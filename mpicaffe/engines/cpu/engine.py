@@ -26,6 +26,12 @@ from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise, can_slide
+from mpicaffe.engines.cpu.strip_convolution import (
+    OneDnnWithStrips,
+    StripConvolution,
+    strips_beat_onednn,
+    suits_strips,
+)
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
 from mpicaffe.engines.cpu.winograd_convolution import WinogradConvolution, choose_tile
 from mpicaffe.engines.reference import ReferenceEngine
@@ -65,6 +71,11 @@ class CpuEngine(ReferenceEngine):
             return SlidingDepthwise if can_slide(spec) else DepthwiseConvolution
         if self.dtype == np.float32 and choose_tile(spec):
             return WinogradConvolution
+        if self.dtype == np.float32 and HAS_AVX2 and suits_strips(spec):
+            if self._onednn is None:
+                return StripConvolution
+            if strips_beat_onednn(spec):
+                return OneDnnWithStrips
         if self._onednn is None or (spec.kernel == (1, 1) and spec.groups == 1):
             return Im2colConvolution
         return OneDnnConvolution
