@@ -9,8 +9,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from runs import thread_limits, train_command
@@ -39,13 +39,22 @@ class Job:
                 os.kill(member, number)
 
 
-@contextmanager
-def frozen_job(workload: Workload, steps: int, cores: Sequence[int], ranks: int) -> Iterator[Job]:
+def frozen_job(
+    workload: Workload, steps: int, cores: Sequence[int], ranks: int
+) -> AbstractContextManager[Job]:
     """A warmed-up `mpicaffe train`, whose turns are `steps` long."""
+    command = train_command(workload.solver(steps, last=10**9), ranks)
+    return frozen(command, workload, steps, cores, thread_limits(max(1, len(cores) // ranks)))
+
+
+@contextmanager
+def frozen(
+    command: list[str], workload: Workload, steps: int, cores: Iterable[int], env: dict[str, str]
+) -> Iterator[Job]:
     with subprocess.Popen(
-        train_command(workload.solver(steps, last=10**9), ranks),
+        command,
         cwd=workload.folder,
-        env=os.environ | thread_limits(max(1, len(cores) // ranks)),
+        env=os.environ | env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
