@@ -123,22 +123,22 @@ def _max_forward(
                 # Four vectors share each step of the loops, which are too short to unroll.
                 for c in range(0, channels, 4 * LANES):
                     rest = channels - c
-                    a = b = d = e = (splat(x, LOWEST), splat(winners, 0))
+                    v0 = v1 = v2 = v3 = (splat(x, LOWEST), splat(winners, 0))
                     for row in range(top, bottom):
                         for column in range(left, right):
                             source = ((n * height + row) * width + column) * channels + c
                             place = splat(winners, row * kernel_width + column - origin)
-                            a = _better(a, x, source, rest, place)
+                            v0 = _better(v0, x, source, rest, place)
                             if rest > LANES:
-                                b = _better(b, x, source + LANES, rest - LANES, place)
+                                v1 = _better(v1, x, source + LANES, rest - LANES, place)
                             if rest > 2 * LANES:
-                                d = _better(d, x, source + 2 * LANES, rest - 2 * LANES, place)
+                                v2 = _better(v2, x, source + 2 * LANES, rest - 2 * LANES, place)
                             if rest > 3 * LANES:
-                                e = _better(e, x, source + 3 * LANES, rest - 3 * LANES, place)
-                    _keep(a, y, winners, at + c, rest)
-                    _keep(b, y, winners, at + c + LANES, rest - LANES)
-                    _keep(d, y, winners, at + c + 2 * LANES, rest - 2 * LANES)
-                    _keep(e, y, winners, at + c + 3 * LANES, rest - 3 * LANES)
+                                v3 = _better(v3, x, source + 3 * LANES, rest - 3 * LANES, place)
+                    _keep(v0, y, winners, at + c, rest)
+                    _keep(v1, y, winners, at + c + LANES, rest - LANES)
+                    _keep(v2, y, winners, at + c + 2 * LANES, rest - 2 * LANES)
+                    _keep(v3, y, winners, at + c + 3 * LANES, rest - 3 * LANES)
                 at += channels
 
 
