@@ -78,6 +78,9 @@ def main(description: str, layout: str, mode: str, steps: int) -> None:
     seconds = run(steps)
     if os.environ.get("RANK", "0") == "0":
         print(f"seconds per step: {seconds}")
+    if torch.distributed.is_initialized():  # gloo's threads can abort an exit that skips this
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from workload import Workload
 class Job:
     def __init__(self, process: subprocess.Popen[str], steps: int) -> None:
         self._process, self._steps = process, steps
+        self._members: list[int] = []
 
     def take_turn(self) -> float:
         """Run up to the next progress line. Returns each rank's steps per second."""
@@ -31,10 +32,14 @@ class Job:
                 self.send(signal.SIGSTOP)
                 return self._steps / (time.perf_counter() - began)
             lines.append(line)
-        sys.exit(f"{self._process.args} failed:\n{''.join(lines[-30:])}")
+        status = self._process.wait()
+        sys.exit(f"{self._process.args} ended with status {status}:\n{''.join(lines[-30:])}")
 
     def send(self, number: int) -> None:
-        for member in _family(self._process.pid):
+        # A dead launcher lists no children, and its frozen ranks would never end by themselves.
+        if self._process.poll() is None:
+            self._members = _family(self._process.pid)
+        for member in self._members:
             with suppress(ProcessLookupError):
                 os.kill(member, number)
 
