@@ -29,8 +29,12 @@ class Arena(Pool):
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
         size, runs = (count // self._line + 1) * self._line, self._runs
-        index = next((i for i, (_, start, stop) in enumerate(runs) if stop - start >= size), -1)
-        if index < 0:
+        index = 0
+        for _, start, stop in runs:
+            if stop - start >= size:
+                break
+            index += 1
+        else:
             length = max(size, _LEAST_REGION, 3 * sum(map(len, self._regions)) // 2)
             runs.append((len(self._regions), 0, length))
             self._regions.append(self._engine.zeros(length))
@@ -49,7 +53,7 @@ class Arena(Pool):
             return
         (region, start, stop), runs = self._lent.pop(id(memory))[1], self._runs
         first = last = bisect.bisect(runs, (region, start, stop))
-        if runs[last:] and runs[last][:2] == (region, stop):
+        if last < len(runs) and runs[last][:2] == (region, stop):
             stop, last = runs[last][2], last + 1
         if first and runs[first - 1][::2] == (region, start):
             first -= 1

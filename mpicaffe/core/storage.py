@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -125,16 +125,11 @@ class Storage:
         self.read(layout)
         return self.write(layout)
 
-    @contextmanager
-    def adding(self) -> Iterator[np.ndarray]:
-        """Yield a C-order array to fill, which is then added to the values."""
-        if self.is_cleared:
-            yield self.write()
-            return
-        if self._addend is None:
-            self._addend = self._engine.zeros(math.prod(self.shape)).reshape(self.shape)
-        yield self._addend
-        self.modify()[...] += self._addend
+    def adding(self, shape: Shape) -> AbstractContextManager[np.ndarray]:
+        """Yields a C-order array to fill, which is then added to the values."""
+        if self._current:
+            return self._adding_later(shape)
+        return nullcontext(self.write().reshape(shape))
 
     def expose(self) -> np.ndarray:
         """The values as a NumPy array in C order, which the user may keep and write to."""
@@ -152,6 +147,13 @@ class Storage:
             self._refresh_mirror(self._mirror)
         elif self.exposed and not self._engine.on_device:
             self.modify()
+
+    @contextmanager
+    def _adding_later(self, shape: Shape) -> Iterator[np.ndarray]:
+        if self._addend is None:
+            self._addend = self._engine.zeros(math.prod(self.shape)).reshape(self.shape)
+        yield self._addend.reshape(shape)
+        self.modify()[...] += self._addend
 
     def _refresh_mirror(self, mirror: Mirror) -> None:
         if not mirror.leads:

@@ -1,6 +1,7 @@
 """The order of an array in memory. Its shape is Caffe's (N, C, H, W) in every layout."""
 
 import enum
+import functools
 import math
 
 import numpy as np
@@ -23,11 +24,17 @@ class Layout(enum.Enum):
 
     def view(self, flat: np.ndarray, shape: Shape) -> np.ndarray:
         """The start of `flat`, seen as an array of `shape` in this layout."""
-        flat = flat[: math.prod(shape)]
-        if self is Layout.C_ORDER or layouts_coincide(shape):
-            return flat.reshape(shape)
-        last = len(shape) - 1
-        return flat.reshape(shape[0], *shape[2:], shape[1]).transpose(0, last, *range(1, last))
+        count, stored, axes = _arrangement(self, shape)
+        return flat[:count].reshape(stored).transpose(axes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _arrangement(layout: Layout, shape: Shape) -> tuple[int, Shape, Shape]:
+    """The element count, the shape in memory, and where each of Caffe's axes is in that."""
+    last = len(shape) - 1
+    if layout is Layout.C_ORDER or layouts_coincide(shape):
+        return math.prod(shape), shape, tuple(range(len(shape)))
+    return math.prod(shape), (shape[0], *shape[2:], shape[1]), (0, last, *range(1, last))
 
 
 def layouts_coincide(shape: Shape) -> bool:

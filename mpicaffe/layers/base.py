@@ -1,8 +1,8 @@
 """The life cycle of a layer."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -110,12 +110,10 @@ class Layer:
         blob = self.blobs[index]
         return blob.values.read().reshape(blob.shape)
 
-    @contextmanager
-    def parameter_gradient(self, index: int) -> Iterator[np.ndarray]:
-        """Yield an array to fill, which is then added to the parameter's gradient."""
+    def parameter_gradient(self, index: int) -> AbstractContextManager[np.ndarray]:
+        """Yields an array to fill, which is then added to the parameter's gradient."""
         blob = self.blobs[index]
-        with blob.grads.adding() as gradient:
-            yield gradient.reshape(blob.shape)
+        return blob.grads.adding(blob.shape)
 
     def retain(self, array: np.ndarray, *, copy: bool, slot: int = 0) -> np.ndarray:
         """`array` for use in backward; `copy` says that something overwrites it before then."""

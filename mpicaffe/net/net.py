@@ -178,8 +178,9 @@ class Net:
 
     def _publish(self) -> None:
         for blob in self._all_blobs:
-            blob.values.publish()
-            blob.grads.publish()
+            if blob.values.exposed or blob.grads.exposed:
+                blob.values.publish()
+                blob.grads.publish()
 
     def _unread_blobs(self) -> dict[str, Blob]:
         unread: set[str] = set()
