@@ -24,7 +24,7 @@ from pathlib import Path
 from link_model import Link, Profile
 from namespaces import OVER_TCP, limit_link, linked_namespaces, one_rank_in_each
 from runs import steps_for
-from turns import Job, frozen
+from turns import Job, clean_up_when_terminated, frozen
 from workload import Workload, prepare
 
 _LATENCY = 50e-6  # seconds, for the model: usual for TCP
@@ -120,6 +120,7 @@ def main() -> None:
     parser.add_argument("nets", nargs="*", default=["resnet20", "squeezenet", "resnet50"])
     parser.add_argument("--turns", "--rounds", type=int, default=50)
     options = parser.parse_args()
+    clean_up_when_terminated()
     columns = "net | link, Mbit/s | exchange over backward | model | share hidden | model"
     print(f"| {columns} |\n{'|---' * 6}|")
     for name in options.nets:

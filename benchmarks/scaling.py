@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from runs import LAYOUTS, add_compiled_flag, run_mpicaffe, run_torch, steps_for
-from turns import Job, frozen_job
+from turns import Job, clean_up_when_terminated, frozen_job
 from workload import Workload, net_names, prepare
 
 
@@ -63,6 +63,7 @@ def main() -> None:
     )
     add_compiled_flag(parser)
     options = parser.parse_args()
+    clean_up_when_terminated()
     with tempfile.TemporaryDirectory() as folder:
         for index, name in enumerate(options.nets):
             workload = prepare(name, Path(folder))

@@ -44,6 +44,11 @@ class Job:
                 os.kill(member, number)
 
 
+def clean_up_when_terminated() -> None:
+    """Frozen ranks would outlive a benchmark that SIGTERM ended on the spot."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 def frozen_job(
     workload: Workload, steps: int, cores: Sequence[int], ranks: int
 ) -> AbstractContextManager[Job]:
