@@ -293,16 +293,19 @@ def test_whole_nets_agree(name):
 
 
 @pytest.mark.parametrize("rule", ["sgd", "adam"])
-def test_a_table_updates_each_of_its_runs_and_nothing_between(rule):
+@pytest.mark.parametrize("in_two_parts", [False, True])
+def test_a_table_updates_each_of_its_runs_and_nothing_between(rule, in_two_parts):
     spec = operations.UpdateSpec(rule, l1=False, momentum=0.9, square_decay=0.99, delta=1e-8)
     runs = [(0, 5, 1.0, 1.0), (16, 70, 2.0, 0.0), (112, 35, 0.5, 3.0)]
     expected = np.random.default_rng(0).random((4, 160), np.float32)
     weights, gradient, *history = actual = expected.copy()
+    addend = np.linspace(-1, 1, 160, dtype=np.float32) if in_two_parts else None
     for start, size, lr_mult, decay_mult in runs:
         w, g, *h = expected[:, start : start + size]
+        g += addend[start : start + size] if in_two_parts else 0
         engine("reference").prepare(spec).apply(w, g, h, 0.5, 0.1 * decay_mult, 0.01 * lr_mult)
     op = engine(threads=3).prepare(spec)
-    op.apply_table(op.tabulate(runs), weights, gradient, history, 0.5, 0.1, 0.01)
+    op.apply_table(op.tabulate(runs), weights, gradient, history, 0.5, 0.1, 0.01, addend=addend)
     assert_close(actual, expected, 1e-6)
 
 

@@ -27,6 +27,7 @@ from jobs import BASIC, FINAL, NET, TRAIN, on_hosts, probe
 from random_job import RANDOM_SOLVER, random_net
 
 from mpicaffe.core.parameters import Span
+from mpicaffe.formats.snapshot_files import read_snapshot
 from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.threads import pinned_core, thread_budget
 
@@ -55,9 +56,10 @@ def test_reduce_buckets_sets_their_number(setting, count):
 @pytest.mark.parametrize(
     ("ranks", "hosts", "method"),
     [
-        (4, 2, "shared memory between 2 ranks on each of 2 host"),
-        pytest.param(3, 2, "all-reduce", marks=pytest.mark.slow),
-        pytest.param(3, 3, "all-reduce", marks=pytest.mark.slow),
+        (4, 2, "shared memory between 2 ranks on each of 2 host(s), which divide the update"),
+        (3, 3, "dividing the update among 3 ranks"),
+        pytest.param(3, 2, "dividing the update among 3 ranks", marks=pytest.mark.slow),
+        pytest.param(12, 12, "all-reduce", marks=pytest.mark.slow),
     ],
 )
 def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
@@ -72,17 +74,28 @@ def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
     assert_weights_match("solver_iter_10.caffemodel.h5", "adam")
 
 
-def test_a_bucket_of_more_pieces_than_are_in_flight_arrives_whole():
-    wide = layer("InnerProduct", "data", "wide", "inner_product_param { num_output: 20011 }")
+@pytest.mark.parametrize(
+    ("ranks", "hosts", "setting"),
+    [
+        (2, 2, ""),
+        (2, 2, "clip_gradients: 1e30"),  # all-reduce
+        (2, 1, "warmup_iter: 3 warmup_start_lr: 0.001"),  # updates one parameter at a time
+        pytest.param(4, 2, "", marks=pytest.mark.slow),
+    ],
+)
+def test_a_bucket_of_more_pieces_than_are_in_flight_arrives_whole(ranks, hosts, setting):
+    wide = layer("InnerProduct", "data", "wide", "inner_product_param { num_output: 40009 }")
     # Every weight starts at zero, and gets a gradient of the same order.
     head = wide + layer("Reduction", "wide", "total", "loss_weight: 1")
-    weights = []
-    for ranks in (1, 2):
-        write_job(BASIC + "max_iter: 2", data_layer(4 // ranks) + head)
-        run(*TRAIN, ranks=ranks, env=on_hosts(ranks))
-        weights.append(saved("solver_iter_2.caffemodel.h5")["wide/0"])
-    assert weights[0].nbytes > 8 << 20 and weights[0].any(axis=1).all()
-    assert_close(weights[1], weights[0] / 2)  # the ranks' sums are averaged
+    results = []
+    for count, env in ((1, None), (ranks, on_hosts(hosts))):
+        write_job(BASIC + f"max_iter: 2 momentum: 0.9 {setting}", data_layer(4 // count) + head)
+        run(*TRAIN, ranks=count, env=env)
+        history = read_snapshot("solver_iter_2.solverstate.h5").state.history[0]
+        results.append((saved("solver_iter_2.caffemodel.h5")["wide/0"], history))
+    for alone, together in zip(*results, strict=True):
+        assert alone.nbytes > 16 << 20 and alone.any(axis=1).all()
+        assert_close(together, alone / ranks)  # the ranks' sums are averaged
 
 
 @pytest.mark.parametrize("hosts", [1, 2])
@@ -119,12 +132,15 @@ def test_the_first_bucket_is_reduced_before_backward_ends(setting, patience, exp
         assert np.load(f"seen_by_{rank}.npy") == 10  # rank 0's value was broadcast
 
 
-def test_a_resumed_job_ends_on_the_same_bits():
+@pytest.mark.parametrize("hosts", [1, *slow(3)])
+def test_a_resumed_job_ends_on_the_same_bits(hosts):
     write_job(RANDOM_SOLVER, random_net(4))
-    unbroken = run(*TRAIN, ranks=3)
+    unbroken = run(*TRAIN, ranks=3, env=on_hosts(hosts))
     expected = saved(FINAL)
     os.remove(FINAL)
-    resumed = run(*TRAIN, "--snapshot", "solver_iter_5.solverstate.h5", ranks=3)
+    resumed = run(
+        *TRAIN, "--snapshot", "solver_iter_5.solverstate.h5", ranks=3, env=on_hosts(hosts)
+    )
     assert_same_bits(saved(FINAL), expected)
     assert messages(resumed)[-3:] == messages(unbroken)[-3:]
 

@@ -322,8 +322,12 @@ class BucketUpdate(Update):
         decay: float,
         rate: float,
         overflowed: ndarray | None = None,
+        addend: ndarray | None = None,
     ) -> None:
-        """As `apply`, for each run of the table, unless a loss scale's `overflowed` is set."""
+        """As `apply`, for each run of the table, unless a loss scale's `overflowed` is set.
+
+        An `addend` is a further part of the gradient.
+        """
 
     def apply(
         self,

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from mpi4py import MPI
 from mpicaffe.parallel.failure import Failures
 
 T = TypeVar("T")
+Requests = list[MPI.Request]
 
 _MESSAGE_ELEMENTS = 1 << 18  # bounds MPI's temporary buffers, and keeps counts below 2**31
 _MESSAGES_IN_FLIGHT = 4  # so that the link stays busy while one of them waits for a reply
@@ -20,8 +21,9 @@ _SMALL_BYTES = 4096  # such messages are sent without waiting for the receiver
 _YIELD_SECONDS = 200e-6  # poll eagerly for this long, then sleep between polls
 _LONGEST_SLEEP = 2e-3
 _LOST_SLICE = 1e-3  # a yield that takes this many seconds shows that the core is busy
-_NAP_SECONDS, _NAPS = 2e-3, 16
-_POLLS_AFTER_NAP = 8  # one poll moves only part of what has piled up
+_NAP_SECONDS, _NAPS = 4e-3, 8
+_BUSY_POLL = 12e-6  # a poll that takes this many seconds has moved data, and more may be waiting
+_IDLE_POLLS, _MOST_POLLS = 2, 64  # in a row
 
 
 class Communicator:
@@ -92,6 +94,17 @@ class Communicator:
         """Row r of `received` becomes rank r's `part`."""
         self._run(self._group.Iallgather, part, received, patient=False)
 
+    def send(self, arrays: Sequence[np.ndarray], tag: int) -> Requests:
+        """Begin to send `arrays[r]` to each other rank r."""
+        return self._start_with_each(self._group.Isend, arrays, tag)
+
+    def receive(self, arrays: Sequence[np.ndarray], tag: int) -> Requests:
+        """Begin to receive `arrays[r]` from each other rank r."""
+        return self._start_with_each(self._group.Irecv, arrays, tag)
+
+    def wait(self, requests: Requests) -> None:
+        self._wait(requests, patient=False)
+
     def barrier(self) -> None:
         self._run(self._group.Ibarrier, patient=True)
 
@@ -102,7 +115,7 @@ class Communicator:
             return collective(*arguments)
 
     def _run(self, start: Callable[..., MPI.Request], *arguments: Any, patient: bool) -> None:
-        self._wait(self._start(start, *arguments), patient=patient)
+        self._wait([self._start(start, *arguments)], patient=patient)
 
     def _stream(self, requests: Iterable[MPI.Request]) -> None:
         """`requests` starts each one only when it is asked for."""
@@ -110,18 +123,24 @@ class Communicator:
         for request in requests:
             flying.append(request)
             if len(flying) == _MESSAGES_IN_FLIGHT:
-                self._wait(flying.popleft(), patient=False)
-        for request in flying:
-            self._wait(request, patient=False)
+                self.wait([flying.popleft()])
+        self.wait(list(flying))
 
     def _start(self, start: Callable[..., MPI.Request], *arguments: Any) -> MPI.Request:
         with self._lock:
             self.failures.steps += self._in_step
             return start(*arguments)
 
-    def _wait(self, request: MPI.Request, *, patient: bool) -> None:
+    def _start_with_each(
+        self, start: Callable[..., MPI.Request], arrays: Sequence[np.ndarray], tag: int
+    ) -> Requests:
+        """Each rank begins with the next, so that they do not all send to the same one."""
+        others = (rank % self.ranks for rank in range(self.rank + 1, self.rank + self.ranks))
+        return [self._start(start, arrays[rank], rank, tag) for rank in others]
+
+    def _wait(self, requests: Requests, *, patient: bool) -> None:
         began, naps = time.perf_counter(), 0
-        while not any(self._poll(request) for _ in range(_POLLS_AFTER_NAP if naps else 1)):
+        while not self._poll(requests, 1 if patient else _MOST_POLLS):
             waited = time.perf_counter() - began
             if patient and waited > _YIELD_SECONDS:
                 time.sleep(min(waited / 16, _LONGEST_SLEEP))
@@ -134,10 +153,19 @@ class Communicator:
                 if not patient and time.perf_counter() - began - waited > _LOST_SLICE:
                     naps = _NAPS
 
-    def _poll(self, request: MPI.Request) -> bool:
+    def _poll(self, requests: Requests, most: int) -> bool:
+        """One poll moves only part of what has piled up."""
         with self._lock:
             self.failures.check()
-            return request.Test()
+            idle = 0
+            for _ in range(most):
+                began = time.perf_counter()
+                if MPI.Request.Testall(requests):
+                    return True
+                idle = 0 if time.perf_counter() - began > _BUSY_POLL else idle + 1
+                if idle == _IDLE_POLLS:
+                    break
+            return False
 
 
 def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:

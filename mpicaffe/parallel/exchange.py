@@ -1,13 +1,13 @@
-"""The two ways of summing a bucket of gradients over the ranks."""
+"""The ways of summing a bucket of gradients over the ranks."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from mpicaffe.core.parameters import ParameterSpace, Span
-from mpicaffe.engines.layout import ALIGNMENT
 from mpicaffe.log import log
+from mpicaffe.parallel.divided_update import MOST_RANKS, DividedUpdate, pieces_of, shares_of
 from mpicaffe.parallel.half_sum import HalfSum
 from mpicaffe.parallel.host_memory import share_zeros
 from mpicaffe.solvers.sync import OnSummed
@@ -15,7 +15,27 @@ from mpicaffe.solvers.sync import OnSummed
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
-_PIECE = 1 << 19  # elements that stay in cache from the sum to the update
+
+class Exchange(Protocol):
+    description: str
+
+    def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None: ...
+
+    def complete_history(self) -> None: ...
+
+
+def choose_exchange(
+    world: "Communicator", space: ParameterSpace, *, divisible: bool, halved: bool
+) -> Exchange:
+    if divisible and (shared := SharedOnHost.create(world, space, halved=halved)):
+        return shared
+    if divisible and _can_divide(world, halved=halved):
+        return DividedUpdate(world.duplicate(), space)
+    return AllReduce(world, space, halved=halved)
+
+
+def _can_divide(group: "Communicator", *, halved: bool) -> bool:
+    return 1 < group.ranks <= MOST_RANKS and not halved  # weights cannot travel in 16 bits
 
 
 class AllReduce:
@@ -29,17 +49,27 @@ class AllReduce:
     def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None:
         self._add_up(self._space.gradients[bucket.start : bucket.stop])
         if on_summed:
-            on_summed(bucket)
+            on_summed(bucket, None)
+
+    def complete_history(self) -> None:
+        pass
 
 
 class SharedOnHost:
     """A host's ranks share one copy of weights and history, and each updates a slice of it.
 
-    A rank sums its slice of its neighbours' gradients in place, then all-reduces that with the
-    ranks that have the same slice on the other hosts.
+    A rank sums its slice of its neighbours' gradients in place, and then with the ranks that
+    have the same slice on the other hosts.
     """
 
-    def __init__(self, world: "Communicator", gradients: list[np.ndarray], *, halved: bool) -> None:
+    def __init__(
+        self,
+        world: "Communicator",
+        space: ParameterSpace,
+        gradients: list[np.ndarray],
+        *,
+        halved: bool,
+    ) -> None:
         self._host, self._counterparts = world.host, world.counterparts
         self._neighbours = list(gradients)
         self._own = self._neighbours.pop(self._host.rank)
@@ -48,7 +78,11 @@ class SharedOnHost:
             f"shared memory between {self._host.ranks} ranks on each of {hosts} host(s)"
         )
         self._add_up = HalfSum(self._counterparts).add_up if halved else self._counterparts.add_up
-        if halved and hosts > 1:
+        self._divided = None
+        if _can_divide(self._counterparts, halved=halved):
+            self._divided = DividedUpdate(self._counterparts, space)
+            self.description += ", which divide the update"
+        elif halved and hosts > 1:
             self.description += ", and in bfloat16 between them"
         elif halved:
             log.warning("--exchange is ignored: on one host, gradients are not sent anywhere")
@@ -73,23 +107,32 @@ class SharedOnHost:
             values[...] = space.values
         world.host.barrier()
         space.relocate(values, gradients[world.host.rank], history)
-        return cls(world, gradients, halved=halved)
+        return cls(world, space, gradients, halved=halved)
 
     def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None:
         assert on_summed is not None
         # Past this, no neighbour writes the bucket's gradients or reads its weights.
         self._host.barrier()
-        line = ALIGNMENT // self._own.itemsize
-        lines = (bucket.stop - bucket.start) // line
-        first, stop = (
-            bucket.start + lines * edge // self._host.ranks * line
-            for edge in (self._host.rank, self._host.rank + 1)
-        )
-        pieces = [slice(start, min(start + _PIECE, stop)) for start in range(first, stop, _PIECE)]
-        for piece in pieces:
-            total = self._own[piece]
-            for gradients in self._neighbours:
-                total += gradients[piece]
+        share = shares_of(bucket, self._host.ranks, self._own.dtype)[self._host.rank]
+        run = replace(bucket, start=share.start, stop=share.stop)
+        if self._divided:
+            self._divided.add_up(run, on_summed, lambda piece: self._sum(piece, self._neighbours))
+            return
+        for piece in pieces_of(run):
             if self._counterparts.ranks > 1:
-                self._add_up(total)
-            on_summed(replace(bucket, start=piece.start, stop=piece.stop))
+                self._add_up(self._sum(piece, self._neighbours))
+                on_summed(piece, None)
+            else:
+                self._sum(piece, self._neighbours[:-1])
+                on_summed(piece, self._neighbours[-1][piece.start : piece.stop])
+
+    def complete_history(self) -> None:
+        if self._divided:
+            self._divided.complete_history()
+            self._host.barrier()
+
+    def _sum(self, piece: Span, neighbours: list[np.ndarray]) -> np.ndarray:
+        total = self._own[piece.start : piece.stop]
+        for gradients in neighbours:
+            total += gradients[piece.start : piece.stop]
+        return total

@@ -44,7 +44,7 @@ class GpuSync(MpiSync):
         with self._after(self._computed[bucket.start]):
             self._transport.add_up(self._space.gradients[bucket.start : bucket.stop])
             if on_summed:
-                on_summed(bucket)
+                on_summed(bucket, None)
 
     def finish(self, figures: Sequence[float]) -> list[float]:
         self._drain()
@@ -59,6 +59,9 @@ class GpuSync(MpiSync):
         self._world.add_up(message)
         self._cuda.get_current_stream().wait_event(self._all_exchanged)
         return (message[:-1] / self.ranks).tolist()
+
+    def complete_history(self) -> None:
+        pass
 
     def _create_exchange(self, space: ParameterSpace, *, divisible: bool) -> "GpuSync":
         return self

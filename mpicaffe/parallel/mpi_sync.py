@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -11,19 +11,13 @@ from mpicaffe.core.parameters import ParameterSpace, Span
 from mpicaffe.core.trace import Trace
 from mpicaffe.log import log
 from mpicaffe.parallel.buckets import plan_buckets
-from mpicaffe.parallel.exchange import AllReduce, SharedOnHost
-from mpicaffe.solvers.sync import OnSummed, Sync
+from mpicaffe.parallel.exchange import Exchange, choose_exchange
+from mpicaffe.solvers.sync import Sync
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
 T = TypeVar("T")
-
-
-class Exchange(Protocol):
-    description: str
-
-    def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None: ...
 
 
 class MpiSync(Sync):
@@ -76,10 +70,12 @@ class MpiSync(Sync):
         statistics[...] = message[: len(statistics)]
         return message[len(statistics) :].tolist()
 
+    def complete_history(self) -> None:
+        with self._trace.span("wait", "snapshot"):
+            self._exchange.complete_history()
+
     def _create_exchange(self, space: ParameterSpace, *, divisible: bool) -> Exchange:
-        world, halved = self._world, self._halved
-        shared = SharedOnHost.create(world, space, halved=halved) if divisible else None
-        return shared or AllReduce(world, space, halved=halved)
+        return choose_exchange(self._world, space, divisible=divisible, halved=self._halved)
 
     def _drain(self) -> None:
         self._full_buckets.put(None)

@@ -8,7 +8,7 @@ from mpicaffe.core.parameters import Span
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net, precision
-from mpicaffe.net.replay import Replay
+from mpicaffe.net.replay import OnFinal, Replay
 from mpicaffe.solvers.sync import OnSummed, Sync
 
 if TYPE_CHECKING:
@@ -80,14 +80,14 @@ class DevicePasses:
         with np.errstate(all="ignore"):
             return (np.mean(self._sync.gather(own), axis=0) / self._param.iter_size).tolist()
 
-    def _passes(self, on_final: OnSummed) -> Any:
+    def _passes(self, on_final: OnFinal) -> Any:
         count = self._param.iter_size
         loss = self._pass(on_final if count == 1 else None, first=True)
         for number in range(2, count + 1):
             loss = loss + self._pass(on_final if number == count else None, first=False)
         return loss
 
-    def _pass(self, on_final: OnSummed | None, *, first: bool) -> Any:
+    def _pass(self, on_final: OnFinal | None, *, first: bool) -> Any:
         if self._replay:
             return self._replay.run(on_final, first=first)
         loss = sum(self._net.run_steps(self._net.steps), 0.0)

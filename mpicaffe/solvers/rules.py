@@ -29,11 +29,11 @@ class _EngineSolver(Solver):
     ) -> np.ndarray:
         return step(self._op.spec, gradient, history, self._corrected(rate))
 
-    def _update(self, span: Span, clip_factor: float = 1.0) -> None:
+    def _update(self, span: Span, addend: np.ndarray | None, clip_factor: float = 1.0) -> None:
         op, space = self._op, self.net.space
         is_plain = not (self._is_customised or self._needs_each_parameter())
         if not (is_plain and isinstance(op, operations.BucketUpdate)):
-            super()._update(span, clip_factor)
+            super()._update(span, addend, clip_factor)
             return
         if (key := (span.start, span.stop)) not in self._tables:
             runs = [
@@ -47,7 +47,7 @@ class _EngineSolver(Solver):
         arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]
         overflowed = self._loss_scale.overflowed if self._loss_scale else None
         with self.context.trace.span("update", f"{span.stop - span.start} values"):
-            op.apply_table(self._tables[key], *arrays, *numbers, overflowed)
+            op.apply_table(self._tables[key], *arrays, *numbers, overflowed, addend)
 
     def _needs_each_parameter(self) -> bool:
         return False

@@ -92,6 +92,7 @@ class Snapshots:
         require_same_weights(solver.net, solver.sync, solver.iter)
         own = self._held or positions.own_positions(self._nets)
         gathered = positions.gather_positions(self._nets, own, solver.sync)
+        solver.sync.complete_history()
         if solver.sync.rank == 0:
             self._start_writing(gathered)
         self._saved_iteration = solver.iter

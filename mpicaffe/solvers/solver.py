@@ -270,7 +270,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def _update_all(self) -> None:
         space = self.net.space
         space.claim()
-        self._update(space.learned, self._clipper.clip(space))
+        self._update(space.learned, None, self._clipper.clip(space))
         if self._device and not self._device.unread:
             self._clipper.catch_up()
         if self._loss_scale:
@@ -281,10 +281,12 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def _loss_scale(self) -> "LossScale | None":
         return self._device.loss_scale if self._device else None
 
-    def _update(self, span: Span, clip_factor: float = 1.0) -> None:
+    def _update(self, span: Span, addend: np.ndarray | None, clip_factor: float = 1.0) -> None:
         if self._loss_scale and self._loss_scale.overflowed[0]:
             return
         space = self.net.space
+        if addend is not None:
+            space.gradients[span.start : span.stop] += addend
         scale = clip_factor / (self.sync.ranks * self.param.iter_size)
         for parameter, part in span.learned_parts():
             arrays = space.values[part], space.gradients[part], [h[part] for h in space.history]

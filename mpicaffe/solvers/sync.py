@@ -10,7 +10,8 @@ import numpy as np
 from mpicaffe.core.parameters import ParameterSpace, Span
 
 T = TypeVar("T")
-OnSummed = Callable[[Span], None]
+# The array, if any, is the last term of the sum: the update adds it, which saves a pass.
+OnSummed = Callable[[Span, np.ndarray | None], None]
 
 _LEAST_UPDATE = 1 << 17  # elements; smaller layers wait for others, as a call costs more than they
 
@@ -64,7 +65,7 @@ class Sync:
     def submit(self, span: Span) -> None:
         """Hand over a span that backward has finished with. Spans come in buffer order."""
         if self._on_summed and (run := self._completed_by.get(span.parameters[-1])):
-            self._on_summed(run)
+            self._on_summed(run, None)
 
     def ends_bucket(self, span: Span) -> bool:
         """Whether an exchange starts once this span is submitted."""
@@ -73,3 +74,6 @@ class Sync:
     def finish(self, figures: Sequence[float]) -> list[float]:
         """Wait for all that was submitted. Average the running statistics, and `figures`."""
         return list(figures)
+
+    def complete_history(self) -> None:
+        """Bring all of the history up to date here, if other hosts have updated parts of it."""

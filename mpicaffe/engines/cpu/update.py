@@ -38,6 +38,7 @@ class Update(operations.BucketUpdate):
         decay: float,
         rate: float,
         overflowed: ndarray | None = None,
+        addend: ndarray | None = None,
     ) -> None:
         assert overflowed is None, "only a GPU scales its loss"
         spec = self.spec
@@ -46,7 +47,8 @@ class Update(operations.BucketUpdate):
         # On a thread of its own it runs beside backward, which has the other cores.
         alone = threading.current_thread() is threading.main_thread()
         parts = parts_for(self.engine, len(weights)) if alone else 1
-        arrays = (weights, gradient, history[0], history[-1])
+        addend = gradient[:0] if addend is None else addend
+        arrays = (weights, gradient, addend, history[0], history[-1])
         _update(parts, *table, *arrays, rule, scale, decay, rate)
 
 
@@ -58,6 +60,7 @@ def _update(
     multipliers: ndarray,
     weights: ndarray,
     gradient: ndarray,
+    addend: ndarray,
     first: ndarray,
     second: ndarray,
     rule: Rule,
@@ -69,7 +72,7 @@ def _update(
     for run in range(len(bounds)):
         place = max(bounds[run, 0], low * LANES), min(bounds[run, 1], high * LANES)
         numbers = scale, decay * multipliers[run, 1], rate * multipliers[run, 0]
-        _update_run(place, weights, gradient, first, second, rule, numbers)
+        _update_run(place, weights, gradient, addend, first, second, rule, numbers)
 
 
 @subroutine
@@ -77,6 +80,7 @@ def _update_run(
     place: tuple[int, int],
     weights: ndarray,
     gradient: ndarray,
+    addend: ndarray,
     first: ndarray,
     second: ndarray,
     settings: Rule,
@@ -88,7 +92,10 @@ def _update_run(
         rest = stop - i
         w, h = read(weights, i, rest), read(first, i, rest)
         penalty = where(w > 0, 1, where(w < 0, -1, splat(weights, 0))) if l1 else w
-        g = fma(penalty, decay, read(gradient, i, rest) * scale)
+        g = read(gradient, i, rest)
+        if len(addend):
+            g += read(addend, i, rest)
+        g = fma(penalty, decay, g * scale)
         if rule == _SGD:
             h = step = fma(h, momentum, g * rate)
         elif rule == _NESTEROV:

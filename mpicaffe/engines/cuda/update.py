@@ -42,7 +42,9 @@ class Update(OnDevice, operations.BucketUpdate):
         decay: float,
         rate: float,
         overflowed: ndarray | None = None,
+        addend: ndarray | None = None,
     ) -> None:
+        assert addend is None, "a GPU gets its gradients summed"
         spec, blocks = self.spec, len(table[0])
         rule = get_args(operations.UpdateRule).index(spec.rule), spec.l1, spec.keep_step
         numbers = spec.momentum, spec.square_decay, spec.delta, scale, decay, rate
