@@ -9,7 +9,7 @@ import cases
 import numpy as np
 import pytest
 from caffe_runs import assert_same_log, assert_weights_match, caffe_log, solver_text
-from cases import data_layer, layer
+from cases import data_layer, layer, learned
 from helpers import (
     FIXTURES,
     assert_close,
@@ -57,7 +57,6 @@ def test_reduce_buckets_sets_their_number(setting, count):
     ("ranks", "hosts", "method"),
     [
         (4, 2, "shared memory between 2 ranks on each of 2 host(s), which divide the update"),
-        (3, 3, "dividing the update among 3 ranks"),
         pytest.param(3, 2, "dividing the update among 3 ranks", marks=pytest.mark.slow),
         pytest.param(12, 12, "all-reduce", marks=pytest.mark.slow),
     ],
@@ -77,7 +76,7 @@ def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
 @pytest.mark.parametrize(
     ("ranks", "hosts", "setting"),
     [
-        (2, 2, ""),
+        (4, 4, ""),
         (2, 2, "clip_gradients: 1e30"),  # all-reduce
         (2, 1, "warmup_iter: 3 warmup_start_lr: 0.001"),  # updates one parameter at a time
         pytest.param(4, 2, "", marks=pytest.mark.slow),
@@ -134,7 +133,10 @@ def test_the_first_bucket_is_reduced_before_backward_ends(setting, patience, exp
 
 @pytest.mark.parametrize("hosts", [1, *slow(3)])
 def test_a_resumed_job_ends_on_the_same_bits(hosts):
-    write_job(RANDOM_SOLVER, random_net(4))
+    # Only a large bucket has its update, and so its history, divided among hosts.
+    wide = learned("InnerProduct", "data", "wide", 12000)
+    wide += layer("SoftmaxWithLoss", "wide label", "wide_loss")
+    write_job(RANDOM_SOLVER, random_net(4) + wide * (hosts > 1))
     unbroken = run(*TRAIN, ranks=3, env=on_hosts(hosts))
     expected = saved(FINAL)
     os.remove(FINAL)

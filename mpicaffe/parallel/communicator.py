@@ -21,7 +21,7 @@ _SMALL_BYTES = 4096  # such messages are sent without waiting for the receiver
 _YIELD_SECONDS = 200e-6  # poll eagerly for this long, then sleep between polls
 _LONGEST_SLEEP = 2e-3
 _LOST_SLICE = 1e-3  # a yield that takes this many seconds shows that the core is busy
-_NAP_SECONDS, _NAPS = 4e-3, 8
+_NAP_SECONDS, _NAPS = 2e-3, 16
 _BUSY_POLL = 12e-6  # a poll that takes this many seconds has moved data, and more may be waiting
 _IDLE_POLLS, _MOST_POLLS = 2, 64  # in a row
 

@@ -8,7 +8,7 @@ Only a share's owner knows its history.
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator, Requests
 
 MOST_RANKS = 8  # each talks to every other; among more, MPI's all-reduce needs far fewer messages
-_PIECE = 1 << 19  # elements
+# Elements. Messages of 2 MB take less processor time over TCP, but their handshakes idle the link.
+_PIECE = 1 << 19
 _PIECES_IN_FLIGHT = 3  # so that the link stays busy while one of them is updated
 _GRADIENTS, _WEIGHTS = range(2)  # tags
 
@@ -54,23 +55,27 @@ class DividedUpdate:
         self.description = f"dividing the update among {group.ranks} ranks"
         room = _PIECE // group.ranks + ALIGNMENT
         self._inboxes = deque(np.empty((_PIECES_IN_FLIGHT, group.ranks, room), space.values.dtype))
-        self._runs: dict[int, Span] = {}  # that it has updated, by their starts
+        self._divided: dict[int, Span] = {}  # buckets, by their starts
 
     def add_up(
         self,
         bucket: Span,
         on_summed: OnSummed | None,
-        prepare: Callable[[Span], object] | None = None,
+        prepare: Callable[[Span], object] = lambda piece: None,
     ) -> None:
         """`prepare` is called for each piece just before its gradient is sent."""
         assert on_summed is not None
-        self._runs[bucket.start] = bucket
+        if bucket.stop - bucket.start < _PIECE:  # a second round of messages would cost more
+            prepare(bucket)
+            self._group.add_up(self._space.gradients[bucket.start : bucket.stop])
+            on_summed(bucket, None)
+            return
+        self._divided[bucket.start] = bucket
         summing: deque[_Transfer] = deque()
         spreading: deque[Requests] = deque()
         self._group.barrier()  # sleep until all ranks have come; after that, every poll moves data
         for piece in pieces_of(bucket):
-            if prepare:
-                prepare(piece)
+            prepare(piece)
             summing.append(self._deal_out(piece))
             if len(summing) == _PIECES_IN_FLIGHT:
                 spreading.append(self._update(summing.popleft(), on_summed))
@@ -84,7 +89,7 @@ class DividedUpdate:
         group = self._group
         group.barrier()
         for history in self._space.history:
-            for piece in (piece for run in self._runs.values() for piece in pieces_of(run)):
+            for piece in chain.from_iterable(map(pieces_of, self._divided.values())):
                 shares = [history[share] for share in self._shares(piece)]
                 requests = group.receive(shares, _WEIGHTS)
                 group.wait(requests + group.send([shares[group.rank]] * group.ranks, _WEIGHTS))
