@@ -1,13 +1,14 @@
 """One array's values, in whichever layouts they have been asked for."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
 from mpicaffe.core.mirror import Mirror
 from mpicaffe.core.pool import Pool
+from mpicaffe.engines import tape
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Layout, Shape, layouts_coincide
 
@@ -44,7 +45,17 @@ class Storage:
     @property
     def whereabouts(self) -> Hashable:
         """Changes if work that was recorded for this storage would no longer find its values."""
-        return self.shape, tuple(self._current), tuple(map(id, self._memory.values()))
+        memory = self._memory
+        return self.shape, self.exposed, tuple(self._current), *memory, *map(id, memory.values())
+
+    def bookmark(self) -> Callable[[], None]:
+        """A function that brings back its present memory and layouts, whatever they then hold."""
+        memory, arrays, current = self._memory.copy(), self._arrays.copy(), self._current.copy()
+
+        def restore() -> None:
+            self._memory, self._arrays, self._current = memory.copy(), arrays.copy(), current.copy()
+
+        return restore
 
     @property
     def layouts(self) -> tuple[Layout, ...]:
@@ -92,7 +103,7 @@ class Storage:
     def take_over(self, source: "Storage", layout: Layout) -> None:
         """Get the values of a storage of the same shape, which may lose them. Seldom copies."""
         if self.exposed or source.exposed:
-            self.write(layout)[...] = source.read(layout)
+            tape.assign(self.write(layout), source.read(layout))
             return
         self._memory, source._memory = source._memory, self._memory
         self._arrays, source._arrays = source._arrays, self._arrays
@@ -108,7 +119,7 @@ class Storage:
             if self._current:
                 self._engine.convert(self._array(self._current[0]), array)
             else:
-                array[...] = 0
+                tape.assign(array, 0)
             self._current.append(layout)
         return array
 
@@ -153,7 +164,7 @@ class Storage:
         if self._addend is None:
             self._addend = self._engine.zeros(math.prod(self.shape)).reshape(self.shape)
         yield self._addend.reshape(shape)
-        self.modify()[...] += self._addend
+        tape.add(self.modify(), self._addend)
 
     def _refresh_mirror(self, mirror: Mirror) -> None:
         if not mirror.leads:

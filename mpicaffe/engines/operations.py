@@ -10,6 +10,7 @@ from typing import Literal
 
 from numpy import ndarray
 
+from mpicaffe.engines import tape
 from mpicaffe.engines.base import Complaint, Operation, Spec
 from mpicaffe.engines.layout import Shape
 
@@ -165,6 +166,7 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
         """The last forward's result again, to the bit, if `can_repeat`."""
         raise NotImplementedError
 
+    @tape.whole
     def track(
         self,
         batch: Sequence[ndarray],

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.storage import Storage
-from mpicaffe.engines import operations
+from mpicaffe.engines import operations, tape
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Layer, register_layer
@@ -70,6 +70,13 @@ class BatchNorm(Layer):
         self.op = self._groups[0][1]
         top[0].reshape(*bottom[0].shape, layout=self.op.native_layout)
 
+    @property
+    def is_taped(self) -> bool:
+        return self.op.is_taped
+
+    def own_storages(self) -> list[Storage]:
+        return [self._saved]
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.normalize(bottom[0], top[0], self.own_affine())
 
@@ -93,9 +100,7 @@ class BatchNorm(Layer):
         gain, shift = [*affine, *(self._ones, self._zeros)[len(affine) :]]
         layout = self.op.native_layout
         if not self._measures:
-            means, variances, weight = (self.parameter(index) for index in range(STATISTICS))
-            share = (weight != 0) / (weight + (weight == 0))
-            self._mean[...], self._variance[...] = means * share, variances * share
+            self._recall(*(self.parameter(index) for index in range(STATISTICS)))
         self._input = source.values
         if source is target and self.needs_backward:
             self._input = self._saved
@@ -130,7 +135,7 @@ class BatchNorm(Layer):
         layout = self.op.native_layout
         dy, dx = target.grads.modify(layout), source.grads.write(layout)
         if self.is_affine and self.context.keep_blobs and source is not target:
-            dx[...] = dy  # the operation overwrites dy, which the user may go on to read
+            tape.assign(dx, dy)  # the operation overwrites dy, which the user may go on to read
             dy = dx
         x = self._input.read(layout)
         sums = [op.backward(x[images], dy[images], dx[images]) for images, op in self._groups]
@@ -141,7 +146,7 @@ class BatchNorm(Layer):
         ):
             if learner.param_propagate_down[index]:
                 with learner.parameter_gradient(index) as gradient:
-                    gradient[...] = sum(parts[1:], parts[0])
+                    _add_up(parts, gradient)
 
     @property
     def _ranks(self) -> int:
@@ -153,6 +158,11 @@ class BatchNorm(Layer):
         if self._ranks > 1:
             return BatchNormOverRanks(spec, self.context)
         return self.engine.prepare(spec)
+
+    @tape.whole
+    def _recall(self, means: np.ndarray, variances: np.ndarray, weight: np.ndarray) -> None:
+        share = (weight != 0) / (weight + (weight == 0))
+        self._mean[...], self._variance[...] = means * share, variances * share
 
     def _record(self, samples: int) -> None:
         running = [self.parameter(index) for index in range(STATISTICS)]
@@ -177,6 +187,11 @@ class BatchNorm(Layer):
         )
         while len(specs) < STATISTICS:
             specs.add(lr_mult=0)
+
+
+@tape.whole
+def _add_up(parts: Sequence[np.ndarray], total: np.ndarray) -> None:
+    total[...] = sum(parts[1:], parts[0])
 
 
 def _channels(blob: Blob) -> int:

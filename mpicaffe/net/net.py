@@ -1,16 +1,18 @@
 """A net: layers, blobs and parameters, run forward and backward."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpicaffe.core.arena import create_pool
+from mpicaffe.core.arena import Arena, create_pool
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.progress import Progress
+from mpicaffe.engines.tape import Calls
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
@@ -21,6 +23,7 @@ from mpicaffe.net.lifetimes import plan_releases
 from mpicaffe.net.ownership import build_space
 from mpicaffe.net.places import LayerError, in_layer, in_net, placed
 from mpicaffe.net.steps import Step
+from mpicaffe.net.stretches import Stretch, plan_stretches
 from mpicaffe.net.wiring import wire
 
 
@@ -62,6 +65,8 @@ class Net:
         self._pool: Pool = lender._pool if lender else create_pool(context.engine)
         if not context.keep_blobs:
             plan_releases(self.steps, [*self.outputs.values(), *self.loss_weights], self._pool)
+            if fuse and isinstance(self._pool, Arena):
+                self._stretches = plan_stretches(self.steps, self._pool)
         self.data_layers = {
             node.layer.param.top[0]: node.layer
             for node in self.nodes
@@ -73,24 +78,42 @@ class Net:
         ]
         report.log_structure(self.nodes, self.outputs)
 
+    @property
+    def steps(self) -> list[Step]:
+        return self._steps
+
+    @steps.setter
+    def steps(self, steps: list[Step]) -> None:
+        self._steps, self._stretches = steps, [Stretch(steps)]
+
     def reshape(self) -> None:
         """Carry a change of input shape through the net now, instead of in the next forward."""
+        self._forget_tapes()
         for step in self.steps:
             with in_net(self.param, self.origin), in_layer(step.head.layer.param):
                 step.reshape()
 
     def forward(self) -> float:
         """Returns the weighted sum of the losses."""
-        loss = sum(self.run_steps(self.steps), 0.0)
+        self.context.engine.activate()
+        if self.debug_info:
+            self._forget_tapes()
+        losses: list[Any] = []
+        play = partial(self._play, "forward")
+        with np.errstate(all="ignore"):
+            for stretch in self._stretches:
+                stretch.forward(lambda step: losses.extend(self._run_step(step)), play)
         self.end_forward()
-        return self._number(loss)
+        return self._number(sum(losses, 0.0))
 
     def forward_step(self, step: Step) -> float:
+        self._forget_tapes()
         return self._number(sum(self._run_step(step), 0.0))
 
     def run_steps(self, steps: Sequence[Step]) -> list[Any]:
         """A part of forward. Returns its weighted losses, which on a device stay there."""
         self.context.engine.activate()
+        self._forget_tapes()
         with np.errstate(all="ignore"):
             return [loss for step in steps for loss in self._run_step(step)]
 
@@ -135,15 +158,12 @@ class Net:
         self.context.engine.activate()
         for blob in self.loss_weights:
             blob.grads.clear()
+        run = self._complete_step if on_final else self.backward_step
+        after = partial(self._pass_on, on_final) if on_final else None
+        play = partial(self._play, "backward")
         with np.errstate(all="ignore"):
-            for step in reversed(self.steps):
-                self.backward_step(step)
-                for node in reversed(step.nodes):
-                    span = self.space.spans.get(node.layer.index)
-                    if span and on_final:
-                        for parameter in span.parameters:
-                            parameter.blob.grads.read()  # an untouched gradient becomes zeros
-                        on_final(span)
+            for stretch in reversed(self._stretches):
+                stretch.backward(run, play, after)
         if self.debug_info:
             report.log_norms(self.space)
         self._publish()
@@ -164,6 +184,34 @@ class Net:
             report.log_backward(step.head)
         for storage in step.after_backward:
             storage.release()
+
+    def _spans(self, step: Step) -> list[Span]:
+        spans, indexes = self.space.spans, (node.layer.index for node in reversed(step.nodes))
+        return [spans[index] for index in indexes if index in spans]
+
+    def _complete_step(self, step: Step) -> None:
+        self.backward_step(step)
+        for span in self._spans(step):
+            for parameter in span.parameters:
+                parameter.blob.grads.read()  # an untouched gradient becomes zeros
+
+    def _pass_on(self, on_final: Callable[[Span], None], step: Step) -> None:
+        for span in self._spans(step):
+            on_final(span)
+
+    def _play(self, direction: str, step: Step, calls: Calls) -> None:
+        if not calls:
+            return
+        try:
+            with self.context.trace.span(direction, step.head.name):
+                for call in calls:
+                    call()
+        except MemoryError as error:
+            raise self._failure(step, error) from error.__cause__
+
+    def _forget_tapes(self) -> None:
+        for stretch in self._stretches:
+            stretch.forget()
 
     def position(self) -> NetPosition:
         records = {name: layer.position for name, layer in self.data_layers.items()}

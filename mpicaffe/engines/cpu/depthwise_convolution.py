@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
@@ -46,15 +47,19 @@ class DepthwiseConvolution(ChannelsLastConvolution):
     ) -> None:
         parts = parts_for(self.engine, x.size)
         sums = scratch("sums", parts * weights.size, x.dtype).reshape(parts, -1)
-        sums[...] = 0
-        totals = np.zeros(sums.shape)
+        totals = scratch("totals", sums.shape, np.dtype(np.float64))
+        tape.assign(sums, 0)
+        tape.assign(totals, 0)
         x, dx = flat(x), np.empty(0, x.dtype) if dx is None else flat(dx)
         _, backward = self.kernels()
         backward(
             parts, x, _by_tap(weights), flat(dy), dx, sums, totals, self._readers, self._geometry
         )
         if dweights is not None:
-            dweights.reshape(len(weights), -1).T[...] = totals.sum(axis=0).reshape(-1, len(weights))
+            by_tap = totals.reshape(parts, -1, len(weights))
+            for part in by_tap[1:]:
+                tape.add(by_tap[0], part)
+            tape.assign(dweights.reshape(len(weights), -1).T, by_tap[0])
 
     @cached_property
     def _readers(self) -> ndarray:
@@ -77,7 +82,7 @@ class DepthwiseConvolution(ChannelsLastConvolution):
 
 def _by_tap(weights: ndarray) -> ndarray:
     table = scratch("weights", weights.size, weights.dtype)
-    table.reshape(-1, len(weights))[...] = weights.reshape(len(weights), -1).T
+    tape.assign(table.reshape(-1, len(weights)), weights.reshape(len(weights), -1).T)
     return table
 
 

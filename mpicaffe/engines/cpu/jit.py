@@ -12,6 +12,7 @@ from typing import Any, cast
 import numba
 import numpy as np
 
+from mpicaffe.engines import tape
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.code_cache import compile_cached
 from mpicaffe.engines.cpu.fan_out import fan_out, openmp_launcher
@@ -44,6 +45,11 @@ def parts_for(engine: Engine, elements: int) -> int:
 
 
 _python_threads = functools.cache(ThreadPoolExecutor)
+
+
+@tape.whole
+def _run_on_python_threads(entry: Any, parts: int, arguments: tuple[Any, ...]) -> None:
+    list(_python_threads(parts).map(lambda part: entry(0, part, parts, arguments), range(parts)))
 
 
 # Numba optimises and assembles a called function again with each caller. Pasted into its entry,
@@ -87,13 +93,13 @@ class Kernel:
 
     @staticmethod
     def _run(entry: Any, parts: int, arguments: tuple[Any, ...]) -> None:
-        if parts == 1:
-            entry(0, 0, 1, arguments)
-        elif launcher := openmp_launcher():
-            entry(launcher, 0, parts, arguments)
-        else:
-            pool = _python_threads(parts)
-            list(pool.map(lambda part: entry(0, part, parts, arguments), range(parts)))
+        launcher = 0 if parts == 1 else openmp_launcher()
+        if parts > 1 and not launcher:
+            return _run_on_python_threads(entry, parts, arguments)
+        entry(launcher, 0, parts, arguments)
+        if (calls := tape.recorder.calls) is not None:
+            unchecked = entry.get_overload(entry.signatures[0])  # the types have just passed
+            calls.append(functools.partial(unchecked, launcher, 0, parts, arguments))
 
     def _compile(self, key: str, arguments: tuple[Any, ...]) -> Any:
         signature = numba.void(*[numba.intp] * 3, numba.typeof(arguments))

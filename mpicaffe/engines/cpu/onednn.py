@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.scratch import scratch
 
 _LIBRARY = "libdnnl.so.3"
@@ -101,10 +102,15 @@ class Primitive:
         self._arguments = (_Argument * len(formats))(*map(_Argument, formats, self._memories))
 
     def __call__(self, *arrays: np.ndarray) -> None:
+        arrays += (scratch("onednn", self._scratch_size, _BYTE),)
+        self._execute([array.ctypes.data_as(c_void_p) for array in arrays])
+
+    @tape.whole
+    def _execute(self, pointers: list[c_void_p]) -> None:
+        """Each pointer keeps its array alive."""
         library = self._library
-        scratchpad = scratch("onednn", self._scratch_size, _BYTE)
-        for memory, array in zip(self._memories, (*arrays, scratchpad), strict=True):
-            library.call("memory_set_data_handle", memory, c_void_p(array.ctypes.data))
+        for memory, pointer in zip(self._memories, pointers, strict=True):
+            library.call("memory_set_data_handle", memory, pointer)
         count = len(self._arguments)
         library.call("primitive_execute", self._handle, library.stream, count, self._arguments)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL, Run, link, multiply_panel, piece_of, run_of
@@ -61,8 +62,8 @@ class StripConvolution(Im2colConvolution):
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
         packed = self._matrices("weights", 1)
-        packed[..., : len(weights)] = weights.T
-        packed[..., len(weights) :] = 0
+        tape.assign(packed[..., : len(weights)], weights.T)
+        tape.assign(packed[..., len(weights) :], 0)
         flags = ADD * (bias is not None) + RELU * self.spec.relu
         parts, addend = self._parts, flat(packed) if bias is None else bias
         arrays = (flat(x), flat(packed), addend, flat(y), self._space(), self._sources)
@@ -74,7 +75,7 @@ class StripConvolution(Im2colConvolution):
         arrays = (flat(x), flat(dy), flat(sums), self._space(), self._sources)
         link()
         _correlate(self._parts, *arrays, self._sizes)
-        sums[..., : len(dweights)].sum(axis=0, out=dweights.T)
+        tape.perform(sums[..., : len(dweights)].sum, axis=0, out=dweights.T)
 
     @cached_property
     def _parts(self) -> int:
