@@ -9,6 +9,7 @@ from pathlib import Path
 
 from workload import Workload, reference_net
 
+from mpicaffe.net.backward import backward_work
 from mpicaffe.parallel.buckets import plan_buckets
 
 
@@ -41,9 +42,10 @@ class Profile:
         for node in reversed(net.nodes):
             clock += seconds.get(("backward", node.name), 0)
             finished[node.layer.index] = clock
+        planned = plan_buckets(net.space.spans, backward_work(net.nodes), net.param.reduce_buckets)
         buckets = [
             (finished[bucket.parameters[-1].layer_index], 4 * (bucket.stop - bucket.start))
-            for bucket in plan_buckets(list(net.space.spans.values()), net.param.reduce_buckets)
+            for bucket in planned
         ]
         return cls(
             sum(seconds.get(("forward", node.name), 0) for node in net.nodes), clock, buckets

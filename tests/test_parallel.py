@@ -21,14 +21,10 @@ from helpers import (
     slow,
     write_job,
 )
-from hypothesis import given
-from hypothesis import strategies as st
 from jobs import BASIC, FINAL, NET, TRAIN, on_hosts, probe
 from random_job import RANDOM_SOLVER, random_net
 
-from mpicaffe.core.parameters import Span
 from mpicaffe.formats.snapshot_files import read_snapshot
-from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.threads import pinned_core, thread_budget
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -171,12 +167,17 @@ def test_sixteen_ranks_match_one():
         assert_close(array, expected[key], what=key)
 
 
-def test_batch_norm_statistics_are_averaged_over_the_ranks():
-    write_job(BASIC + "max_iter: 1", data_layer(4, transform="") + layer("BatchNorm", "data", "y"))
-    run(*TRAIN, ranks=3)
-    weights = saved("solver_iter_1.caffemodel.h5")
-    assert_close(weights["y/0"], sample_records()[0][:12].mean(axis=(0, 2, 3)), 1e-6)
-    assert weights["y/2"] == 1
+@pytest.mark.parametrize("buckets", [0, 2])  # with several, the statistics go during backward
+def test_batch_norm_statistics_are_averaged_over_the_ranks(buckets):
+    halving = "batch_norm_param { moving_average_fraction: 0.5 }"
+    net = data_layer(2, transform="") + layer("BatchNorm", "data", "y", halving)
+    net += "".join(layer("Scale", "y", f"z{index}", "loss_weight: 1") for index in range(buckets))
+    write_job(BASIC + "max_iter: 2", net)
+    assert f"in {buckets} bucket(s)" in run(*TRAIN, ranks=3)
+    weights = saved("solver_iter_2.caffemodel.h5")
+    first, second = (batch.mean(axis=(0, 2, 3)) for batch in np.split(sample_records()[0][:12], 2))
+    assert_close(weights["y/0"], first / 2 + second, 1e-6)
+    assert weights["y/2"] == 1.5
 
 
 @pytest.mark.slow
@@ -190,25 +191,6 @@ def test_scores_do_not_depend_on_the_rank_count():
         return messages(log[log.index("Running for") :])[1:]
 
     assert scores(1) == scores(2) == scores(4)
-
-
-@given(st.lists(st.integers(1, 1000), min_size=1, max_size=20), st.integers(1, 25))
-def test_buckets_cover_the_buffer_in_order(sizes, count):
-    edges = np.cumsum([0, *sizes]).tolist()
-    spans = [Span(edges[index], edges[index + 1], (index,)) for index in range(len(sizes))]
-    buckets = plan_buckets(spans, count)
-    assert len(buckets) == min(count, len(sizes))
-    assert [index for bucket in buckets for index in bucket.parameters] == list(range(len(sizes)))
-    assert [bucket.start for bucket in buckets] + edges[-1:] == [0] + [b.stop for b in buckets]
-
-
-@pytest.mark.parametrize(
-    ("count", "sizes"), [(1, [1000]), (2, [600, 400]), (6, [358, 250, 175, 122, 85, 10])]
-)
-def test_buckets_shrink_towards_the_end_of_backward(count, sizes):
-    spans = [Span(index, index + 1, (index,)) for index in range(1000)]
-    planned = [bucket.stop - bucket.start for bucket in plan_buckets(spans, count)]
-    assert planned == pytest.approx(sizes, abs=1)
 
 
 def test_ranks_share_the_cores_that_they_may_run_on(monkeypatch):

@@ -1,9 +1,11 @@
-"""Which layers, bottoms and parameters need a gradient."""
+"""Which layers, bottoms and parameters need a gradient, and how much work that is."""
 
 from collections.abc import Sequence
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.net.node import Node
+
+_FLOPS_PER_VALUE = 40  # about what a core computes while a value goes to memory and back
 
 
 def mark_backward(nodes: Sequence[Node], *, force: bool) -> None:
@@ -20,6 +22,17 @@ def mark_backward(nodes: Sequence[Node], *, force: bool) -> None:
                 wanted or layer.allows_forced_backward(index)
                 for index, wanted in enumerate(node.propagate_down)
             ]
+
+
+def backward_work(nodes: Sequence[Node]) -> dict[int, int]:
+    """By layer index, an estimate in FLOPs of what backward has done once past that layer."""
+    done, work = 0, {}
+    for node in reversed(nodes):
+        if node.layer.needs_backward:
+            values = sum(blob.count for blob in (*node.top, *node.layer.blobs))
+            done += node.backward_flops + _FLOPS_PER_VALUE * values
+        work[node.layer.index] = done
+    return work
 
 
 def _mark_downstream_of_parameters(nodes: Sequence[Node]) -> None:

@@ -29,6 +29,12 @@ class Node:
     def needs_reshape(self) -> bool:
         return self.layer.always_reshapes or self.shaped_for != [b.shape for b in self.bottom]
 
+    @property
+    def backward_flops(self) -> int:
+        layer = self.layer
+        gradients = any(self.propagate_down) + any(layer.param_propagate_down[:1])
+        return gradients * layer.needs_backward * layer.forward_flops
+
     def reshape(self) -> None:
         self.layer.reshape(self.bottom, self.top)
         self.shaped_for = [blob.shape for blob in self.bottom]

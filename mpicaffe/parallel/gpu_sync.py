@@ -16,6 +16,8 @@ from mpicaffe.solvers.sync import OnSummed
 class GpuSync(MpiSync):
     """With NCCL, neither thread waits for the device: they only put its work in order."""
 
+    _sends_statistics_early = False  # they are on the device
+
     def __init__(self, transport: Transport, trace: Trace) -> None:
         super().__init__(transport.world, trace)
         self._transport, self._engine = transport, transport.engine

@@ -1,7 +1,7 @@
 """The reduce-and-update thread, which works through the buckets while backward goes on."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class MpiSync(Sync):
+    _sends_statistics_early = True  # forward has settled them, so backward can hide them too
+
     def __init__(self, world: "Communicator", trace: Trace, *, halved: bool = False) -> None:
         """`halved` sends gradients as bfloat16."""
         self._halved = halved
@@ -29,6 +31,8 @@ class MpiSync(Sync):
         self.rank, self.ranks = world.rank, world.ranks
         self._full_buckets: SimpleQueue[Span | None] = SimpleQueue()  # None ends an iteration
         self._failures: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._before_statistics: Span | None = None  # the bucket that they follow, if early
+        self._early_statistics: np.ndarray | None = None
 
     def share(self, value: T) -> T:
         return self._world.share(value)
@@ -40,11 +44,16 @@ class MpiSync(Sync):
     def broadcast(self, array: np.ndarray) -> None:
         self._world.broadcast(array)
 
-    def attach(self, space: ParameterSpace, buckets: int, *, divisible: bool) -> None:
+    def attach(
+        self, space: ParameterSpace, work: Mapping[int, int], buckets: int, *, divisible: bool
+    ) -> None:
         self._space = space
         self._exchange = self._create_exchange(space, divisible=divisible)
-        planned = plan_buckets(list(space.spans.values()), buckets)
+        planned = plan_buckets(space.spans, self.share(work), buckets)  # ranks' shapes may differ
         self._completed_by = {bucket.parameters[-1]: bucket for bucket in planned}
+        if self._sends_statistics_early and len(space.statistics) and len(planned) > 1:
+            self._before_statistics = planned[0]
+            self._aside = self._world.duplicate()  # a user's layer may use the world in backward
         sizes = ", ".join(str(bucket.stop - bucket.start) for bucket in planned)
         log.info(
             "Reducing gradients in %d bucket(s) of %s values, by %s",
@@ -62,11 +71,11 @@ class MpiSync(Sync):
     def finish(self, figures: Sequence[float]) -> list[float]:
         self._drain()
         # This also keeps every rank from its next forward until all updates are in.
-        # In float64, statistics that all ranks agree on come back unchanged.
         statistics = self._space.statistics
-        message = np.concatenate([statistics, figures], dtype=np.float64)
-        self._world.add_up(message)
-        message /= self.ranks
+        if self._early_statistics is not None:
+            statistics[...], self._early_statistics = self._early_statistics, None
+            return _average(self._world, figures).tolist()
+        message = _average(self._world, statistics, figures)
         statistics[...] = message[: len(statistics)]
         return message[len(statistics) :].tolist()
 
@@ -87,8 +96,21 @@ class MpiSync(Sync):
             with np.errstate(all="ignore"):
                 while True:
                     while bucket := self._full_buckets.get():
-                        with self._trace.span("exchange", f"{bucket.stop - bucket.start} values"):
-                            self._exchange.add_up(bucket, self._on_summed)
+                        self._send(bucket)
                     self._failures.put(None)
         except BaseException as error:
             self._failures.put(error)
+
+    def _send(self, bucket: Span) -> None:
+        with self._trace.span("exchange", f"{bucket.stop - bucket.start} values"):
+            self._exchange.add_up(bucket, self._on_summed)
+            if bucket is self._before_statistics:
+                self._early_statistics = _average(self._aside, self._space.statistics)
+
+
+def _average(group: "Communicator", *parts: np.ndarray | Sequence[float]) -> np.ndarray:
+    """In float64, so that statistics that all ranks agree on come back unchanged."""
+    message = np.concatenate(parts, dtype=np.float64)
+    group.add_up(message)
+    message /= group.ranks
+    return message

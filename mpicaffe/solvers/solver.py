@@ -16,6 +16,7 @@ from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import report
+from mpicaffe.net.backward import backward_work
 from mpicaffe.solvers.agreement import require_same_model
 from mpicaffe.solvers.clipping import Clipper
 from mpicaffe.solvers.display import Display
@@ -78,7 +79,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             [path.strip() for entry in param.weights for path in entry.split(",")]
         )
         buckets = self.net.param.reduce_buckets if param.layer_wise_reduce else 1
-        sync.attach(space, buckets, divisible=self._is_divisible())
+        sync.attach(space, backward_work(self.net.nodes), buckets, divisible=self._is_divisible())
         self._device = DevicePasses(self.net, sync, param) if context.engine.on_device else None
         self._clipper = Clipper(param.clip_gradients, context.engine, sync.ranks, MOST_UNREAD)
         log.info("Solver scaffolding done.")

@@ -1,7 +1,7 @@
 """How a solver works with the other ranks. This base class is the job of one process."""
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -42,9 +42,12 @@ class Sync:
     def broadcast(self, array: np.ndarray) -> None:
         """Overwrite `array` with rank 0's."""
 
-    def attach(self, space: ParameterSpace, buckets: int, *, divisible: bool) -> None:
+    def attach(
+        self, space: ParameterSpace, work: Mapping[int, int], buckets: int, *, divisible: bool
+    ) -> None:
         """Called once, before the first exchange. It may move the space's arrays.
 
+        `work` is what backward has done once past each layer.
         `divisible` says that the update treats each element alone, and that nothing else writes
         the weights or reads the summed gradient. Ranks can then share the work of updating.
         """

@@ -74,14 +74,11 @@ def _log_layers(
         for node in step.nodes:
             first = node is step.head
             how = step.implementation if first else f"fused into {step.head.name}"
-            layer = node.layer
-            gradients = any(node.propagate_down) + any(layer.param_propagate_down[:1])
             passes = (
-                ("forward", forward, 1),
-                ("backward", backward, gradients * layer.needs_backward),
+                ("forward", forward, node.layer.forward_flops),
+                ("backward", backward, node.backward_flops),
             )
-            for direction, totals, products in passes:
+            for direction, totals, flops in passes:
                 milliseconds = totals[step] / iterations if first else 0
-                flops = products * layer.forward_flops
                 rate = f", {flops / milliseconds / 1e6:.0f} GFLOP/s" if flops and first else ""
                 log.info("%10s\t%s: %g ms.\t(%s%s)", node.name, direction, milliseconds, how, rate)
