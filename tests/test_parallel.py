@@ -79,7 +79,7 @@ def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
     ],
 )
 def test_a_bucket_of_more_pieces_than_are_in_flight_arrives_whole(ranks, hosts, setting):
-    wide = layer("InnerProduct", "data", "wide", "inner_product_param { num_output: 40009 }")
+    wide = layer("InnerProduct", "data", "wide", "inner_product_param { num_output: 140009 }")
     # Every weight starts at zero, and gets a gradient of the same order.
     head = wide + layer("Reduction", "wide", "total", "loss_weight: 1")
     results = []
@@ -89,7 +89,7 @@ def test_a_bucket_of_more_pieces_than_are_in_flight_arrives_whole(ranks, hosts, 
         history = read_snapshot("solver_iter_2.solverstate.h5").state.history[0]
         results.append((saved("solver_iter_2.caffemodel.h5")["wide/0"], history))
     for alone, together in zip(*results, strict=True):
-        assert alone.nbytes > 16 << 20 and alone.any(axis=1).all()
+        assert alone.nbytes > 56 << 20 and alone.any(axis=1).all()
         assert_close(together, alone / ranks)  # the ranks' sums are averaged
 
 

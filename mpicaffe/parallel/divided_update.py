@@ -1,8 +1,11 @@
 """An all-reduce with the update between its two halves.
 
 Each rank is sent one share of the gradient, sums and updates it, and sends the new weights to the
-others. That takes an all-reduce's bytes, but each value is summed and updated only once, in cache.
+others. That takes an all-reduce's bytes, but each value is summed and updated only once.
 Only a share's owner knows its history.
+
+A rank always sends before it receives. Otherwise the other rank's data could start first, the reply
+that lets this one's start would wait behind it, and the link would carry one direction at a time.
 """
 
 from collections import deque
@@ -21,16 +24,17 @@ if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator, Requests
 
 MOST_RANKS = 8  # each talks to every other; among more, MPI's all-reduce needs far fewer messages
-# Elements. Messages of 2 MB take less processor time over TCP, but their handshakes idle the link.
-_PIECE = 1 << 19
-_PIECES_IN_FLIGHT = 3  # so that the link stays busy while one of them is updated
+_LEAST_BUCKET = 1 << 19  # elements; for fewer, a second round of messages costs more than it saves
+# Elements. Over TCP, messages of megabytes arrive without a copy, which saves a fifth to a third of
+# the processor time. Their handshakes cost a link that is the bottleneck up to 5%.
+_PIECE = 1 << 21
+_PIECES_IN_FLIGHT = 6  # so that the link stays busy through updates and handshakes
 _GRADIENTS, _WEIGHTS = range(2)  # tags
 
 
-def pieces_of(run: Span) -> Iterator[Span]:
-    """They stay in cache from the sum to the update."""
-    for start in range(run.start, run.stop, _PIECE):
-        yield replace(run, start=start, stop=min(start + _PIECE, run.stop))
+def pieces_of(run: Span, size: int = _PIECE) -> Iterator[Span]:
+    for start in range(run.start, run.stop, size):
+        yield replace(run, start=start, stop=min(start + size, run.stop))
 
 
 def shares_of(run: Span, count: int, dtype: np.dtype) -> list[slice]:
@@ -42,10 +46,10 @@ def shares_of(run: Span, count: int, dtype: np.dtype) -> list[slice]:
 
 
 class _Transfer(NamedTuple):
-    share: Span  # this rank's
-    addends: list[np.ndarray]  # for it, from each other rank
+    piece: Span
+    addends: list[np.ndarray]  # for this rank's share, from each other rank
     arriving: "Requests"  # those addends
-    others: "Requests"
+    leaving: "Requests"
 
 
 class DividedUpdate:
@@ -65,7 +69,7 @@ class DividedUpdate:
     ) -> None:
         """`prepare` is called for each piece just before its gradient is sent."""
         assert on_summed is not None
-        if bucket.stop - bucket.start < _PIECE:  # a second round of messages would cost more
+        if bucket.stop - bucket.start < _LEAST_BUCKET:
             prepare(bucket)
             self._group.add_up(self._space.gradients[bucket.start : bucket.stop])
             on_summed(bucket, None)
@@ -90,31 +94,33 @@ class DividedUpdate:
         group.barrier()
         for history in self._space.history:
             for piece in chain.from_iterable(map(pieces_of, self._divided.values())):
-                shares = [history[share] for share in self._shares(piece)]
-                requests = group.receive(shares, _WEIGHTS)
-                group.wait(requests + group.send([shares[group.rank]] * group.ranks, _WEIGHTS))
+                group.wait(self._spread(history, piece))
 
     def _deal_out(self, piece: Span) -> _Transfer:
         group, space, shares = self._group, self._space, self._shares(piece)
         own = shares[group.rank]
         self._inboxes.rotate()
         addends = list(self._inboxes[0][:, : own.stop - own.start])
+        leaving = group.send([space.gradients[share] for share in shares], _GRADIENTS)
         arriving = group.receive(addends, _GRADIENTS)
-        # Asked for early, since MPI makes a copy of what arrives unasked.
-        others = group.receive([space.values[share] for share in shares], _WEIGHTS)
-        others += group.send([space.gradients[share] for share in shares], _GRADIENTS)
         del addends[group.rank]
-        return _Transfer(replace(piece, start=own.start, stop=own.stop), addends, arriving, others)
+        return _Transfer(piece, addends, arriving, leaving)
 
     def _update(self, transfer: _Transfer, on_summed: OnSummed) -> "Requests":
         """Returns what is still under way."""
-        group, own = self._group, slice(transfer.share.start, transfer.share.stop)
-        group.wait(transfer.arriving)
+        own = self._shares(transfer.piece)[self._group.rank]
+        self._group.wait(transfer.arriving)
         total, (*addends, last) = self._space.gradients[own], transfer.addends
         for addend in addends:
             total += addend
-        on_summed(transfer.share, last)
-        return transfer.others + group.send([self._space.values[own]] * group.ranks, _WEIGHTS)
+        on_summed(replace(transfer.piece, start=own.start, stop=own.stop), last)
+        return transfer.leaving + self._spread(self._space.values, transfer.piece)
+
+    def _spread(self, array: np.ndarray, piece: Span) -> "Requests":
+        """Begin to give each rank's share of the piece to the others."""
+        group, shares = self._group, [array[share] for share in self._shares(piece)]
+        leaving = group.send([shares[group.rank]] * group.ranks, _WEIGHTS)
+        return leaving + group.receive(shares, _WEIGHTS)
 
     def _shares(self, piece: Span) -> list[slice]:
         return shares_of(piece, self._group.ranks, self._space.values.dtype)

@@ -15,6 +15,8 @@ from mpicaffe.solvers.sync import OnSummed
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
+_CACHED_PIECE = 1 << 19  # elements that stay in cache from the sum to the update
+
 
 class Exchange(Protocol):
     description: str
@@ -118,7 +120,7 @@ class SharedOnHost:
         if self._divided:
             self._divided.add_up(run, on_summed, lambda piece: self._sum(piece, self._neighbours))
             return
-        for piece in pieces_of(run):
+        for piece in pieces_of(run, _CACHED_PIECE):
             if self._counterparts.ranks > 1:
                 self._add_up(self._sum(piece, self._neighbours))
                 on_summed(piece, None)
