@@ -11,19 +11,9 @@ from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats import schema
 from mpicaffe.layers import base
 from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.blob_vec import BlobVec
 from mpicaffe.layers.python_modules import import_layer_module
 from mpicaffe.log import log
-
-
-class BlobVec(list[Blob]):
-    """A layer's parameters. Public: `add_blob`, and all that a list has."""
-
-    def __init__(self, owner: base.Layer) -> None:
-        super().__init__(owner.blobs)
-        self._owner = owner
-
-    def add_blob(self, *shape: int) -> None:
-        self._owner.add_parameter(*shape)
 
 
 class Layer(base.Layer):

@@ -16,8 +16,9 @@ from mpicaffe.formats import binaryproto, hdf5, schema, snapshot_files
 from mpicaffe.formats.contents import Weights
 from mpicaffe.formats.files import replacing
 from mpicaffe.layers import base
+from mpicaffe.layers.blob_vec import BlobVec
 from mpicaffe.layers.memory_data import MemoryData
-from mpicaffe.layers.python import BlobVec, Layer, Python
+from mpicaffe.layers.python import Layer, Python
 from mpicaffe.net.weights import export_weights, load_weights
 from mpicaffe.pycaffe import batches, settings
 from mpicaffe.pycaffe.nccl import NCCL
