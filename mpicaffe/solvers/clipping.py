@@ -2,14 +2,17 @@
 
 from mpicaffe.core.parameters import ParameterSpace
 from mpicaffe.engines.base import Engine
+from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 
 
 class Clipper:
     """A device scales its gradients itself, and the log hears of it when the host next waits."""
 
-    def __init__(self, limit: float, engine: Engine, ranks: int, most_unlogged: int) -> None:
-        self._limit, self._engine, self._ranks = limit, engine, ranks
+    def __init__(
+        self, param: SolverParameter, engine: Engine, ranks: int, most_unlogged: int
+    ) -> None:
+        self._limit, self._engine, self._ranks = param.clip_gradients, engine, ranks
         self._norms, self._unlogged = engine.zeros(most_unlogged), 0
 
     def clip(self, space: ParameterSpace) -> float:

@@ -1,7 +1,5 @@
 """Saving a solver, and starting one from weights or a snapshot. Only rank 0 touches files."""
 
-from __future__ import annotations
-
 import copy
 import math
 import shutil
@@ -9,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,10 +20,8 @@ from mpicaffe.net.weights import export_weights, load_weights
 from mpicaffe.solvers import positions, snapshot_folder
 from mpicaffe.solvers.agreement import require_same_weights
 from mpicaffe.solvers.snapshot_writer import SnapshotWriter
+from mpicaffe.solvers.state import TrainingState
 from mpicaffe.solvers.sync import Sync
-
-if TYPE_CHECKING:
-    from mpicaffe.solvers.solver import Solver
 
 _SLOW_DISK = 50e6  # bytes a second, assumed until a write has been timed
 
@@ -48,21 +43,20 @@ def start_nets(nets: Sequence[Net], paths: Sequence[str], sync: Sync) -> None:
 class Snapshots:
     """All ranks make each call together, except for `save`."""
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver = solver
-        self._nets = [solver.net, *solver.test_nets]
+    def __init__(self, training: TrainingState, sync: Sync) -> None:
+        self._training, self._sync, self._nets = training, sync, training.nets
         self.writer = SnapshotWriter()
         self.saved_at = -math.inf  # by time.monotonic
         self._saved_iteration: int | None = None
         self._held: list[NetPosition] | None = None
         self._round_is_pass = False
-        param = solver.param
+        param = training.param
         binary = param.snapshot_format == SolverParameter.BINARYPROTO
         self._hdf5 = not (binary and param.HasField("snapshot_format"))
-        self._size = solver.net.space.values.nbytes * (
-            1 + solver.history_size + param.snapshot_diff
+        self._size = training.net.space.values.nbytes * (
+            1 + len(training.net.space.history) + param.snapshot_diff
         )
-        if solver.sync.rank == 0 and (param.snapshot or param.snapshot_after_train):
+        if self._sync.rank == 0 and (param.snapshot or param.snapshot_after_train):
             self._check_before_training()
 
     @property
@@ -73,29 +67,29 @@ class Snapshots:
     def start_from(self, weight_paths: Sequence[str]) -> None:
         for path in weight_paths:
             log.info("Finetuning from %s", path)
-        start_nets(self._nets, weight_paths, self._solver.sync)
+        start_nets(self._nets, weight_paths, self._sync)
 
     def save(self) -> None:
         """For scripts: the files are on disk when it returns. It does nothing on other ranks than
         0, which need not call it, and so it saves no recurrent state of theirs.
         """
-        if self._solver.sync.rank == 0:
+        if self._sync.rank == 0:
             self._start_writing(positions.own_positions(self._nets))
             self.writer.join()
             self.writer.check(patient=False)
 
     def save_in_background(self) -> None:
         """Begin the snapshot of this iteration, unless there is one. Needs `finishing`."""
-        solver = self._solver
-        if solver.iter == self._saved_iteration:
+        training = self._training
+        if training.iteration == self._saved_iteration:
             return
-        require_same_weights(solver.net, solver.sync, solver.iter)
+        require_same_weights(training.net, self._sync, training.iteration)
         own = self._held or positions.own_positions(self._nets)
-        gathered = positions.gather_positions(self._nets, own, solver.sync)
-        solver.sync.complete_history()
-        if solver.sync.rank == 0:
+        gathered = positions.gather_positions(self._nets, own, self._sync)
+        self._sync.complete_history()
+        if self._sync.rank == 0:
             self._start_writing(gathered)
-        self._saved_iteration = solver.iter
+        self._saved_iteration = training.iteration
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
@@ -107,7 +101,7 @@ class Snapshots:
             self.writer.join()
         self.writer.check(patient=False)
         if self._saved_iteration != before:
-            self._solver.sync.gather(None)
+            self._sync.gather(None)
 
     @contextmanager
     def holding_positions(self) -> Iterator[None]:
@@ -119,68 +113,70 @@ class Snapshots:
             self._held = None
 
     def restore(self, path: str) -> None:
-        is_root = self._solver.sync.rank == 0
+        is_root = self._sync.rank == 0
         self.go_on_from(snapshot_files.read_snapshot(path) if is_root else None)
 
     def go_on_from(self, snapshot: Snapshot | None, *, is_own: bool = False) -> None:
         """Rank 0 gives the snapshot. `is_own` says that an earlier run of this job wrote it."""
-        solver, sync = self._solver, self._solver.sync
+        training, sync = self._training, self._sync
         state = sync.share(self._load(snapshot) if snapshot else None)
         assert state is not None
-        space = solver.net.space
+        space = training.net.space
         space.claim()
         for array in (space.values, space.statistics, *space.history):
             sync.broadcast(array)
         space.publish()
-        solver.iter, solver.schedule.current_step = state.iteration, state.current_step
-        positions.seek(self._nets, solver.param, state.iteration, state.resume)
+        training.iteration, training.schedule.current_step = state.iteration, state.current_step
+        positions.seek(self._nets, training.param, state.iteration, state.resume)
         self._round_is_pass = bool(state.resume and state.resume.round_is_pass)
         self._saved_iteration = state.iteration if is_own else None
         if is_own and state.resume and state.resume.earlier is not None:
             self.writer.earlier = [*state.resume.earlier, state.iteration]
 
     def _start_writing(self, nets: list[NetPosition]) -> None:
-        with self._solver.context.trace.span("wait", "snapshot"):
+        with self._training.net.context.trace.span("wait", "snapshot"):
             self.writer.join()
             self.writer.check(patient=True)
             snapshot = self._copy(nets)
         kind = "HDF5" if self._hdf5 else "binary proto"
         log.info("Snapshotting to %s file %s", kind, snapshot.state.weights_path)
         log.info("Snapshotting solver state to %s file %s", kind, snapshot.path)
-        self.writer.start(snapshot, self._solver.param.snapshot_prefix)
+        self.writer.start(snapshot, self._training.param.snapshot_prefix)
         self.saved_at = time.monotonic()
 
     def _copy(self, nets: list[NetPosition]) -> Snapshot:
-        solver, param, net = self._solver, self._solver.param, self._solver.net
-        to_host = solver.context.engine.to_host
+        training, param, net = self._training, self._training.param, self._training.net
+        to_host = training.net.context.engine.to_host
         weights_path, path = snapshot_files.paths(
-            param.snapshot_prefix, solver.iter, hdf5=self._hdf5
+            param.snapshot_prefix, training.iteration, hdf5=self._hdf5
         )
         resume = Resume(
             param.type,
             net.progress.seed,
             nets,
             round_is_pass=self._round_is_pass,
-            ranks=solver.sync.ranks,
+            ranks=self._sync.ranks,
             global_batches=positions.global_batches(net, param),
-            earlier=[iteration for iteration in self.writer.earlier if iteration < solver.iter],
+            earlier=[
+                iteration for iteration in self.writer.earlier if iteration < training.iteration
+            ],
         )
         history = [to_host(array).copy() for array in net.space.history_blobs()]
         state = SolverState(
-            solver.iter, solver.schedule.current_step, weights_path, history, resume
+            training.iteration, training.schedule.current_step, weights_path, history, resume
         )
         weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff)
         return Snapshot(path, state, copy.deepcopy(weights))
 
     def _load(self, snapshot: Snapshot) -> SolverState:
         """Load weights and history on this rank, and return the rest of the state."""
-        solver, state, path = self._solver, snapshot.state, snapshot.path
-        history = solver.net.space.history_blobs()
+        training, state, path = self._training, snapshot.state, snapshot.path
+        history = training.net.space.history_blobs()
         with located(path):
-            if state.resume and state.resume.solver_type != solver.param.type:
+            if state.resume and state.resume.solver_type != training.param.type:
                 log.warning(
                     "%s holds the history of a %s solver, and this one is %s",
-                    *(path, state.resume.solver_type, solver.param.type),
+                    *(path, state.resume.solver_type, training.param.type),
                 )
             require(
                 len(state.history) == len(history),
@@ -193,10 +189,10 @@ class Snapshots:
                     f"history blob {index} is {format_shape(saved.shape)}, "
                     f"but the net's parameter is {format_shape(target.shape)}",
                 )
-                with solver.context.engine.filling(target) as host:
+                with training.net.context.engine.filling(target) as host:
                     host[...] = saved.reshape(target.shape)
         if snapshot.weights:
-            missing = load_weights([solver.net.nodes], [(state.weights_path, snapshot.weights)])
+            missing = load_weights([training.net.nodes], [(state.weights_path, snapshot.weights)])
             require(
                 not missing,
                 f"{state.weights_path}: has no weights for {', '.join(missing)}, "
@@ -205,16 +201,16 @@ class Snapshots:
         return replace(state, history=[])
 
     def _check_before_training(self) -> None:
-        solver = self._solver
-        snapshot_folder.check_writable(solver.param.snapshot_prefix)
-        folder = snapshot_folder.create_folder(solver.param.snapshot_prefix)
+        training = self._training
+        snapshot_folder.check_writable(training.param.snapshot_prefix)
+        folder = snapshot_folder.create_folder(training.param.snapshot_prefix)
         if (free := shutil.disk_usage(folder).free) < self._size:
             log.warning(
                 "%s has %.1f MB free, and a snapshot needs %.1f MB",
                 *(folder, free / 1e6, self._size / 1e6),
             )
         if self._hdf5:
-            names = [node.name for node in solver.net.nodes if node.layer.blobs]
+            names = [node.name for node in training.net.nodes if node.layer.blobs]
             pairs = zip(names, hdf5.group_names(names), strict=True)
             renamed = [name for name, group in pairs if name != group]
             if renamed:
@@ -224,8 +220,8 @@ class Snapshots:
                     *(len(renamed), renamed[0]),
                 )
         else:
-            copies = max(solver.history_size, 1 + solver.param.snapshot_diff)
+            copies = max(len(training.net.space.history), 1 + training.param.snapshot_diff)
             require(
-                solver.net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT,
+                training.net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT,
                 "this net's snapshots exceed the 2 GiB of BINARYPROTO; use snapshot_format: HDF5",
             )

@@ -28,6 +28,7 @@ from mpicaffe.solvers.requests import Request, Requests
 from mpicaffe.solvers.schedule import Schedule
 from mpicaffe.solvers.scoring import Score, score_round
 from mpicaffe.solvers.snapshots import Snapshots
+from mpicaffe.solvers.state import TrainingState
 from mpicaffe.solvers.sync import Sync
 
 if TYPE_CHECKING:
@@ -58,7 +59,6 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self.param = param
         self.context = context
         self.sync = sync
-        self.iter = 0
         self.observers: list[Observer] = []
         self.requests = Requests(sync)
         with located(origin):
@@ -73,16 +73,27 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self._divergence = DivergenceCheck(self.net, sync)
         space = self.net.space
         space.add_history(self.history_size)
+        self._clipper = Clipper(param, context.engine, sync.ranks, MOST_UNREAD)
+        nets = [self.net, *self.test_nets]
+        self._state = TrainingState(param, nets, self.schedule, self._clipper)
         with located(origin):
-            self.snapshots = Snapshots(self)
+            self.snapshots = Snapshots(self._state, sync)
         self.snapshots.start_from(
             [path.strip() for entry in param.weights for path in entry.split(",")]
         )
         buckets = self.net.param.reduce_buckets if param.layer_wise_reduce else 1
         sync.attach(space, backward_work(self.net.nodes), buckets, divisible=self._is_divisible())
         self._device = DevicePasses(self.net, sync, param) if context.engine.on_device else None
-        self._clipper = Clipper(param.clip_gradients, context.engine, sync.ranks, MOST_UNREAD)
+        self._state.loss_scale = self._loss_scale
         log.info("Solver scaffolding done.")
+
+    @property
+    def iter(self) -> int:
+        return self._state.iteration
+
+    @iter.setter
+    def iter(self, iteration: int) -> None:
+        self._state.iteration = iteration
 
     def compute_update(
         self, gradient: np.ndarray, history: Sequence[np.ndarray], rate: float
