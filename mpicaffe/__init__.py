@@ -14,6 +14,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.layers.base import register_layer
 from mpicaffe.layers.fillers import register_filler
 from mpicaffe.layers.python import Layer
+from mpicaffe.parallel import launchers as _launchers
 from mpicaffe.solvers import Solver, register_solver
 
 __version__ = "0.1.0"
@@ -74,6 +75,8 @@ _MODULES = {
 } | {
     name: f"mpicaffe.{name}" for name in ("coord_map", "draw", "io", "net_spec", "proto", "pycaffe")
 }
+
+_launchers.claim()
 
 if TYPE_CHECKING:
     from mpicaffe import coord_map, draw, io, net_spec, proto

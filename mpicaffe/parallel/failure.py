@@ -27,6 +27,7 @@ class Failures:
         self._rank, self._ranks = world.Get_rank(), world.Get_size()
         self._place = self._culprit = describe_rank(self._rank)
         self._departed: dict[str, list[int]] = {}  # by place: the steps that it took part in
+        self._process = os.getpid()  # a forked child exits through the same code, but is no rank
         self.is_failing = False
         self.steps = 0  # the collectives begun, of those that every rank makes
         # One thread at a time is inside MPI, which is all that some libraries allow.
@@ -49,6 +50,8 @@ class Failures:
 
     def leave(self) -> None:
         """Wait until all ranks exit. Those that wait for this one elsewhere end the job."""
+        if os.getpid() != self._process:
+            return
         with self.lock:
             if self.is_failing:
                 return
@@ -70,6 +73,9 @@ class Failures:
         Most mistakes stop every rank at one place, and then they exit together. Otherwise
         rank 0 shows the first report and aborts; if it stays busy, the failed rank does.
         """
+        if os.getpid() != self._process:
+            show(report)
+            return status
         with self.lock:
             self.is_failing = True
         if self._rank:

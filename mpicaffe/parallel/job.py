@@ -104,6 +104,10 @@ class Job:
         return budget
 
 
+# A forked child is no rank, and makes a job of its own if it needs one.
+os.register_at_fork(after_in_child=lambda: setattr(Job, "latest", None))
+
+
 def script_job() -> Job:
     """The job that a user's code is part of: the running command's, or else one of its own, in
     which a rank that raises, or exits too soon, ends all ranks.

@@ -1,51 +1,70 @@
-"""Finding out whether this process is one of several ranks."""
+"""Starting MPI, if this process is one of several ranks."""
 
+import atexit
 import functools
 import os
+import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
+
+import mpi4py
 
 from mpicaffe.errors import UserError
+from mpicaffe.parallel import launchers
+from mpicaffe.parallel.launchers import Place
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
-# The size and rank variables of each launcher. Slurm's are also inherited by an mpirun's ranks.
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-)
 _WAIT_FOR_FIRST = 5  # seconds
 
 
-@functools.cache
 def connect() -> "Communicator | None":
     """The job's communicator, or None for a job of one process, which needs no MPI."""
+    if launchers.parent_place() or launchers.is_interactive():
+        return None
+    return _start_mpi()
+
+
+@functools.cache
+def _start_mpi() -> "Communicator | None":
+    place = launchers.announced() or Place(0, 1)
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc.finalize = False
+        atexit.register(_finalize, os.getpid())
     try:
         from mpicaffe.parallel.communicator import Communicator
     except (ImportError, RuntimeError):
-        _refuse_separate_jobs(
+        if place.ranks == 1:
+            return None
+        _refuse(
+            place,
             "no MPI library can be loaded; load your cluster's MPI module, "
-            "or install one with: pip install mpich"
+            "or install one with: pip install mpich",
         )
-        return None
-    communicator = Communicator()
-    if communicator.ranks > 1:
-        return communicator
-    _refuse_separate_jobs(
-        f"each would train alone, because the launcher does not belong to {communicator.library}; "
-        "use that library's mpirun, or name the launcher's library in MPI4PY_LIBMPI"
-    )
-    return None
+    world = Communicator()
+    if world.ranks == 1 and place.ranks > 1:
+        _refuse(
+            place,
+            f"each would train alone, because the launcher does not belong to {world.library}; "
+            "use that library's mpirun, or name the launcher's library in MPI4PY_LIBMPI",
+        )
+    if world.ranks > 1 or launchers.announced():
+        launchers.disconnect(Place(world.rank, world.ranks), os.getpid())
+    return world if world.ranks > 1 else None
 
 
-def _refuse_separate_jobs(cause: str) -> None:
-    size, rank = next((names for names in _LAUNCHERS if names[0] in os.environ), ("", ""))
-    count = os.environ.get(size, "1")
-    if count == "1":
-        return
-    if os.environ.get(rank, "0") != "0":
+def _finalize(process: int) -> None:
+    """mpi4py would also do it when a forked child exits, which takes the rank out of the job."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and os.getpid() == process and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.Finalize()
+
+
+def _refuse(place: Place, cause: str) -> NoReturn:
+    """One process explains: the first that can tell that there are several."""
+    size = launchers.announced_size()
+    if place.rank > (0 if size > 1 else 1):
         time.sleep(_WAIT_FOR_FIRST)  # an early exit could end the first before it has explained
         raise SystemExit(1)
-    raise UserError(f"{count} processes were started, but {cause}")
+    raise UserError(f"{size if size > 1 else 'several'} processes were started, but {cause}")

@@ -1,5 +1,6 @@
 """Turning signals into requests. The solver puts them to a vote, so all ranks act together."""
 
+import os
 import signal
 import threading
 from collections import deque
@@ -18,6 +19,7 @@ class SignalRequests:
         self._effects = effects
         self._pending: deque[signal.Signals] = deque()
         self._is_stopping = False
+        self._process = os.getpid()
 
     def __enter__(self) -> "SignalRequests":
         is_main = threading.current_thread() is threading.main_thread()
@@ -41,5 +43,9 @@ class SignalRequests:
         return request
 
     def _receive(self, number: int, _: object) -> None:
+        if os.getpid() != self._process and number == signal.SIGTERM:
+            # A forked worker has inherited this handler, and its owner ends it with TERM.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         self._pending.append(signal.Signals(number))
         self._is_stopping |= self._effects[signal.Signals(number)] is Request.STOP
