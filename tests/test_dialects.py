@@ -111,7 +111,7 @@ def _larc(weights, gradient, rate):
 
 def _lars(weights, gradient, rate):
     norm = np.linalg.norm(weights)
-    return rate * 0.01 * norm / (np.linalg.norm(gradient + 0.1 * weights) + 0.1 * norm)
+    return rate * 0.01 * norm / (np.linalg.norm(gradient) + 0.1 * norm)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def _lars(weights, gradient, rate):
         ("", lambda w, g, rate: rate * 3),
     ],
 )
-def test_local_rates_and_momentum_correction(options, local_rate):
+def test_local_rates_under_warm_up(options, local_rate):
     shape = "shape { dim: 1 dim: 2 }"
     net = layer("DummyData", "", "x", f"dummy_data_param {{ {shape} data_filler {{ value: 2 }} }}")
     net += layer(
@@ -139,13 +139,31 @@ def test_local_rates_and_momentum_correction(options, local_rate):
     )
     blob, gradient = parameters(solver.net)["y/0"], np.full(2, 2.0)
     weights, history = blob.data[0].astype(float), 0
-    for rate, correction in ((0.0001, 1), (0.02005, 200.5), (0.04, 1)):
+    for rate in (0.0001, 0.02005, 0.04):
         step = local_rate(weights, gradient, rate) * (gradient + 0.1 * weights)
-        history = 0.5 * correction * history + step
+        history = 0.5 * history + step
         weights -= history
     solver.step(3)
     assert_close(solver.net.space.history_blobs()[0][0], history, 1e-5)
     assert_close(blob.data[0], weights, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "moved"),
+    [
+        # The sum over t < 10 of (0.01 + 0.007 t) (1 - 0.9 ** (10 - t)) / 0.1
+        ("max_iter: 10 base_lr: 0.08 momentum: 0.9 warmup_iter: 10 warmup_start_lr: 0.01", 1.367),
+        # Both norms are 1: 2 * 0.3 / (1 + 0.5) * (1 + 0.5)
+        ("max_iter: 1 base_lr: 2 weight_decay: 0.5 local_lr_auto: true local_gw_ratio: 0.3", 0.6),
+    ],
+)
+def test_updates_are_those_of_intel_caffes_sgd_fusion(options, moved):
+    net = layer("Parameter", "", "w", "loss_weight: 1 parameter_param { shape { dim: 1 } }")
+    solver = make_solver(f'net: "net.prototxt" lr_policy: "fixed" {options}', net)
+    weight = parameters(solver.net)["w/0"]
+    weight.data = 1
+    solver.step(solver.param.max_iter)
+    assert 1 - weight.data.item() == pytest.approx(moved, abs=5e-4)
 
 
 def _normalizing(affine, top="x", options="", images=4, **net_options):

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.reference.update import regularize
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
@@ -30,21 +29,16 @@ def local_rate(
     weights: np.ndarray,
     gradient: np.ndarray,
     scale: float,
-    decay: float,
     rate: float,
 ) -> Any:
-    """`gradient` times `scale` is the mean gradient, and `rate` is the policy's. On a device the
-    result stays there.
+    """`gradient` times `scale` is the mean gradient, before weight decay, and `rate` is the
+    policy's. On a device the result stays there.
     """
-    xp, weight_norm = engine.xp, engine.norm(weights)
+    xp, weight_norm, norm = engine.xp, engine.norm(weights), engine.norm(gradient) * scale
     if param.larc:
-        trust, norm = (1 - param.momentum) * param.larc_eta, engine.norm(gradient) * scale
-        divisor = norm
-    else:
-        decayed = gradient.copy()
-        regularize(xp, weights, decayed, scale, decay, param.regularization_type == "L1")
-        trust, norm = param.local_gw_ratio, engine.norm(decayed)
-        divisor = norm + param.weight_decay * weight_norm
+        trust, divisor = (1 - param.momentum) * param.larc_eta, norm
+    else:  # Intel Caffe leaves decay_mult out of this
+        trust, divisor = param.local_gw_ratio, norm + param.weight_decay * weight_norm
     is_defined = (weight_norm > 0) & (norm > 0)
     local = xp.where(is_defined, trust * weight_norm / (divisor + (divisor == 0)), 1)
     return xp.minimum(local, rate) if param.larc and param.larc_policy == "clip" else local * rate

@@ -118,8 +118,7 @@ class SGDSolver(_EngineSolver):
     reads = ("momentum",)
 
     def _needs_each_parameter(self) -> bool:
-        corrects = self.schedule.momentum_correction(self.iter) != 1
-        return corrects or self.param.larc or self.param.local_lr_auto
+        return self.param.larc or self.param.local_lr_auto
 
     def _update_parameter(
         self,
@@ -132,15 +131,13 @@ class SGDSolver(_EngineSolver):
     ) -> None:
         param, engine = self.param, self.context.engine
         if param.larc or param.local_lr_auto:
-            local = local_rate(param, engine, weights, gradient, scale, decay, self._rate)
+            local = local_rate(param, engine, weights, gradient, scale, self._rate)
             if engine.on_device:  # the kernel takes its rate from the host, which would wait for it
                 regularize(engine.xp, weights, gradient, scale, decay, self._op.spec.l1)
                 gradient *= local
                 scale, decay, rate = 1.0, 0.0, 1.0
             else:
                 rate = float(local)
-        if (correction := self.schedule.momentum_correction(self.iter)) != 1:
-            history[0][...] *= correction
         super()._update_parameter(weights, gradient, history, scale, decay, rate)
 
 
@@ -174,8 +171,13 @@ class AdaDeltaSolver(_EngineSolver):
 class AdamSolver(_EngineSolver):
     rule = "adam"
     reads = ("momentum", "momentum2", "delta")
-    decays = ("momentum", "momentum2")
+    decays = ("momentum2",)
     history_size = 2
+
+    @classmethod
+    def check_options(cls, param: SolverParameter) -> None:
+        super().check_options(param)
+        require(abs(param.momentum) < 1, "momentum must be above -1 and below 1")
 
     def _corrected(self, rate: float) -> float:
         param, steps = self.param, self.iter + 1

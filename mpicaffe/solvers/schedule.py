@@ -29,10 +29,15 @@ class Schedule:
             f"known: {', '.join(_POLICIES)}",
         )
         used = _POLICIES[policy]
+        require(policy != "step" or param.stepsize > 0, '"step" needs a stepsize above 0')
         require(
-            "stepsize" not in used or param.stepsize > 0, f'"{policy}" needs a stepsize above 0'
+            policy not in ("step", "exp", "multistep") or param.gamma >= 0,
+            f'gamma must not be negative with "{policy}": the rate would change its sign',
         )
-        require("gamma" not in used or param.gamma >= 0, "gamma must not be negative")
+        require(
+            policy != "inv" or 1 + param.gamma * max(0, param.max_iter - 1) > 0,
+            '"inv" needs 1 + gamma * iteration to stay above 0 until max_iter',
+        )
         for field, _ in param.ListFields():
             if field.name in _FIELDS and field.name not in used:
                 log.warning('%s is ignored: the "%s" policy does not use it', field.name, policy)
@@ -60,13 +65,6 @@ class Schedule:
                 return math.inf
         return max(rate, param.min_lr) if param.min_lr else rate
 
-    def momentum_correction(self, iteration: int) -> float:
-        """Intel Caffe's factor on SGD's history, which holds the lower rates of the warm-up."""
-        if not 0 < iteration < self._param.warmup_iter:
-            return 1.0
-        earlier = self._rising(iteration - 1)
-        return self._rising(iteration) / earlier if earlier else 1.0
-
     def _rising(self, iteration: int) -> float:
         param = self._param
         if param.rampup_interval > 0:
@@ -92,7 +90,7 @@ class Schedule:
             case "exp":
                 return param.gamma**iteration
             case "inv":
-                return (1 + param.gamma * iteration) ** -param.power
+                return max(0.0, 1 + param.gamma * iteration) ** -param.power
             case "poly":
                 return max(0.0, 1 - iteration / param.max_iter) ** param.power
             case "sigmoid":
