@@ -53,11 +53,9 @@ def test_hints_get_one_notice(logged):
         + layer("Data", "", "x", "data_param { cache: true threads: 4 shuffle: true }")
         + layer("ReLU", "x", "y", "relu_param { engine: MKLDNN } split_param { engine: CAFFE }")
         + layer("LRN", "y", "z", "lrn_param { engine: CUDNN k: 2 } forward_type: FLOAT16")
-        + layer("BatchNorm", "z", "z", "batch_norm_param { filler { value: 1 } bias_filler {} }")
     )
     net = read_net("n")
     assert net.layer[0].data_param.shuffle and net.layer[2].lrn_param.k == 2
-    assert not net.layer[3].batch_norm_param.ListFields()
     (notice,) = logged.messages
     assert "engine, eltwise_mem_sharing, cache, threads, split_param, forward_type" in notice
 

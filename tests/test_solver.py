@@ -121,7 +121,7 @@ def test_unused_fields_are_reported(logged):
         (BASIC + 'type: "adam"', 'unknown solver type "adam" .did you mean "Adam"'),
         (BASIC + 'type: "AdaGrad" momentum: 0.9', "AdaGrad takes no momentum"),
         (BASIC + 'type: "RMSProp" rms_decay: 1', "rms_decay must be"),
-        (BASIC + 'regularization_type: "L3"', "L3"),
+        (BASIC + 'regularization_type: "L3" weight_decay: 1', "L3"),
         (BASIC + "iter_size: 0", "iter_size must be at least 1"),
         (BASIC + "test_iter: 1", "need a test_interval"),
         (BASIC + 'test_net: "net.prototxt"', "one test_iter for each"),

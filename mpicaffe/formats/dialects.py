@@ -9,23 +9,23 @@ from mpicaffe.formats.outline import Entry
 from mpicaffe.log import log
 
 SCHEMA_HINTS = ("engine", "force_nd_im2col")
-# They choose an implementation, a cache or a number format, and nothing that is computed.
+# They choose an implementation, a cache or a number format, which changes only the rounding.
+# net/fork_options.py has the few cases in which an engine does more.
 _HINTS = {
     *SCHEMA_HINTS,
-    *("cache", "precache", "threads", "parser_threads", "use_gpu_transform", "forward_packing"),
+    *("cache", "precache", "threads", "parser_threads", "use_gpu_transform"),
     *("eltwise_mem_sharing", "store_blobs_in_old_format", "split_param", "multinode"),
     *("conv_algorithm", "conv_algos_override", "default_conv_algos_override"),
     *("cudnn_convolution_algo_seeker", "cudnn_math_override", "default_cudnn_math_override"),
     *("forward_type", "backward_type", "forward_math", "backward_math", "solver_data_type"),
     *("default_forward_math", "default_backward_math", "global_grad_scale_adaptive"),
 }
-# Intel Caffe sets these on the BatchNorm that it merges with the following Scale.
-_INTEL_BATCH_NORM = ("filler", "use_weight_bias", "bias_term")
 # Options of the forks, each with the value that switches it off.
 _SWITCHED_OFF = {
     *(("torch_pooling", "false"), ("avg_include_pad", "true"), ("larc_turbo", "false")),
     *(("relu", "false"), ("fuse", "false"), ("debug", "false"), ("label_smoothing", "0")),
     *(("momentum_policy", "fixed"), ("weight_decay_policy", "fixed")),
+    *(("forward_packing", "NCHW"), ("label_smoothing", "0.0")),
 }
 _MISPLACED = {
     "SolverParameter": (("layer", "layers", "name"), "a net, and a solver is needed"),
@@ -42,11 +42,11 @@ def reconcile(text: str, path: str, root: Descriptor, layer_types: Collection[st
     tree = outline.scan(text, path)
     hints: dict[str, None] = {}
     dropped, unknown = [], []
-    for owner, parent, entry in _walk(tree, root):
+    for owner, entry in _walk(tree, root):
         field = owner.fields_by_name.get(entry.name)
-        if _is_hint(owner, parent, entry):
+        if _is_hint(entry):
             hints[entry.name] = None
-            if not (field and entry.name in SCHEMA_HINTS) or "MKL" in (entry.value or ""):
+            if field is None or _lacks_engine(field, entry):
                 dropped.append(entry)
         elif field is None:
             unknown.append((owner, entry))
@@ -54,22 +54,26 @@ def reconcile(text: str, path: str, root: Descriptor, layer_types: Collection[st
         raise UserError(_refusal(path, tree, unknown, layer_types))
     if hints:
         log.warning(
-            "%s: these hints are ignored, as they change no result: %s", path, ", ".join(hints)
+            "%s: these hints are ignored where they change no result: %s", path, ", ".join(hints)
         )
     return outline.without(text, dropped)
 
 
-def _walk(parent: Entry, owner: Descriptor) -> Iterator[tuple[Descriptor, Entry, Entry]]:
+def _walk(parent: Entry, owner: Descriptor) -> Iterator[tuple[Descriptor, Entry]]:
     for entry in parent.entries:
-        yield owner, parent, entry
+        yield owner, entry
         field = owner.fields_by_name.get(entry.name)
-        if field and field.message_type and not _is_hint(owner, parent, entry):
+        if field and field.message_type:
             yield from _walk(entry, field.message_type)
 
 
-def _is_hint(owner: Descriptor, parent: Entry, entry: Entry) -> bool:
-    if owner.name == "BatchNormParameter" and entry.name in (*_INTEL_BATCH_NORM, "bias_filler"):
-        return any(map(parent.find, _INTEL_BATCH_NORM))
+def _lacks_engine(field: Descriptor, entry: Entry) -> bool:
+    """The schema names Intel Caffe's engines only for the layers whose results they change."""
+    name = entry.value or ""
+    return bool(field.enum_type) and "MKL" in name and name not in field.enum_type.values_by_name
+
+
+def _is_hint(entry: Entry) -> bool:
     value = (entry.value or "").strip("\"'")
     return entry.name in _HINTS or (entry.name, value) in _SWITCHED_OFF
 

@@ -12,6 +12,10 @@ def upgrade_solver(solver: schema.SolverParameter) -> None:
         require(not solver.HasField("type"), "give type or the older solver_type, not both")
         solver.type = _SOLVER_TYPES[solver.solver_type]
         solver.ClearField("solver_type")
+    for field in ("display", "snapshot"):
+        if getattr(solver, field) < 0:  # Caffe asks only whether it divides the iteration
+            setattr(solver, field, -max(getattr(solver, field), 1 - 2**31))
+    solver.test_iter[:] = [max(0, batches) for batches in solver.test_iter]
     for net in inline_nets(solver):
         upgrade_net(net)
 

@@ -1,6 +1,7 @@
 """BatchNorm. Its first three blobs are decayed sums: of means, of variances, and of ones.
 
-NVCaffe's form adds a learned gain and shift, and keeps averages, so that its third blob is 1.
+The forks' forms add a learned gain and shift. NVCaffe's keeps averages, so that its third blob
+is 1. Their options have been through net/fork_options.py.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 from mpicaffe.layers.batch_norm_ranks import BatchNormOverRanks
-from mpicaffe.log import log
 
 STATISTICS = 3  # blobs
 
@@ -33,17 +33,23 @@ class BatchNorm(Layer):
         else:
             self._measures = self.phase == schema.TRAIN
         self.statistic_count = STATISTICS * self._measures
-        fillers = options.HasField("scale_filler") or options.HasField("bias_filler")
-        self.is_affine = options.scale_bias or fillers
+        self.keeps_averages = options.scale_bias
+        self.is_affine = options.scale_bias or options.HasField("use_weight_bias")
         self._settle_multipliers()
         channels = _channels(bottom[0])
         for size in (channels, channels, 1):
             self.add_parameter(size)
         if self.is_affine:
-            given = options.HasField("scale_filler")
-            filler = options.scale_filler if given else schema.FillerParameter(value=1)
-            self.add_parameter(channels, filler=filler)
-            self.add_parameter(channels, filler=options.bias_filler)
+            given = [
+                getattr(options, name)
+                for name in ("scale_filler", "filler")
+                if options.HasField(name)
+            ]
+            self.add_parameter(
+                channels, filler=given[0] if given else schema.FillerParameter(value=1)
+            )
+            if options.bias_term:
+                self.add_parameter(channels, filler=options.bias_filler)
         self._mean, self._variance, self._ones, self._zeros = (
             self.engine.zeros(channels) for _ in range(4)
         )
@@ -168,19 +174,10 @@ class BatchNorm(Layer):
         running = [self.parameter(index) for index in range(STATISTICS)]
         kept = self.param.batch_norm_param.moving_average_fraction
         correction = samples / max(samples - 1, 1)
-        self.op.track((self._mean, self._variance), running, kept, correction, self.is_affine)
+        self.op.track((self._mean, self._variance), running, kept, correction, self.keeps_averages)
 
     def _settle_multipliers(self) -> None:
         specs = self.param.param
-        if self.is_affine:
-            wanted = [0] * STATISTICS + [1, 1]
-            for spec, multiplier in zip(specs, wanted, strict=False):
-                if (spec.lr_mult, spec.decay_mult * multiplier) != (multiplier, multiplier):
-                    log.warning(
-                        "BatchNorm's lr_mult and decay_mult are ignored with scale_bias, as in "
-                        "NVCaffe; a Scale layer takes them"
-                    )
-                spec.lr_mult = spec.decay_mult = multiplier
         require(
             not any(spec.lr_mult for spec in specs[:STATISTICS]),
             "its statistics are not learned: each param needs lr_mult: 0",

@@ -8,6 +8,10 @@ from mpicaffe.formats.schema import LRNParameter
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 
 
+def reads_k(options: LRNParameter) -> bool:
+    return options.norm_region == options.ACROSS_CHANNELS or options.engine == options.CUDNN
+
+
 @register_layer("LRN")
 class LRN(Layer):
     bottoms = tops = (1, 1)
@@ -21,9 +25,9 @@ class LRN(Layer):
             len(shape) == 4, f"needs a bottom with four axes, but {self.describe_bottoms(bottom)}"
         )
         across = options.norm_region == LRNParameter.ACROSS_CHANNELS
-        if not across:
-            self.report_ignored(options, ["k"], "Caffe uses 1 with WITHIN_CHANNEL")
-        k = options.k if across else 1.0
+        if not reads_k(options):
+            self.report_ignored(options, ["k"], "WITHIN_CHANNEL uses 1, except with engine: CUDNN")
+        k = options.k if reads_k(options) else 1.0
         spec = operations.LRNSpec(shape, across, options.local_size, options.alpha, options.beta, k)
         self.op = self.engine.prepare(spec)
         top[0].reshape(*shape, layout=self.op.native_layout)

@@ -75,6 +75,16 @@ class Pooling(_Pools):
             f"{self.describe_bottoms(bottom)}, "
             f"which is too small for the {format_shape(kernel)} kernel",
         )
+        if self.param.engine.startswith("MKL") and options.pool == options.AVE and any(pad):
+            axes = zip(spec.output_shape[2:], stride, kernel, shape[2:], pad, strict=True)
+            require(
+                all(
+                    (n - 1) * step + extent <= size + 2 * margin
+                    for n, step, extent, size, margin in axes
+                ),
+                "its last window overhangs the padding, which Intel Caffe's MKL engines count "
+                "in the average; only engine: CAFFE's average is supported there",
+            )
         with_mask = len(top) == 2
         self.op = (
             picking.MaxPooling(spec, self.engine) if with_mask else self.prepare(spec, options.pool)

@@ -22,15 +22,23 @@ def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
         if node is None or sorted(layer.blobs) not in ([0, 1, 2], [0, 1, 2, 3], [0, 1, 2, 3, 4]):
             regrouped.append(layer)
             continue
-        blobs = _in_usual_order([layer.blobs[index] for index in sorted(layer.blobs)])
+        options = node.layer.param.batch_norm_param
+        blobs = _in_usual_order(
+            [layer.blobs[index] for index in sorted(layer.blobs)], options.HasField("scale_bias")
+        )
         if len(node.layer.blobs) > STATISTICS:
             if len(blobs) == STATISTICS and following and following.name not in names:
                 require(
                     weights.in_order,
                     f'does not say which Scale belongs to "{layer.name}"; load a .caffemodel',
                 )
-                blobs += _affine(following, blobs[0].size)
-            blobs = _as_averages(blobs)
+                blobs += _affine(following, blobs[0].size, len(node.layer.blobs))
+            require(
+                options.scale_bias or len(blobs) > STATISTICS,
+                f'has no gain for "{layer.name}", which Intel Caffe\'s BatchNorm has; '
+                "use_weight_bias: false takes it out of the net",
+            )
+            blobs = _as_averages(blobs) if options.scale_bias else blobs
         elif len(blobs) > STATISTICS and (scale := _scale_after(node, nodes)):
             if scale.name not in saved_names:
                 regrouped.append(LayerWeights(scale.name, dict(enumerate(blobs[STATISTICS:]))))
@@ -39,11 +47,11 @@ def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
     return regrouped
 
 
-def _in_usual_order(blobs: list[np.ndarray]) -> list[np.ndarray]:
+def _in_usual_order(blobs: list[np.ndarray], is_nvcaffes: bool) -> list[np.ndarray]:
     blobs = [blob.reshape(-1) for blob in blobs]
     if len(blobs) == 5 and blobs[4].size == 1 < blobs[2].size:
         blobs = [*blobs[2:], *blobs[:2]]  # DIGITS' NVCaffe put gain and shift first
-    if len(blobs) > STATISTICS and not blobs[2].any() and blobs[1].any():
+    if (is_nvcaffes or len(blobs) > STATISTICS) and not blobs[2].any() and blobs[1].any():
         blobs[2] = np.ones_like(blobs[2])  # old NVCaffe left the weight of its averages at 0
     return blobs
 
@@ -55,11 +63,12 @@ def _as_averages(blobs: list[np.ndarray]) -> list[np.ndarray]:
     return [means / weight, variances / weight, np.ones_like(weight), *affine]
 
 
-def _affine(scale: LayerWeights, channels: int) -> list[np.ndarray]:
+def _affine(scale: LayerWeights, channels: int, wanted: int) -> list[np.ndarray]:
+    """`wanted` counts the blobs of the BatchNorm that gets these."""
     blobs = [scale.blobs[index].reshape(-1) for index in sorted(scale.blobs)]
     if len(blobs) > 2 or any(blob.size != channels for blob in blobs):
         return []
-    return [*blobs, np.zeros(channels)][:2]
+    return blobs + [np.zeros(channels)] * (wanted - STATISTICS - len(blobs))
 
 
 def _scale_after(norm: Node, nodes: Sequence[Node]) -> Node | None:

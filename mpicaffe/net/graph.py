@@ -23,6 +23,8 @@ def active_layers(net: NetParameter) -> list[LayerParameter]:
         if wanted and not _meets_any(net.state, layer.exclude):
             layers.append(LayerParameter(phase=net.state.phase))
             layers[-1].MergeFrom(layer)
+            if net.engine and not layer.engine:
+                layers[-1].engine = net.engine
             if layer.type == "BatchNorm" and net.HasField("bn_stats_batch_size"):
                 layers[-1].batch_norm_param.stats_batch_size = net.bn_stats_batch_size
     return layers

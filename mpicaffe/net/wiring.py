@@ -10,6 +10,7 @@ from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import LAYERS, MANY, Layer
 from mpicaffe.net import footprint, graph
 from mpicaffe.net.backward import mark_backward
+from mpicaffe.net.fork_options import follow_fork
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import LayerError, in_layer
 
@@ -39,11 +40,14 @@ def wire(
     nodes: list[Node] = []
     blobs: dict[str, Blob] = {}
     makers: dict[str, tuple[str, str]] = {}  # by blob: its name before any split, and its layer
-    for param, overwritten in zip(params, graph.overwritten_tops(params), strict=True):
+    for index, (param, overwritten) in enumerate(
+        zip(params, graph.overwritten_tops(params), strict=True)
+    ):
         if any(param is layer for layer in faulty) or not blobs.keys() >= set(param.bottom):
             continue
         try:
             with in_layer(param):
+                follow_fork(param, params[index + 1 :])
                 layer = LAYERS[param.type](param, context, progress, len(nodes))
                 layer.top_is_overwritten = overwritten
                 layer.bottom_makers = [makers[name] for name in param.bottom]

@@ -19,6 +19,7 @@ class Definition:
     phase: schema.Phase
     state: NetState  # the solver's, which overrides the net's own
     origin: str
+    engine: str  # the solver's, likewise
 
     def __str__(self) -> str:
         if isinstance(self.value, str):
@@ -33,6 +34,8 @@ class Definition:
         state.MergeFrom(net.state)
         state.MergeFrom(self.state)
         net.state.CopyFrom(state)
+        if self.engine:
+            net.engine = self.engine
         return net, value if isinstance(value, str) else f"{self.origin}: {self.field}"
 
 
@@ -53,7 +56,7 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
                 definition,
                 replace(context, rank=0, ranks=1) if context.scripted else context,
                 origin=place,
-                round_size=param.test_iter[index],
+                round_size=max(1, param.test_iter[index]),  # a script may run even a net with none
                 stream=f"test {index}",
                 lender=net,
                 forward_only=not context.scripted,
@@ -75,9 +78,9 @@ def definitions(param: SolverParameter, origin: str) -> list[Definition]:
         _check_tests(param, len(tests))
     states = param.test_state or [NetState()] * len(tests)
     return [
-        Definition(*given[0], schema.TRAIN, param.train_state, origin),
+        Definition(*given[0], schema.TRAIN, param.train_state, origin, param.engine),
         *(
-            Definition(*test, schema.TEST, state, origin)
+            Definition(*test, schema.TEST, state, origin, param.engine)
             for test, state in zip(tests, states, strict=True)
         ),
     ]
@@ -88,6 +91,5 @@ def _check_tests(param: SolverParameter, count: int) -> None:
         count == len(param.test_iter),
         f"give one test_iter for each test net: there are {len(param.test_iter)} for {count}",
     )
-    require(all(batches > 0 for batches in param.test_iter), "test_iter must be at least 1")
     require(len(param.test_state) in (0, count), "give one test_state for each test net, or none")
     require(not count or param.test_interval > 0, "test nets need a test_interval above 0")

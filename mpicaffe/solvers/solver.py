@@ -126,6 +126,8 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def test_all(self, pause: Callable[[], None] | None = None) -> None:
         for index, net in enumerate(self.test_nets):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
+            if not self.param.test_iter[index]:
+                continue
             score = score_round(net, self.sync, pause=pause)
             if self.param.test_compute_loss:
                 log.info("Test loss: %g", score.mean_loss)
@@ -332,9 +334,9 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
     def check_options(cls, param: SolverParameter) -> None:
         for field in ("iter_size", "average_loss"):
             require(getattr(param, field) >= 1, f"{field} must be at least 1")
-        for field in ("max_iter", "display", "snapshot", "test_interval"):
+        for field in ("max_iter", "display", "snapshot"):
             require(getattr(param, field) >= 0, f"{field} must not be negative")
         require(
-            param.regularization_type in ("L1", "L2"),
+            param.regularization_type in ("L1", "L2") or not param.weight_decay,
             f'regularization_type must be "L1" or "L2", not "{param.regularization_type}"',
         )

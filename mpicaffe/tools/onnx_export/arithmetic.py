@@ -120,7 +120,7 @@ def _inner_product(graph: Graph, site: Site) -> str:
 @converts("BatchNorm")
 def _batch_norm(graph: Graph, site: Site) -> str:
     options, (means, variances, weight, *affine) = site.param.batch_norm_param, site.weights
-    gain, shift = affine or (np.ones_like(means), np.zeros_like(means))
+    gain, shift = [*affine, *(np.ones_like(means), np.zeros_like(means))[len(affine) :]]
     shape = site.shape if len(site.shape) > 1 else (count(site.shape), 1)
     x = graph.reshape(site.x, site.shape, shape)
     is_test = site.param.phase == schema.TEST

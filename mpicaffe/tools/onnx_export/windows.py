@@ -8,6 +8,7 @@ from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.reference.pooling import LOWEST
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import TEST, PoolingParameter
+from mpicaffe.layers.lrn import reads_k
 from mpicaffe.layers.window_options import per_axis
 from mpicaffe.tools.onnx_export.graph import Graph, Site, converts, count, fixed
 
@@ -116,7 +117,7 @@ def _lrn(graph: Graph, site: Site) -> str:
     pads = [extent // 2 for extent in kernel] * 2
     mean = graph.op("AveragePool", squares, kernel_shape=kernel, pads=pads, count_include_pad=1)
     mean = graph.op("Squeeze", mean, graph.integers(1))
-    base = graph.affine(mean, options.alpha, options.k if across else 1)
+    base = graph.affine(mean, options.alpha, options.k if reads_k(options) else 1)
     return graph.op("Mul", x, graph.op("Pow", base, -options.beta))
 
 
