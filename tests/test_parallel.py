@@ -74,7 +74,7 @@ def test_ranks_on_several_hosts_match_caffe(ranks, hosts, method):
     [
         (4, 4, ""),
         (2, 2, "clip_gradients: 1e30"),  # all-reduce
-        (2, 1, "warmup_iter: 3 warmup_start_lr: 0.001"),  # updates one parameter at a time
+        (2, 1, "local_lr_auto: true"),  # updates one parameter at a time
         pytest.param(4, 2, "", marks=pytest.mark.slow),
     ],
 )
