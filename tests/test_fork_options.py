@@ -59,6 +59,7 @@ def forward(net, x=X):
         (MKL + norm(more='engine: "CAFFE"'), 1, 0, 3),
         (norm("engine: MKL2017"), 1, 0, 5),
         (norm("engine: CUDNN"), 1, 0, 3),
+        (MKL + norm("scale_filler { value: 2 }"), 2, 0, 5),  # NVCaffe's, whatever the engine
     ],
 )
 def test_intels_gain_and_shift(text, gain, shift, blobs):

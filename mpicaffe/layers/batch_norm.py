@@ -40,14 +40,10 @@ class BatchNorm(Layer):
         for size in (channels, channels, 1):
             self.add_parameter(size)
         if self.is_affine:
-            given = [
-                getattr(options, name)
-                for name in ("scale_filler", "filler")
-                if options.HasField(name)
-            ]
-            self.add_parameter(
-                channels, filler=given[0] if given else schema.FillerParameter(value=1)
-            )
+            name = "scale_filler" if options.scale_bias else "filler"
+            ones = schema.FillerParameter(value=1)
+            filler = getattr(options, name) if options.HasField(name) else ones  # type: ignore[arg-type]
+            self.add_parameter(channels, filler=filler)
             if options.bias_term:
                 self.add_parameter(channels, filler=options.bias_filler)
         self._mean, self._variance, self._ones, self._zeros = (
