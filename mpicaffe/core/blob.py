@@ -16,13 +16,21 @@ class Blob:
     The built-in layers go through `values` and `grads` instead, and pay for no C-order copy.
     """
 
+    shape: Shape = (0,)
+    lacks_gradient = ""  # after a script's backward pass that skipped this blob: the error
+
     def __init__(self, engine: Engine) -> None:
+        self.engine = engine
         self.values = Storage(engine)
         self.grads = Storage(engine)
-        self.shape: Shape = (0,)
         self.layout = Layout.C_ORDER  # its producer's, which layers with no preference adopt
         # The same, unless that is 16-bit: for layers that leave all arithmetic to the engine.
         self.native_layout = Layout.C_ORDER
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "shape":  # a property would slow its many readers
+            raise AttributeError("a blob's shape cannot be assigned; call blob.reshape(*shape)")
+        super().__setattr__(name, value)
 
     @property
     def data(self) -> np.ndarray:
@@ -36,10 +44,13 @@ class Blob:
     @property
     def diff(self) -> np.ndarray:
         """The gradient, on the same terms as `data`."""
+        if self.lacks_gradient:
+            raise UserError(self.lacks_gradient)
         return self.grads.expose().reshape(self.shape)
 
     @diff.setter
     def diff(self, values: np.ndarray) -> None:
+        self.lacks_gradient = ""
         self.diff[...] = values
 
     @property
@@ -63,7 +74,8 @@ class Blob:
         return self._image_axis(3)
 
     def reshape(self, *shape: int, layout: Layout = Layout.C_ORDER) -> None:
-        self.shape, self.native_layout = tuple(map(int, shape)), layout
+        super().__setattr__("shape", tuple(map(int, shape)))
+        self.native_layout = layout
         self.layout = Layout.CHANNELS_LAST if layout is Layout.NARROW else layout
         if min(self.shape, default=0) < 0:
             raise UserError(f"the shape {format_shape(shape)} has a negative size")

@@ -1,22 +1,31 @@
 """MemoryData: batches from a program's own arrays."""
 
 import math
+import zlib
 
 import numpy as np
 
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.data_base import DataLayer
+from mpicaffe.log import log
+
+_SAMPLES = 64  # records that tell one rank's arrays from another's
 
 
 @register_layer("MemoryData")
 class MemoryData(DataLayer):
-    """Nothing is read ahead, because the program may change its arrays between passes."""
+    """Nothing is read ahead, because the program may change its arrays between passes.
+
+    Ranks that hold the same arrays take a slice each. Arrays that differ are read whole.
+    """
 
     tops = (2, 2)
     reads = ("memory_data_param",)
     source: np.ndarray
     _labels: np.ndarray
+    _fingerprint: int | None = None
+    _is_whole: bool | None = None  # unknown until the ranks have compared their arrays
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.memory_data_param
@@ -48,10 +57,40 @@ class MemoryData(DataLayer):
         if len(self.source):
             self.seek(0)
         self.source, self._labels = data, labels.reshape(-1, 1, 1, 1)
+        self._fingerprint = None
+
+    @property
+    def fingerprint(self) -> int | None:
+        """Of the arrays, as they were when first asked. None before there are any."""
+        if self._fingerprint is None and len(self.source):
+            samples = self.source[:: -(-len(self.source) // _SAMPLES)]
+            self._fingerprint = zlib.crc32(samples.tobytes(), zlib.crc32(self._labels.tobytes()))
+        return self._fingerprint
+
+    @property
+    def needs_comparing(self) -> bool:
+        return self._is_whole is None and len(self.source) > self.batch_size
+
+    def read_whole(self, whole: bool) -> None:
+        """Take in whether the ranks' arrays differ. A single batch is read alike either way."""
+        if whole == self._is_whole or len(self.source) == self.batch_size:
+            return
+        require(
+            not self._batches or whole == bool(self._is_whole),
+            f'the ranks\' arrays for the layer "{self.param.name}" were found to '
+            f"{'differ' if whole else 'be the same'} only after it had begun to read them; "
+            "call solver.step(0) after set_input_arrays",
+        )
+        how = "differ, so each reads all of its own" if whole else "agree, so each reads a slice"
+        log.info('The ranks\' arrays for the layer "%s" %s', self.param.name, how)
+        self._is_whole = whole
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         require(len(self.source), "has no data: call set_input_arrays first")
-        start = self._sampler.positions(self._batches).start % len(self.source)
+        start = self._sampler.positions(self._batches).start
+        if self._is_whole:
+            start = self._sampler.origin // self.context.ranks + self._batches * self.batch_size
+        start %= len(self.source)
         rows: slice | np.ndarray = slice(start, start + self.batch_size)
         if start + self.batch_size > len(self.source):  # resumed with another batch_size
             rows = np.arange(start, start + self.batch_size) % len(self.source)

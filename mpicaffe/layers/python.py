@@ -1,7 +1,9 @@
 """Python: a layer whose code is a class of the user's, written for pycaffe."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats import schema
 from mpicaffe.layers import base
 from mpicaffe.layers.base import Blobs, register_layer
-from mpicaffe.layers.blob_vec import BlobVec
+from mpicaffe.layers.blob_vec import BlobsAttribute, BlobVec
 from mpicaffe.layers.python_modules import import_layer_module
 from mpicaffe.log import log
 
@@ -23,7 +25,7 @@ class Layer(base.Layer):
     `phase`, `type`, `blobs` and `param_propagate_down`. See docs/extending.md and docs/pycaffe.md.
     """
 
-    blobs: BlobVec
+    blobs = BlobsAttribute()
 
     def __init__(self, param: schema.LayerParameter, *place_in_net: Any) -> None:
         # A Python layer has no place of its own, so its attributes cannot clash with the net's.
@@ -105,7 +107,7 @@ class Python(base.Layer):
         instance = found.__new__(found)
         instance.blobs = blobs
         if found.add_parameter is Layer.add_parameter:
-            instance.add_parameter = self.add_parameter
+            instance.add_parameter = partial(base.Layer.add_parameter, weakref.proxy(self))
         Layer.__init__(instance, self.param)
         instance.__init__(self.param)
         return instance

@@ -9,6 +9,7 @@ from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.schema import ParamSpec
 from mpicaffe.layers.base import Layer
+from mpicaffe.layers.blob_vec import BlobVec
 from mpicaffe.layers.fillers import fill
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import in_layer
@@ -21,6 +22,7 @@ def build_space(nodes: Sequence[Node], lenders: Sequence[Node], engine: Engine) 
     for node in nodes:
         with in_layer(node.layer.param):
             _initialize(node.layer, owned)
+        _seal(node.layer)
     return space
 
 
@@ -94,6 +96,12 @@ def _borrow(layer: Layer, lender: Layer) -> None:
     require(mine == theirs, f"has parameters of shape {mine}, but {theirs} in the training net")
     for blob, lent in zip(layer.blobs, lender.blobs, strict=True):
         blob.values = lent.values
+
+
+def _seal(layer: Layer) -> None:
+    """A parameter that was added from now on would be neither learned nor exchanged."""
+    layer.blobs = blobs = layer.blobs if isinstance(layer.blobs, BlobVec) else BlobVec(layer)
+    blobs.seal()
 
 
 def _initialize(layer: Layer, owned: set[Blob]) -> None:

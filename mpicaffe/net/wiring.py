@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
+from mpicaffe.core.fixed import FixedList
 from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
@@ -121,6 +122,8 @@ def _connect(layer: Layer, blobs: dict[str, Blob]) -> Node:
         len(param.loss_weight) in (0, len(top)), "give loss_weight once for each top, or not at all"
     )
     default_weights = [float(layer.is_loss and position == 0) for position in range(len(top))]
+    refusal = "a layer cannot change its lists of bottoms and tops; write to a blob's data[...]"
+    bottom, top = FixedList(bottom, refusal), FixedList(top, refusal)
     return Node(layer, bottom, top, list(param.loss_weight) or default_weights)
 
 

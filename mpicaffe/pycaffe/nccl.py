@@ -22,7 +22,8 @@ class NCCL:
 
     def bcast(self) -> None:
         """Give every rank the weights of rank 0."""
-        self._solver._meet("bcast()")
+        with self._solver._together("bcast()"):
+            pass
 
 
 class Timer:

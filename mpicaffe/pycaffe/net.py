@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
 from mpicaffe import net as core
 from mpicaffe.core.blob import Blob
+from mpicaffe.core.fixed import FixedList, SetOnce
 from mpicaffe.errors import UserError, format_shape, require, suggestion
 from mpicaffe.formats import binaryproto, hdf5, schema, snapshot_files
 from mpicaffe.formats.contents import Weights
 from mpicaffe.formats.files import replacing
-from mpicaffe.layers import base
 from mpicaffe.layers.blob_vec import BlobVec
 from mpicaffe.layers.memory_data import MemoryData
-from mpicaffe.layers.python import Layer, Python
+from mpicaffe.log import log
 from mpicaffe.net.weights import export_weights, load_weights
-from mpicaffe.pycaffe import batches, settings
+from mpicaffe.pycaffe import batches, ranks, settings
+from mpicaffe.pycaffe.containers import EDIT_PROTOTXT, ByName, Params, as_scripts_see
+from mpicaffe.pycaffe.gradients import Diffs
 from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.passes import Hook, Passes, publish
 from mpicaffe.pycaffe.sharing import Loans
@@ -32,15 +33,16 @@ Arrays = dict[str, np.ndarray]
 class Net:
     """A net that a script runs. It is whole on each rank. See docs/pycaffe.md."""
 
-    blobs: OrderedDict[str, Blob]
-    params: OrderedDict[str, BlobVec]
-    layers: list[Any]  # a Python layer has the methods of its own class
-    layer_dict: OrderedDict[str, Any]
-    top_names: OrderedDict[str, list[str]]
-    bottom_names: OrderedDict[str, list[str]]
-    blob_loss_weights: OrderedDict[str, float]
-    inputs: list[str]
-    outputs: list[str]
+    blobs = SetOnce[ByName[Blob]]()
+    params = SetOnce[Params]()
+    layers = SetOnce[list[Any]]()  # a Python layer has the methods of its own class
+    layer_dict = SetOnce[ByName[Any]]()
+    top_names = SetOnce[ByName[list[str]]]()
+    bottom_names = SetOnce[ByName[list[str]]]()
+    blob_loss_weights = SetOnce[ByName[float]]()
+    inputs = SetOnce[list[str]]()
+    outputs = SetOnce[list[str]]()
+    _ranks = ranks.Alone()
 
     @overload
     def __init__(
@@ -72,7 +74,11 @@ class Net:
         param = core.read_net(path)
         param.state.phase, param.state.level = phase, level or 0
         param.state.stage.extend(stages or ())
-        self._adopt(core.Net(param, context, origin=path))
+        net = core.Net(param, context, origin=path)
+        self._adopt(net, Loans(net))
+        count = settings.job().sync.ranks
+        if count > 1 and phase == schema.TRAIN:
+            self._ranks = ranks.NotTrained(net, self._loans, count)
         if weights is not None:
             self.copy_from(weights)
 
@@ -104,11 +110,14 @@ class Net:
 
         Returns the `diff` of the inputs, or of the bottoms of `end`, and of `diffs`.
         """
+        diffs = diffs if isinstance(diffs, str) else list(diffs or ())
         last, first = self._index(start, len(self.layers) - 1), self._index(end, 0)
         wanted = self._named(self.inputs if end is None else self.bottom_names[end], diffs)
         self._assign(gradients, self.outputs, "output", "diff")
         self._backward(last, first)
-        return {name: blob.diff for name, blob in wanted.items()}
+        for name in diffs or ():
+            require(not wanted[name].lacks_gradient, wanted[name].lacks_gradient)
+        return Diffs(wanted)
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: Any) -> Arrays:
         """`forward` on any number of items, a batch at a time."""
@@ -126,8 +135,10 @@ class Net:
         for batch in self._batches(arrays):
             inputs = {name: batch.arrays.pop(name) for name in self.inputs if name in arrays}
             values.add(self.forward(extra_blobs, None, None, **inputs), batch)
-            gradients.add(self.backward(extra_diffs, None, None, **batch.arrays), batch)
-        return values.joined(), gradients.joined()
+            found = self.backward(extra_diffs, None, None, **batch.arrays)
+            gradients.add(found, batch)
+        found.update(gradients.joined())
+        return values.joined(), found
 
     def reshape(self) -> None:
         """Carry the inputs' shapes through the net now, instead of in the next `forward`."""
@@ -148,8 +159,9 @@ class Net:
     def copy_from(self, filename: FileName) -> None:
         """Load the layers that match by name from a weights file of either format."""
         path = os.fspath(filename)
-        load_weights([self._core.nodes], [(path, snapshot_files.read_weights(path))])
-        self._loaded = True
+        missing = load_weights([self._core.nodes], [(path, snapshot_files.read_weights(path))])
+        self._report_unset(missing, "Not in the weights")
+        self._loans.changed = True
         publish(self._parameters())
 
     load_hdf5 = copy_from
@@ -162,8 +174,9 @@ class Net:
 
     def share_with(self, other: Net) -> None:
         """From now on, use the parameters of the layers of `other` that match by name."""
-        self._loans.borrow(self._core, other._core)
-        self._loaded = True
+        found = self._loans.borrow(self._core, other._core)
+        missing = [node.name for node in self._core.nodes if node.layer not in found]
+        self._report_unset(missing, "Not in the net to share with")
 
     def before_forward(self, hook: Hook) -> None:
         """Call `hook(index)` before each layer, also when a solver runs the net."""
@@ -183,10 +196,15 @@ class Net:
     _set_input_arrays = set_input_arrays
 
     def _forward(self, start: int, end: int) -> float:
-        return self._passes.forward(start, end)
+        self._ranks.before_forward()
+        loss = self._passes.forward(start, end)
+        publish(self._loans.assigned())
+        return loss
 
     def _backward(self, start: int, end: int) -> None:
         self._passes.backward(end, start)
+        self._ranks.after_backward()
+        publish(self._loans.assigned())
 
     def _top_ids(self, layer: int) -> list[int]:
         return self._ids(self._core.nodes[layer].layer.param.top)
@@ -195,30 +213,47 @@ class Net:
         return self._ids(self._core.nodes[layer].layer.param.bottom)
 
     @classmethod
-    def _around(cls, net: core.Net) -> Net:
+    def _around(cls, net: core.Net, loans: Loans) -> Net:
         wrapper = cls.__new__(cls)
-        wrapper._adopt(net)
+        wrapper._adopt(net, loans)
         return wrapper
 
-    def _adopt(self, net: core.Net) -> None:
-        self._core, self._passes, self._loans = net, Passes(net), Loans([net])
-        self._loaded = False  # whether its weights were replaced since the ranks last compared
+    def _adopt(self, net: core.Net, loans: Loans) -> None:
+        def fixed(title: str, items: Iterable[Any]) -> list[Any]:
+            return FixedList(items, f"net.{title} cannot be changed; {EDIT_PROTOTXT}")
+
+        def by_layer(title: str, items: Iterable[Any]) -> ByName[Any]:
+            return ByName(f"net.{title}", zip(names, items, strict=True), EDIT_PROTOTXT)
+
+        self._core, self._passes, self._loans = net, Passes(net), loans
         definitions = [node.layer.param for node in net.nodes]
-        self._layer_names = names = [node.name for node in net.nodes]
-        self._blob_names, self._blobs = list(net.blobs), list(net.blobs.values())
-        self._blob_loss_weights = [net.loss_weights.get(blob, 0.0) for blob in self._blobs]
-        self.blobs = OrderedDict(net.blobs)
-        self.blob_loss_weights = OrderedDict(zip(net.blobs, self._blob_loss_weights, strict=True))
-        self.layers = [_as_scripts_see(node.layer) for node in net.nodes]
-        self.layer_dict = OrderedDict(zip(names, self.layers, strict=True))
-        self.params = OrderedDict(
-            (node.name, BlobVec(node.layer)) for node in net.nodes if node.layer.blobs
+        self._layer_names = names = fixed("_layer_names", (node.name for node in net.nodes))
+        self._blob_names = fixed("_blob_names", net.blobs)
+        self._blobs = fixed("_blobs", net.blobs.values())
+        weights = [net.loss_weights.get(blob, 0.0) for blob in self._blobs]
+        self._blob_loss_weights = fixed("_blob_loss_weights", weights)
+        self.blobs = ByName("net.blobs", net.blobs.items(), "write to the blob's data[...]")
+        self.blob_loss_weights = ByName(
+            "net.blob_loss_weights",
+            zip(net.blobs, weights, strict=True),
+            "write the weight to the loss's diff[...]",
         )
-        self.top_names = OrderedDict((layer.name, list(layer.top)) for layer in definitions)
-        self.bottom_names = OrderedDict((layer.name, list(layer.bottom)) for layer in definitions)
+        self.layers = fixed("layers", (as_scripts_see(node.layer) for node in net.nodes))
+        self.layer_dict = by_layer("layer_dict", self.layers)
+        owners = [(n.name, cast(BlobVec, n.layer.blobs)) for n in net.nodes if n.layer.blobs]
+        self.params = Params("net.params", owners, "no such layer has parameters")
+        self._unset = list(self.params)  # the layers that no file or other net has given weights
+        self.top_names = by_layer("top_names", (list(layer.top) for layer in definitions))
+        self.bottom_names = by_layer("bottom_names", (list(layer.bottom) for layer in definitions))
         self.inputs = [top for layer in definitions if layer.type == "Input" for top in layer.top]
         self.outputs = list(net.outputs)
         self._inputs, self._outputs = self._ids(self.inputs), self._ids(self.outputs)
+
+    def _report_unset(self, missing: Iterable[str], cause: str) -> None:
+        """Several files may each give a part of the weights."""
+        self._unset = [name for name in missing if name in self._unset]
+        if self._unset:
+            log.warning("%s, and left as filled: %s", cause, ", ".join(self._unset))
 
     def _parameters(self) -> list[Blob]:
         return [blob for node in self._core.nodes for blob in node.layer.blobs]
@@ -262,15 +297,6 @@ class Net:
         return batches.split(arrays, first.shape[0])
 
     def _write(self, filename: FileName, writer: Callable[[str, Weights], None]) -> None:
+        self._ranks.before_saving()
         with replacing(os.fspath(filename)) as partial:
             writer(partial, export_weights(self._core.name, self._core.nodes))
-
-
-def _as_scripts_see(layer: base.Layer) -> Layer:
-    if isinstance(layer, Python):
-        return layer.instance
-    if isinstance(layer, Layer):
-        return layer
-    view = Layer(layer.param)
-    view.blobs = BlobVec(layer)
-    return view

@@ -16,6 +16,7 @@ from mpicaffe.layers.python import Python
 from mpicaffe.net import Net
 from mpicaffe.net.node import Node
 from mpicaffe.net.steps import Step
+from mpicaffe.pycaffe.gradients import Skipped
 
 Hook = Callable[[int], object]
 # The layers whose backward pass needs nothing from their forward pass.
@@ -40,11 +41,12 @@ class Passes:
         self._steps = [_DivisibleStep(step, self) for step in net.steps]
         net.steps = list(self._steps)
         self._parameters = [
-            (node.name, blob, blob.shape)
+            (node.layer, index, blob.shape)
             for node in net.nodes
             if not isinstance(node.layer, Python)
-            for blob in node.layer.blobs
+            for index, blob in enumerate(node.layer.blobs)
         ]
+        self.skipped = Skipped(net)
         # As in Caffe, the diff of a loss is its weight, which a script may change.
         self._losses = {
             blob: weight
@@ -61,6 +63,8 @@ class Passes:
 
     def backward(self, first: int, last: int) -> None:
         self._check_parameters()
+        self.skipped.unmark()
+        self.skipped.require_useful(range(first, last + 1))
         self.loss_gradients = {blob: blob.grads.read().copy() for blob in self._losses}
         try:
             with self._running(first, last):
@@ -70,6 +74,7 @@ class Passes:
                 blob.grads.write()[...] = gradient
             publish(self.loss_gradients)
             self.loss_gradients = {}
+        self.skipped.mark()
 
     def reshape(self) -> None:
         self.check_shapes()
@@ -78,9 +83,30 @@ class Passes:
     def check_shapes(self) -> None:
         """Before a forward pass: kernels trust the shapes that they were prepared for."""
         self._check_parameters()
+        self.skipped.unmark()
         for step in self._steps:
             if step.tops_changed:
                 step.head.shaped_for = None
+
+    def take_loss_weights(self) -> None:
+        """Before a solver's passes: a loss weighs what the script has written to its diff."""
+        for step in self._steps:
+            for index, (blob, weight) in enumerate(step.losses):
+                if blob in self._losses and blob.grads.exposed and not step.tops_changed:
+                    found = np.unique(blob.diff)
+                    require(
+                        len(found) <= 1,
+                        f'the diff of the loss of "{step.head.name}" is its weight, which a '
+                        "solver needs to be one number",
+                    )
+                    if len(found) and found[0] != found.dtype.type(weight):
+                        self._losses[blob] = float(found[0])
+                        step.losses[index] = blob, self._losses[blob]
+
+    def show_loss_weights(self) -> None:
+        """After a solver's passes, which clear or scale the diffs of the losses."""
+        self.weigh(self._losses)
+        publish(self._losses)
 
     def weigh(self, blobs: Iterable[Blob]) -> None:
         for blob in self._losses.keys() & blobs:
@@ -93,11 +119,11 @@ class Passes:
                 hook(node.layer.index)
 
     def _check_parameters(self) -> None:
-        for name, blob, shape in self._parameters:
-            if blob.shape != shape:
+        for layer, index, shape in self._parameters:
+            if (blob := layer.blobs[index]).shape != shape:
                 raise UserError(
-                    f'a parameter of the layer "{name}" must stay {format_shape(shape)}, '
-                    f"and was reshaped to {format_shape(blob.shape)}"
+                    f'a parameter of the layer "{layer.param.name}" must stay '
+                    f"{format_shape(shape)}, and was reshaped to {format_shape(blob.shape)}"
                 )
 
     @contextmanager

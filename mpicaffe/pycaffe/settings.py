@@ -15,7 +15,7 @@ from mpicaffe.layers.base import LAYERS
 from mpicaffe.log import log as logger
 from mpicaffe.log import log_to_stderr
 from mpicaffe.parallel.job import Job, script_job
-from mpicaffe.pycaffe.forking import prepare_for_forks
+from mpicaffe.pycaffe.forking import prepare_for_forks, refuse_solver_in_worker
 
 _GLOG_LEVELS = (logging.INFO, logging.WARNING, logging.ERROR)
 
@@ -125,6 +125,7 @@ def create_context(*, alone: bool, seed: int = -1) -> Context:
     _start_log()
     prepare_for_forks()
     if not alone:
+        refuse_solver_in_worker()
         _refuse_own_ranks(current)
     if seed >= 0:
         set_random_seed(seed)  # as a solver's random_seed does in Caffe

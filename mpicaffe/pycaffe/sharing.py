@@ -1,68 +1,179 @@
-"""Nets that use another net's parameters."""
+"""Nets that use another net's parameters, through `share_with` or an assigned blob."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import cast
 
+import numpy as np
+
+from mpicaffe.core.blob import Blob
 from mpicaffe.core.storage import Storage
-from mpicaffe.errors import format_shape, require
+from mpicaffe.errors import require
+from mpicaffe.layers.base import Layer
+from mpicaffe.layers.blob_vec import BlobVec
 from mpicaffe.net import Net
 from mpicaffe.net.weights import match_layers
+
+
+class _Slot:
+    """A place in a layer's list of parameters, and the blob and values that it was built with."""
+
+    def __init__(self, layer: Layer, index: int) -> None:
+        self.name, self.blobs, self._index = layer.param.name, cast(BlobVec, layer.blobs), index
+        self.own = self.blob
+        self.home = self.own.values
+
+    @property
+    def blob(self) -> Blob:
+        return self.blobs[self._index]
+
+    @property
+    def is_away(self) -> bool:
+        return self.blob is not self.own or self.own.values is not self.home
+
+    def put(self, blob: Blob, own_values: Storage) -> None:
+        list.__setitem__(self.blobs, self._index, blob)
+        self.own.values = own_values
 
 
 class Loans:
     """What one net has borrowed, or a solver's nets, which have their parameters in common."""
 
-    def __init__(self, nets: Sequence[Net]) -> None:
-        layers = [node.layer for net in nets for node in net.nodes]
-        self._own = {blob: blob.values for layer in layers for blob in layer.blobs}
-        self._borrowed: dict[Storage, Storage] = {}  # by the storage that it stands in for
-        self.has_borrowed = False
+    def __init__(self, net: Net, test_nets: Sequence[Net] = ()) -> None:
+        self.changed = False  # whether weights were replaced since the ranks last compared
+        self.is_home = False
+        self._slots, tested = _slots([net]), _slots(test_nets)
+        leaders = {slot.home: slot for slot in self._slots}
+        self._followers = {slot: leaders[slot.home] for slot in tested if slot.home in leaders}
+        self._all = self._slots + tested
+        self._away: dict[_Slot, tuple[Blob, Storage]] = {}
+        self._lent: dict[Storage, Storage] = {}  # by the storage that it stands in for
+        self._kept: dict[Storage, np.ndarray] = {}
+        for slot in self._all:
+            slot.blobs.replacing = partial(_changing, weakref.ref(self))  # no cycle
 
-    def borrow(self, borrower: Net, lender: Net) -> None:
-        places = {getattr(net.context.engine, "device", None) for net in (borrower, lender)}
-        require(len(places) == 1, "nets share parameters only on the CPU, or on the same GPU")
+    def assigned(self) -> list[Blob]:
+        return [slot.blob for slot in self._all if slot.blob is not slot.own]
+
+    def borrow(self, borrower: Net, lender: Net) -> set[Layer]:
+        """Returns the layers that found a namesake."""
         offered = [(node.name, node.layer) for node in lender.nodes if node.layer.blobs]
-        loans = {}
-        for layer, source in match_layers(borrower.nodes, offered):
-            mine, theirs = (
-                ", ".join(format_shape(blob.shape) for blob in side.blobs)
-                for side in (layer, source)
-            )
-            require(
-                mine == theirs,
-                f'cannot share the layer "{layer.param.name}": its parameters are {mine} here, '
-                f"and {theirs} in the other net",
-            )
-            for blob, lent in zip(layer.blobs, source.blobs, strict=True):
-                loans[self._own[blob]] = lent.values
-        self._borrowed |= loans
-        self.has_borrowed = True
-        self._use(self._borrowed)
+        matches = dict(match_layers(borrower.nodes, offered))
+        with self.changing():
+            lent = {}
+            for layer, source in matches.items():
+                cast(BlobVec, layer.blobs).require_like(layer.blobs, source.blobs)
+                for blob, other in zip(layer.blobs, source.blobs, strict=True):
+                    lent[blob.values] = other.values
+            for blob in {blob for node in borrower.nodes for blob in node.layer.blobs}:
+                blob.values = lent.get(blob.values, blob.values)
+        return set(matches)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Around a change of what the nets borrow. Test nets follow the training net."""
+        with self.as_the_script_left_them():
+            before = {slot: leader.blob.values for slot, leader in self._followers.items()}
+            yield
+            for slot, leader in self._followers.items():
+                if leader.blob.values is not before[slot]:
+                    slot.put(slot.own, leader.blob.values)
+        self.changed = True
 
     @contextmanager
     def at_home(self) -> Iterator[None]:
-        """A solver updates its own flat array, so borrowed values move there and back."""
-        loans = {own: lent for own, lent in self._borrowed.items() if own is not lent}
-        if not loans:
+        """A solver updates its own flat arrays, so borrowed values move there and back."""
+        if self.is_home:  # a hook may call the solver again
             yield
             return
-        for own, lent in loans.items():
-            _copy(lent, own)
-        outer, self._borrowed = self._borrowed, {}  # a callback may call the solver again
-        self._use({})
+        self._come_home()
         try:
             yield
         finally:
-            for own, lent in loans.items():
-                _copy(own, lent)
-            self._borrowed = outer | self._borrowed
-            self._use(self._borrowed)
+            self._go_away()
 
-    def _use(self, borrowed: Mapping[Storage, Storage]) -> None:
-        for blob, own in self._own.items():
-            blob.values = borrowed.get(own, own)
+    @contextmanager
+    def as_the_script_left_them(self) -> Iterator[None]:
+        """A pause in `at_home`."""
+        if not self.is_home:
+            yield
+            return
+        self._go_away()
+        try:
+            yield
+        finally:
+            self._come_home()
+
+    def end_test_nets_loans(self) -> None:
+        """At home. As in Caffe, a solver's test gives its test nets the training net's weights."""
+        for slot, leader in self._followers.items():
+            blob, values = self._away.get(leader, (leader.own, leader.home))
+            self._away[slot] = slot.own, values if blob is leader.own else blob.values
+
+    def _come_home(self) -> None:
+        away = [slot for slot in (*self._slots, *self._followers) if slot.is_away]
+        self._lent = self._stand_ins() if away else {}
+        # A blob that was replaced keeps its values: the script, or another net, may still use it.
+        replaced = (slot.own for slot in self._slots if slot.blob is not slot.own) if away else ()
+        sides = {side for blob in replaced for side in (blob.values, blob.grads)}
+        self._kept = {side: side.read().copy() for side in sides & self._lent.keys()}
+        for own, lent in self._lent.items():
+            _copy(lent.read(), own)
+        self.changed |= bool(self._lent)  # their lender may have written to them
+        self._away = {slot: (slot.blob, slot.own.values) for slot in away}
+        for slot in away:
+            slot.put(slot.own, slot.home)
+        self.is_home = True
+
+    def _go_away(self) -> None:
+        for own, lent in self._lent.items():
+            _copy(own.read(), lent)
+        for own, kept in self._kept.items():
+            _copy(kept, own)
+        for slot, (blob, values) in self._away.items():
+            slot.put(blob, values)
+        self._away, self._lent, self._kept, self.is_home = {}, {}, {}, False
+
+    def _stand_ins(self) -> dict[Storage, Storage]:
+        """The solver's parameters and the storages in use must correspond one to one."""
+        by_home: dict[Storage, _Slot] = {}
+        by_use: dict[Storage, _Slot] = {}
+        lent: dict[Storage, Storage] = {}
+        for slot in self._slots:
+            blob = slot.blob
+            sharer, user = by_home.setdefault(slot.home, slot), by_use.setdefault(blob.values, slot)
+            require(
+                sharer.blob.values is blob.values and sharer.blob.grads is blob.grads,
+                f'the layers "{sharer.name}" and "{slot.name}" share a parameter by name, '
+                "so a solver needs them to be assigned the same blob",
+            )
+            require(
+                user.home is slot.home,
+                f'the layers "{user.name}" and "{slot.name}" were given the same parameter, which '
+                "a solver cannot train; share it with `param { name: ... }` in the prototxt, "
+                "or copy it with blob.data[...] = other.data",
+            )
+            lent |= {slot.home: blob.values, slot.own.grads: blob.grads}
+        lent = {own: other for own, other in lent.items() if own is not other}
+        require(
+            lent.keys().isdisjoint(lent.values()),
+            "a solver's parameters cannot change places; copy their values with blob.data[...] =",
+        )
+        return lent
 
 
-def _copy(source: Storage, target: Storage) -> None:
-    target.write().reshape(source.shape)[...] = source.read()
+def _slots(nets: Sequence[Net]) -> list[_Slot]:
+    layers = (node.layer for net in nets for node in net.nodes)
+    return [_Slot(layer, index) for layer in layers for index in range(len(layer.blobs))]
+
+
+def _changing(reference: "weakref.ref[Loans]") -> AbstractContextManager[None]:
+    loans = reference()
+    return loans.changing() if loans else nullcontext()
+
+
+def _copy(values: np.ndarray, target: Storage) -> None:
+    target.write().reshape(values.shape)[...] = values
     target.publish()

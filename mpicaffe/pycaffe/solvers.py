@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from mpicaffe import solvers as core
-from mpicaffe.errors import require
+from mpicaffe.core.fixed import FixedList, SetOnce
+from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.pycaffe import settings
+from mpicaffe.pycaffe.containers import EDIT_PROTOTXT
 from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.net import FileName, Net
 from mpicaffe.pycaffe.passes import publish
+from mpicaffe.pycaffe.ranks import Together
 from mpicaffe.pycaffe.sharing import Loans
 from mpicaffe.solvers.observer import Observer
+from mpicaffe.solvers.scoring import Score
 
 Callback = Callable[[], object]
 
@@ -27,6 +31,8 @@ class ScriptSolver:
     """
 
     _type: ClassVar[str] = ""  # overrides the file's
+    net = SetOnce[Net]()
+    test_nets = SetOnce[list[Net]]()
 
     def __init__(self, filename: FileName) -> None:
         path = os.fspath(filename)
@@ -34,7 +40,7 @@ class ScriptSolver:
 
     @property
     def param(self) -> SolverParameter:
-        """`base_lr` may be changed."""
+        """`base_lr` may be changed. Any other change is refused at the solver's next call."""
         return self._core.param
 
     @property
@@ -47,14 +53,14 @@ class ScriptSolver:
         return self._core.schedule.rate(self.iter)
 
     def step(self, iters: int) -> None:
-        with self._together(f"step({iters})"):
+        with self._together(f"step({iters})"), self._script.running():
             self._core.step(iters)
 
     def solve(self, resume_file: FileName | None = None) -> None:
         """Train up to `max_iter`."""
         if resume_file is not None:
             self.restore(resume_file)
-        with self._together("solve()"):
+        with self._together("solve()"), self._script.running():
             self._core.solve()
 
     def apply_update(self) -> None:
@@ -68,6 +74,7 @@ class ScriptSolver:
 
     def snapshot(self) -> None:
         """Only rank 0 writes, and the other ranks need not call this."""
+        self._script.require_same_param()
         with self._loans.at_home():
             self._core.snapshots.save()
 
@@ -82,7 +89,7 @@ class ScriptSolver:
             return
         if not (callable(on_start) and callable(on_gradients_ready)):
             raise TypeError("add_callback takes two functions: on_start and on_gradients_ready")
-        self._callbacks.pairs.append((on_start, on_gradients_ready))
+        self._script.callbacks.append((on_start, on_gradients_ready))
 
     def _start(self, param: SolverParameter, path: str) -> None:
         if self._type and param.type != self._type:
@@ -98,70 +105,104 @@ class ScriptSolver:
         if param.HasField("device_id"):
             log.warning("%s: device_id is ignored: a script calls set_device()", path)
         self._core = core.create_solver(param, context, settings.job().create_sync(), origin=path)
-        self.net = Net._around(self._core.net)
-        self.test_nets = [Net._around(net) for net in self._core.test_nets]
-        self._nets = [self.net, *self.test_nets]
-        self.net._loans = self._loans = Loans([net._core for net in self._nets])
-        self._callbacks = _Callbacks(self._core, self.net)
-        self._core.observers.append(self._callbacks)
+        self._loans = loans = Loans(self._core.net, self._core.test_nets)
+        self.net = Net._around(self._core.net, loans)
+        self.test_nets = FixedList(
+            (Net._around(net, loans) for net in self._core.test_nets),
+            f"solver.test_nets cannot be changed; {EDIT_PROTOTXT}",
+        )
+        self._script = _Script(self._core, [self.net, *self.test_nets])
+        self._core.observers.append(self._script)
 
     @contextmanager
     def _together(self, call: str) -> Iterator[None]:
-        for net in self._nets:
-            net._passes.check_shapes()
+        script = self._script
+        script.check()
         with self._loans.at_home():
-            self._meet(call)
+            if script.ranks:
+                script.ranks.begin(call, self.param.base_lr, has_callbacks=bool(script.callbacks))
             try:
                 yield
             finally:
                 publish(self.net._parameters())
 
-    def _meet(self, call: str) -> None:
-        """Check that all ranks make this call. Weights that a script may have set are rank 0's."""
-        sync, parameters = self._core.sync, self._core.net.space.parameters
-        if sync.ranks == 1:
+
+class _Script(Observer):
+    """Carries changes between a script and its solver, at each call and around each callback."""
+
+    def __init__(self, solver: core.Solver, nets: list[Net]) -> None:
+        self.callbacks: list[tuple[Callback, Callback]] = []
+        self._nets, self._net, self._loans = nets, nets[0], nets[0]._loans
+        self._param, self._fixed = solver.param, SolverParameter()
+        self._fixed.CopyFrom(solver.param)
+        self._count = solver.sync.ranks
+        self.ranks = None
+        if self._count > 1:
+            self.ranks = self._net._ranks = Together(solver.net, solver.sync, self._loans)
+
+    def require_same_param(self) -> None:
+        param, fixed = self._param, self._fixed
+        if param.HasField("base_lr"):
+            fixed.base_lr = param.base_lr
+        if param == fixed:
             return
-        everything = call == "bcast()" or any(net._loaded for net in self._nets)
-        touched = {
-            index
-            for index, parameter in enumerate(parameters)
-            if (everything or parameter.blob.values.exposed)
-            # Each rank's forward pass has just added to these, and the update averages them.
-            and not (parameter.is_statistic and call == "apply_update()")
-        }
-        calls, changes = zip(*sync.gather((call, touched)), strict=True)
-        for rank, other in enumerate(calls):
-            require(
-                other == calls[0],
-                f"all ranks must drive a solver alike, but rank 0 calls {calls[0]} "
-                f"and rank {rank} calls {other}",
-            )
-        for index in sorted(set().union(*changes)):
-            sync.broadcast(parameters[index].blob.values.modify().reshape(-1))
+        new, old = ({f.name: value for f, value in each.ListFields()} for each in (param, fixed))
+        changed = ", ".join(name for name in new | old if new.get(name) != old.get(name))
+        param.CopyFrom(fixed)
+        raise UserError(
+            f"of solver.param only base_lr can be changed, not {changed}; {EDIT_PROTOTXT}"
+        )
+
+    def check(self) -> None:
+        self.require_same_param()
         for net in self._nets:
-            net._loaded = net._loans.has_borrowed
+            net._passes.check_shapes()
 
-
-class _Callbacks(Observer):
-    def __init__(self, solver: core.Solver, net: Net) -> None:
-        self.pairs: list[tuple[Callback, Callback]] = []
-        self._ranks, self._net = solver.sync.ranks, net
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around the solver's own passes."""
+        self._take_loss_weights()
+        try:
+            yield
+        finally:
+            self._show_loss_weights()
 
     def on_start(self) -> None:
-        self.needs_gradients = bool(self.pairs)
-        for callback, _ in self.pairs:
+        self.needs_gradients = bool(self.callbacks)
+        for callback, _ in self.callbacks:
             self._call(callback)
+        if self.ranks:
+            self.ranks.after_on_start(self._param.base_lr)
 
     def on_gradients_ready(self) -> None:
         """The solver holds the sum over the ranks, and pycaffe shows the mean."""
-        self._scale_gradients(1 / self._ranks)
-        for _, callback in self.pairs:
+        self._scale_gradients(1 / self._count)
+        for _, callback in self.callbacks:
             self._call(callback)
-        self._scale_gradients(self._ranks)
+        self._scale_gradients(self._count)
+
+    def on_test(self, net_index: int, score: Score) -> None:
+        self._loans.end_test_nets_loans()
+
+    def on_end(self) -> None:
+        if self.ranks:
+            self.ranks.compare_batches()
 
     def _call(self, callback: Callback) -> None:
         publish(self._net._parameters())
-        callback()
+        self._show_loss_weights()
+        with self._loans.as_the_script_left_them():
+            callback()
+            self.check()
+        self._take_loss_weights()
+
+    def _take_loss_weights(self) -> None:
+        for net in self._nets:
+            net._passes.take_loss_weights()
+
+    def _show_loss_weights(self) -> None:
+        for net in self._nets:
+            net._passes.show_loss_weights()
 
     def _scale_gradients(self, factor: float) -> None:
         for parameter in self._net._core.space.parameters:

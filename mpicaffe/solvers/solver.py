@@ -210,10 +210,10 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         param, net = self.param, self.net
         displaying = self._is_due(param.display)
         net.debug_info = displaying and (param.debug_info or net.param.debug_info)
-        self._rate = self.schedule.rate(self.iter)
         net.space.clear_gradients()
         for observer in self.observers:
             observer.on_start()
+        self._rate, base_lr = self.schedule.rate(self.iter), param.base_lr
         inspectors = [observer for observer in self.observers if observer.needs_gradients]
         # Clipping needs the whole gradient.
         update_early = param.clip_gradients < 0 and not inspectors
@@ -225,6 +225,8 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             net.space.publish()
         for observer in inspectors:
             observer.on_gradients_ready()
+        if param.base_lr != base_lr:  # a script's callback has changed it
+            self._rate = self.schedule.rate(self.iter)
         if not update_early:
             self._update_all()
         return request
