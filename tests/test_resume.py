@@ -72,9 +72,9 @@ def test_a_damaged_snapshot_is_passed_over(kind, harm, logged):
     write_job(RANDOM_SOLVER, random_net(4))
     train_here()
     expected, path = saved(FINAL), Path(f"solver_iter_12.{kind}.h5")
-    if harm in ("cut", "emptied"):
-        os.truncate(path, 3000 if harm == "cut" else 0)
-    else:
+    if harm != "lost":
+        os.truncate(path, 0 if harm == "emptied" else 3000)
+    if harm in ("lost", "half-written"):
         path.rename(f".{path}.77.partial" if harm == "half-written" else "elsewhere")
     logged.clear()
     train_here("--resume")

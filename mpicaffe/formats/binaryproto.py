@@ -3,22 +3,24 @@
 import math
 import os
 import zlib
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from mpicaffe.errors import UserError, format_shape, located, require
-from mpicaffe.formats import contents
+from mpicaffe.formats import contents, wire
 from mpicaffe.formats.contents import LayerWeights, Resume, SolverState, Weights
-from mpicaffe.formats.files import read_bytes
+from mpicaffe.formats.files import describe_os_error, read_bytes
 from mpicaffe.formats.saved_schema import SavedBlob, SavedLayer, SavedNet, SavedState, Seal
 
 M = TypeVar("M", bound=Message)
 
 SIZE_LIMIT = 2**31 - 2**20  # protobuf's 2 GiB, less room for names and shapes
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
-_HEADER = Seal(version=contents.FORMAT_VERSION).SerializeToString()
+_HEADER = Seal(version=contents.FIRST_FORMAT).SerializeToString()
 _FIELD_SIZE = len(_HEADER)  # both of Seal's fields: a tag and four bytes
 
 
@@ -36,6 +38,27 @@ def read(path: str) -> Weights | SolverState:
         return _decode_weights(net)
 
 
+def read_resume(path: str) -> Resume | None:
+    with _opening(path) as file:
+        fields = wire.read_without(file, SavedState.HISTORY_FIELD_NUMBER)
+        state = None if fields is None else _try_parse(SavedState, fields)
+        seal = None if fields is None else _try_parse(Seal, fields)
+        is_closed = seal and seal.HasField("version") == seal.HasField("checksum")
+        if not (state and state.HasField("iter") and seal and is_closed):
+            raise UserError("is damaged or cut short")
+        contents.check_version(seal.version)
+        return _decode_state(state).resume
+
+
+def read_checksum(path: str) -> int | None:
+    with _opening(path) as file:
+        if _version(file.read(_FIELD_SIZE)) is None:
+            return None
+        file.seek(-_FIELD_SIZE, os.SEEK_END)
+        trailer = _try_parse(Seal, file.read())
+        return trailer.checksum if trailer and trailer.HasField("checksum") else None
+
+
 def read_blob(path: str) -> np.ndarray:
     content = read_bytes(path)
     with located(path):
@@ -50,15 +73,17 @@ def decode_blob(content: bytes) -> np.ndarray:
 
 
 def write_weights(path: str, weights: Weights) -> None:
-    net = SavedNet(name=weights.net_name.encode())
+    pieces: list[wire.Piece] = [SavedNet(name=weights.net_name.encode()).SerializeToString()]
     for layer in weights.layers:
-        saved = net.layer.add()
-        saved.MergeFromString(layer.definition)
+        saved = SavedLayer.FromString(layer.definition)
         saved.name = layer.name.encode()
         saved.ClearField("blobs")
+        fields: list[wire.Piece] = [saved.SerializeToString()]
         for index, array in layer.blobs.items():
-            _encode_array(saved.blobs.add(), array, layer.diffs.get(index))
-    _write_sealed(path, net)
+            blob = _encode_array(array, layer.diffs.get(index))
+            fields += wire.field(SavedLayer.BLOBS_FIELD_NUMBER, blob)
+        pieces += wire.field(SavedNet.LAYER_FIELD_NUMBER, fields)
+    _write_sealed(path, pieces)
 
 
 def write_state(path: str, state: SolverState) -> None:
@@ -68,25 +93,47 @@ def write_state(path: str, state: SolverState) -> None:
         current_step=state.current_step,
         resume=state.resume.to_json() if state.resume else None,
     )
+    pieces: list[wire.Piece] = [saved.SerializeToString()]
     for array in state.history:
-        _encode_array(saved.history.add(), array, None)
-    _write_sealed(path, saved)
+        pieces += wire.field(SavedState.HISTORY_FIELD_NUMBER, _encode_array(array, None))
+    _write_sealed(path, pieces)
 
 
-def _write_sealed(path: str, message: Message) -> None:
-    body = message.SerializeToString()
-    trailer = Seal(checksum=zlib.crc32(body, zlib.crc32(_HEADER))).SerializeToString()
+def _write_sealed(path: str, pieces: list[wire.Piece]) -> None:
+    require(
+        sum(map(len, pieces)) < 2**31 - 2 * _FIELD_SIZE,
+        "the file would exceed the 2 GiB of binary protobuf; use HDF5",
+    )
+    checksum = 0
     with open(path, "wb") as file:
-        file.writelines([_HEADER, body, trailer])
+        for piece in (_HEADER, *pieces):
+            file.write(piece)
+            checksum = zlib.crc32(piece, checksum)
+        file.write(Seal(checksum=checksum).SerializeToString())
+
+
+@contextmanager
+def _opening(path: str) -> Iterator[BinaryIO]:
+    with located(path):
+        try:
+            with open(path, "rb") as file:
+                yield file
+        except OSError as error:
+            raise UserError(f"cannot be read: {describe_os_error(error)}") from None
+
+
+def _version(content: bytes) -> int | None:
+    """None if Caffe wrote the file."""
+    header = _try_parse(Seal, content[:_FIELD_SIZE])
+    return header.version if header and header.HasField("version") else None
 
 
 def _verify(content: bytes) -> None:
-    header = _try_parse(Seal, content[:_FIELD_SIZE])
-    if header is None or not header.HasField("version"):
-        return  # written by Caffe
+    if (version := _version(content)) is None:
+        return
     trailer = Seal(checksum=zlib.crc32(memoryview(content)[:-_FIELD_SIZE])).SerializeToString()
     require(content.endswith(trailer), "is damaged or cut short: its checksum does not match")
-    contents.check_version(header.version)
+    contents.check_version(version)
 
 
 def _try_parse(message_type: type[M], content: bytes) -> M | None:
@@ -134,10 +181,13 @@ def _decode_array(blob: SavedBlob) -> np.ndarray:
     return array.astype(np.promote_types(dtype, np.float32), copy=False)
 
 
-def _encode_array(blob: SavedBlob, array: np.ndarray, diff: np.ndarray | None) -> None:
+def _encode_array(array: np.ndarray, diff: np.ndarray | None) -> list[wire.Piece]:
+    blob = SavedBlob()
     blob.shape.dim.extend(array.shape)
-    double = array.dtype == np.float64
-    stored = "<f8" if double else "<f4"
-    (blob.double_data if double else blob.data).append(array.astype(stored, copy=False).tobytes())
-    if diff is not None:
-        (blob.double_diff if double else blob.diff).append(diff.astype(stored).tobytes())
+    pieces: list[wire.Piece] = [blob.SerializeToString()]
+    stored, kind = ("<f8", "double_") if array.dtype == np.float64 else ("<f4", "")
+    for name, values in (("data", array), ("diff", diff)):
+        if values is not None:
+            number = SavedBlob.DESCRIPTOR.fields_by_name[kind + name].number
+            pieces += wire.field(number, [np.asarray(values, stored).ravel().view(np.uint8).data])
+    return pieces

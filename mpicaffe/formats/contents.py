@@ -8,7 +8,8 @@ import numpy as np
 
 from mpicaffe.errors import UserError, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest that can be read
+FIRST_FORMAT = 1  # written wherever it is enough, so that every release reads the file
 UPGRADE_ADVICE = "upgrade mpicaffe"
 
 
@@ -27,6 +28,7 @@ class Weights:
     net_name: str
     layers: list[LayerWeights]
     in_order: bool = True  # whether the layers are in the net's order
+    is_edited: bool = False  # a user has deleted the file's checksum, to say so
 
 
 @dataclass
@@ -50,6 +52,15 @@ class Resume:
     ranks: int = 0
     global_batches: dict[str, int] = field(default_factory=dict)  # by the data layer's first top
     earlier: list[int] | None = None  # the iterations of the same job's older snapshots
+    # The first release wrote none of the rest.
+    run: str = ""
+    serial: int = 0  # higher than that of every snapshot that was under the prefix
+    others: list[int] = field(default_factory=list)  # the iterations of other runs' states there
+    weights_checksum: int | None = None
+    iter_size: int = 0
+    clip_iter_size: int = 0  # see Clipper
+    loss_scale: list[float] | None = None
+    settings: dict[str, str] = field(default_factory=dict)  # for logging what changes
 
     def to_json(self) -> str:
         fields = asdict(self)

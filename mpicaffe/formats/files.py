@@ -48,24 +48,41 @@ def resolve(path: str, named_in: str) -> str:
 @contextmanager
 def replacing(path: str) -> Iterator[str]:
     """Yield a temporary name, whose content takes the place of `path` once it is on disk."""
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    with partial_file(path) as partial, writing(path):
+        yield partial
+        flush(partial)
+        os.replace(partial, path)
+    flush_folder(path)
+
+
+@contextmanager
+def partial_file(path: str) -> Iterator[str]:
+    """Yield a temporary name beside `path`, and in the end remove what still has that name."""
+    partial = Path(path).with_name(f".{Path(path).name}.{os.getpid()}.partial")
     try:
         yield str(partial)
-        _flush(partial)
-        os.replace(partial, target)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written: {describe_os_error(error)}") from None
     finally:
         with suppress(OSError):
             partial.unlink()
-    with suppress(OSError):  # some network file systems cannot flush a folder
-        _flush(target.parent)
 
 
-def _flush(path: Path) -> None:
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {describe_os_error(error)}") from None
+
+
+def flush(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush_folder(path: str) -> None:
+    """Make the file's name last."""
+    with suppress(OSError):  # some network file systems cannot flush a folder
+        flush(os.path.dirname(path) or ".")

@@ -2,12 +2,13 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from mpicaffe.errors import UserError
+from mpicaffe.errors import UserError, require
 from mpicaffe.formats import binaryproto, hdf5
-from mpicaffe.formats.contents import Snapshot, SolverState, Weights
-from mpicaffe.formats.files import describe_os_error, read_bytes, replacing
+from mpicaffe.formats.contents import Resume, Snapshot, SolverState, Weights
+from mpicaffe.formats.files import describe_os_error, flush, partial_file, read_bytes, writing
 from mpicaffe.log import log
 
 _NAME = r"_iter_(0|[1-9][0-9]*)\.(?:caffemodel|solverstate)(\.h5)?"
@@ -19,22 +20,47 @@ def paths(prefix: str, iteration: int, *, hdf5: bool) -> tuple[str, str]:
     return f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
 
 
+def weights_beside(path: str) -> str:
+    """The name of the weights in the snapshot that a file belongs to."""
+    return re.sub(r"\.solverstate(\.h5)?$", r".caffemodel\1", path)
+
+
+def state_beside(path: str) -> str:
+    return re.sub(r"\.caffemodel(\.h5)?$", r".solverstate\1", path)
+
+
 def find(prefix: str) -> list[tuple[int, bool]]:
     """The iterations that have a file under the prefix, highest first, and whether in HDF5."""
     matches = _matching(prefix, re.escape(os.path.basename(prefix)) + _NAME)
     return sorted({(int(match[1]), bool(match[2])) for match in matches}, reverse=True)
 
 
-def find_partial(prefix: str) -> list[str]:
-    """What a job leaves if it is killed while it writes."""
+def find_partial(prefix: str) -> list[dict[str, str]]:
+    """What killed jobs have left, each as `writing_partial` gave it, or a part of that."""
     folder, name = os.path.split(prefix)
-    matches = _matching(prefix, rf"\.{re.escape(name)}{_NAME}\.[0-9]+\.partial")
-    return [os.path.join(folder, match[0]) for match in matches]
+    matches = _matching(prefix, rf"\.({re.escape(name)}{_NAME})\.([0-9]+)\.partial")
+    writes: dict[tuple[str, str], dict[str, str]] = {}
+    for match in sorted(matches, key=lambda match: match[1]):  # the state last
+        path, partial = (os.path.join(folder, name) for name in match.group(1, 0))
+        writes.setdefault((match[2], match[4]), {})[path] = partial
+    return list(writes.values())
 
 
-def read_snapshot(path: str) -> Snapshot:
+def read_snapshot(path: str, *, is_edited: bool = False) -> Snapshot:
+    """`is_edited` says that the weights have been changed on purpose."""
     state = read_state(path)
-    return Snapshot(path, state, read_weights(state.weights_path) if state.weights_path else None)
+    if not state.weights_path:
+        return Snapshot(path, state, None)
+    weights = read_weights(state.weights_path)
+    expected = state.resume.weights_checksum if state.resume else None
+    if expected is not None and expected != read_checksum(state.weights_path):
+        require(
+            is_edited or weights.is_edited,
+            f"{path}: was saved with other weights than those in {state.weights_path}; "
+            "if you changed them on purpose, give both files, with --snapshot and --weights",
+        )
+        log.info("%s has been edited since the snapshot", state.weights_path)
+    return Snapshot(path, state, weights)
 
 
 def read_weights(path: str) -> Weights:
@@ -60,15 +86,28 @@ def read_state(path: str) -> SolverState:
     return state
 
 
-def write_snapshot(state_path: str, state: SolverState, weights: Weights) -> None:
-    """Write both files whole, then give the weights their name, and the state last."""
-    writer = hdf5 if state_path.endswith(".h5") else binaryproto
-    with replacing(state_path) as partial_state:
-        writer.write_state(partial_state, state)
-        with replacing(state.weights_path) as partial_weights:
-            writer.write_weights(partial_weights, weights)
-            with suppress(FileNotFoundError):
-                os.remove(state_path)  # another run's, which must never meet these weights
+@contextmanager
+def writing_partial(snapshot: Snapshot, *, also_binary: bool) -> Iterator[dict[str, str]]:
+    """Write the files under temporary names, and yield those by the names that they are to get.
+
+    The state comes last, so if it is whole, all are. `also_binary` adds a .caffemodel to HDF5.
+    """
+    state, weights = snapshot.state, snapshot.weights
+    assert weights and state.resume
+    writer = hdf5 if snapshot.path.endswith(".h5") else binaryproto
+    targets = {state.weights_path.removesuffix(".h5"): binaryproto} if also_binary else {}
+    targets |= {state.weights_path: writer, snapshot.path: writer}
+    with ExitStack() as stack:
+        partials = {path: stack.enter_context(partial_file(path)) for path in targets}
+        for path, partial in partials.items():
+            with writing(path):
+                if path == snapshot.path:
+                    state.resume.weights_checksum = read_checksum(partials[state.weights_path])
+                    writer.write_state(partial, state)
+                else:
+                    targets[path].write_weights(partial, weights)
+                flush(partial)
+        yield partials
 
 
 def _matching(prefix: str, pattern: str) -> list[re.Match[str]]:
@@ -83,8 +122,21 @@ def _matching(prefix: str, pattern: str) -> list[re.Match[str]]:
 
 
 def read(path: str) -> Weights | SolverState:
-    is_hdf5 = read_bytes(path, len(hdf5.SIGNATURE)) == hdf5.SIGNATURE
-    return hdf5.read(path) if is_hdf5 else binaryproto.read(path)
+    return hdf5.read(path) if _is_hdf5(path) else binaryproto.read(path)
+
+
+def read_resume(path: str) -> Resume | None:
+    """A state's resume record alone: quick, but not checked against the file's checksum."""
+    return hdf5.read_resume(path) if _is_hdf5(path) else binaryproto.read_resume(path)
+
+
+def read_checksum(path: str) -> int | None:
+    """The one that the file states, if any."""
+    return hdf5.read_checksum(path) if _is_hdf5(path) else binaryproto.read_checksum(path)
+
+
+def _is_hdf5(path: str) -> bool:
+    return read_bytes(path, len(hdf5.SIGNATURE)) == hdf5.SIGNATURE
 
 
 def _existing(path: str) -> str:

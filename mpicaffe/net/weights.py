@@ -31,18 +31,28 @@ def match_layers(
             yield node.layer, queues[node.name].popleft()
 
 
-def export_weights(name: str, nodes: Sequence[Node], *, diffs: bool = False) -> Weights:
-    """On the CPU: views of the current values, not copies."""
+def export_weights(
+    name: str, nodes: Sequence[Node], *, diffs: bool = False, copy: bool = False
+) -> Weights:
+    """On the CPU: views of the current values, unless `copy` is set."""
+    exported: dict[Storage, np.ndarray] = {}  # a shared parameter is copied once
+
+    def export(layer: Layer, storage: Storage, shape: tuple[int, ...]) -> np.ndarray:
+        if storage not in exported:
+            array = layer.engine.to_host(storage.read())
+            exported[storage] = array.copy() if copy and not layer.engine.on_device else array
+        return exported[storage].reshape(shape)
+
     layers = []
     for node, borrowed in zip(nodes, _borrowed(nodes), strict=True):
-        blobs, to_host = dict(enumerate(node.layer.blobs)), node.layer.engine.to_host
+        layer, blobs = node.layer, dict(enumerate(node.layer.blobs))
         layers.append(
             LayerWeights(
                 node.name,
-                {index: to_host(node.layer.parameter(index)) for index in blobs},
-                {i: to_host(b.grads.read()).reshape(b.shape) for i, b in blobs.items() if diffs},
+                {i: export(layer, blob.values, blob.shape) for i, blob in blobs.items()},
+                {i: export(layer, blob.grads, blob.shape) for i, blob in blobs.items() if diffs},
                 borrowed,
-                node.layer.param.SerializeToString(),
+                layer.param.SerializeToString(),
             )
         )
     return Weights(name, layers)

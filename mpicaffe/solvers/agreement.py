@@ -30,7 +30,7 @@ def require_same(sync: Sync, facts: Mapping[str, object]) -> None:
     for place, difference in zip(sync.places, differences, strict=True):
         if difference:
             name, value = difference
-            theirs, ours = _from_first_difference(value, expected.get(name))
+            theirs, ours = from_first_difference(value, expected.get(name))
             raise UserError(
                 f"the ranks differ in {name}: {theirs} on {place}, but {ours} on {sync.places[0]}"
             )
@@ -84,7 +84,7 @@ def _describe(node: Node) -> str:
     return f"{text_format.MessageToString(param, as_one_line=True)} {shapes}"
 
 
-def _from_first_difference(*values: object) -> list[str]:
+def from_first_difference(*values: object) -> list[str]:
     """Long texts are cut down to the part where they part."""
     first, second = texts = ["nothing" if v in (None, "") else str(v).strip() for v in values]
     if max(map(len, texts)) <= _LONGEST_VALUE:

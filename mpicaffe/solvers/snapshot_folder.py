@@ -1,4 +1,4 @@
-"""The files under a snapshot prefix: who may write them, and which one to resume."""
+"""The folder of a snapshot prefix, and the lock that keeps two jobs from sharing the prefix."""
 
 import errno
 import fcntl
@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpicaffe.errors import UserError
-from mpicaffe.formats import contents, snapshot_files
-from mpicaffe.formats.contents import Snapshot
-from mpicaffe.formats.files import describe_os_error, read_bytes
+from mpicaffe.formats import snapshot_files
+from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
+from mpicaffe.solvers.snapshot_runs import complete_interrupted
 
 # Seconds for a lock to lapse: a killed job's ranks take a moment to follow their launcher, and a
 # file server gives a lost host some 90 s to come back.
@@ -48,10 +48,7 @@ def claiming(prefix: str) -> Iterator[None]:
         with suppress(OSError):
             os.ftruncate(lock, 0)
             os.pwrite(lock, f"process {os.getpid()} on host {socket.gethostname()}".encode(), 0)
-        for partial in snapshot_files.find_partial(prefix):
-            log.warning("Removing %s, a half-written snapshot of an earlier run", partial)
-            with suppress(OSError):
-                os.remove(partial)
+        complete_interrupted(prefix)
         yield
     finally:
         with suppress(OSError):
@@ -60,23 +57,13 @@ def claiming(prefix: str) -> Iterator[None]:
         os.close(lock)
 
 
-def newest_whole(prefix: str) -> Snapshot | None:
-    """The snapshot of the highest iteration whose two files pass their checks."""
-    for iteration, hdf5 in snapshot_files.find(prefix):
-        weights_path, path = snapshot_files.paths(prefix, iteration, hdf5=hdf5)
-        if not os.path.exists(path):
-            log.warning("Passing over %s: it has no solver state", weights_path)
-            continue
-        # A file that cannot be opened, or is of a newer format, may well be whole.
-        for existing in filter(os.path.exists, (path, weights_path)):
-            read_bytes(existing, 1)
-        try:
-            return snapshot_files.read_snapshot(path)
-        except UserError as error:
-            if str(error).endswith(contents.UPGRADE_ADVICE):
-                raise
-            log.warning("Passing over the snapshot of iteration %d: %s", iteration, error)
-    return None
+def remove_partial(prefix: str) -> None:
+    """Within `claiming`, once the job is sure to start."""
+    for partials in snapshot_files.find_partial(prefix):
+        for partial in partials.values():
+            log.warning("Removing %s, a half-written snapshot of an earlier run", partial)
+            with suppress(OSError):
+                os.remove(partial)
 
 
 def _lock(path: str, prefix: str) -> int:

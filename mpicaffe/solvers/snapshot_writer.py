@@ -1,5 +1,6 @@
 """The thread that writes a snapshot while training goes on, and then removes older ones."""
 
+import copy
 import os
 import threading
 import time
@@ -8,10 +9,9 @@ from contextlib import suppress
 import numpy as np
 
 from mpicaffe.errors import UserError
-from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.contents import Snapshot, SolverState, Weights
-from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
+from mpicaffe.solvers.snapshot_runs import Run
 
 
 class Diverged(UserError):
@@ -22,9 +22,9 @@ class SnapshotWriter:
     """One snapshot is under way at a time, so training needs room for one copy."""
 
     def __init__(self) -> None:
-        self.keep = 0  # how many of the job's snapshots; 0: all
+        self.keep = 0  # how many of the run's snapshots; 0: all
         self.patience = 0  # how many writes in a row may fail before the job does
-        self.earlier: list[int] = []  # the iterations of the job's snapshots on disk
+        self.run = Run()
         self.longest_seconds: float | None = None
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None  # the last write's
@@ -34,11 +34,13 @@ class SnapshotWriter:
     def is_busy(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
-    def start(self, snapshot: Snapshot, prefix: str) -> None:
+    def start(self, snapshot: Snapshot, prefix: str, *, also_binary: bool) -> None:
         """Nothing may change the snapshot's arrays from now on."""
         assert not self.is_busy
         self._error = None
-        self._thread = threading.Thread(target=self._work, args=(snapshot, prefix), name="snapshot")
+        self._thread = threading.Thread(
+            target=self._work, args=(snapshot, prefix, also_binary), name="snapshot"
+        )
         self._thread.start()
 
     def join(self) -> None:
@@ -55,42 +57,31 @@ class SnapshotWriter:
     def _is_bearable(self, error: BaseException) -> bool:
         return type(error) is UserError and self._failures <= self.patience
 
-    def _work(self, snapshot: Snapshot, prefix: str) -> None:
-        began, iteration = time.monotonic(), snapshot.state.iteration
+    def _work(self, snapshot: Snapshot, prefix: str, also_binary: bool) -> None:
+        began = time.monotonic()
         try:
             assert snapshot.weights is not None
             _refuse_non_finite(snapshot.weights, snapshot.state)
             with suppress(OSError):  # the write says why
                 os.makedirs(os.path.dirname(prefix), exist_ok=True)
-            snapshot_files.write_snapshot(snapshot.path, snapshot.state, snapshot.weights)
+            self.run.write(prefix, snapshot, also_binary=also_binary)
         except BaseException as error:
             self._failures += 1
-            self._error = error
+            # A copy, because the error's traceback would keep the snapshot in memory.
+            self._error = copy.copy(error) if isinstance(error, UserError) else error
             if self._is_bearable(error):
-                log.warning("%s; the earlier snapshots are kept", error)
+                log.warning("%s; the earlier snapshots are kept", str(error))
             return
         self._failures = 0
         self.longest_seconds = max(self.longest_seconds or 0, time.monotonic() - began)
-        self.earlier = sorted({*self.earlier, iteration})
         if self.keep:
-            self._prune(prefix, iteration, hdf5=snapshot.path.endswith(".h5"))
-
-    def _prune(self, prefix: str, newest: int, *, hdf5: bool) -> None:
-        for iteration in [n for n in self.earlier if n <= newest][: -self.keep]:
-            try:
-                # The state goes first, so that none is ever without its weights.
-                for path in reversed(snapshot_files.paths(prefix, iteration, hdf5=hdf5)):
-                    with suppress(FileNotFoundError):
-                        os.remove(path)
-                        log.info("Removed the older snapshot file %s", path)
-                self.earlier.remove(iteration)
-            except OSError as error:
-                log.warning("%s: cannot be removed: %s", error.filename, describe_os_error(error))
+            self.run.prune(prefix, self.keep)
 
 
 def _refuse_non_finite(weights: Weights, state: SolverState) -> None:
     for layer in reversed(weights.layers):
-        if not all(np.isfinite(array).all() for array in layer.blobs.values()):
+        extremes = [(array.min(initial=0), array.max(initial=0)) for array in layer.blobs.values()]
+        if not np.isfinite(extremes).all():
             raise Diverged(
                 f'training diverged: layer "{layer.name}" has non-finite parameters at iteration '
                 f"{state.iteration}, so {state.weights_path} is not written"

@@ -1,12 +1,12 @@
 """Saving a solver, and starting one from weights or a snapshot. Only rank 0 touches files."""
 
-import copy
 import math
 import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.weights import export_weights, load_weights
-from mpicaffe.solvers import positions, snapshot_folder
+from mpicaffe.solvers import positions, settings, snapshot_folder
 from mpicaffe.solvers.agreement import require_same_weights
+from mpicaffe.solvers.snapshot_runs import Run
 from mpicaffe.solvers.snapshot_writer import SnapshotWriter
 from mpicaffe.solvers.state import TrainingState
 from mpicaffe.solvers.sync import Sync
@@ -112,15 +113,18 @@ class Snapshots:
         finally:
             self._held = None
 
-    def restore(self, path: str) -> None:
+    def restore(self, path: str, *, is_edited: bool = False) -> None:
         is_root = self._sync.rank == 0
-        self.go_on_from(snapshot_files.read_snapshot(path) if is_root else None)
+        self.go_on_from(
+            snapshot_files.read_snapshot(path, is_edited=is_edited) if is_root else None
+        )
 
     def go_on_from(self, snapshot: Snapshot | None, *, is_own: bool = False) -> None:
-        """Rank 0 gives the snapshot. `is_own` says that an earlier run of this job wrote it."""
+        """Rank 0 gives the snapshot. With `is_own` its run goes on; otherwise a new one begins."""
         training, sync = self._training, self._sync
-        state = sync.share(self._load(snapshot) if snapshot else None)
-        assert state is not None
+        shared = sync.share((snapshot.path, self._load(snapshot)) if snapshot else None)
+        assert shared is not None
+        path, state = shared
         space = training.net.space
         space.claim()
         for array in (space.values, space.statistics, *space.history):
@@ -130,8 +134,12 @@ class Snapshots:
         positions.seek(self._nets, training.param, state.iteration, state.resume)
         self._round_is_pass = bool(state.resume and state.resume.round_is_pass)
         self._saved_iteration = state.iteration if is_own else None
-        if is_own and state.resume and state.resume.earlier is not None:
-            self.writer.earlier = [*state.resume.earlier, state.iteration]
+        self.writer.run = Run(state if is_own else None)
+        with located(path):
+            batches = positions.global_batches(training.net, training.param)
+            training.clipper.resume(state.resume, batches)
+        if training.loss_scale and state.resume and state.resume.loss_scale:
+            training.loss_scale.restore(state.resume.loss_scale)
 
     def _start_writing(self, nets: list[NetPosition]) -> None:
         with self._training.net.context.trace.span("wait", "snapshot"):
@@ -141,7 +149,17 @@ class Snapshots:
         kind = "HDF5" if self._hdf5 else "binary proto"
         log.info("Snapshotting to %s file %s", kind, snapshot.state.weights_path)
         log.info("Snapshotting solver state to %s file %s", kind, snapshot.path)
-        self.writer.start(snapshot, self._training.param.snapshot_prefix)
+        param = self._training.param
+        is_final = snapshot.state.iteration >= param.max_iter
+        also_binary = (
+            is_final and bool(self._encoded_names) and self._fits_binary(1 + param.snapshot_diff)
+        )
+        if also_binary:
+            log.info(
+                "Writing the weights for Caffe to %s",
+                snapshot.state.weights_path.removesuffix(".h5"),
+            )
+        self.writer.start(snapshot, param.snapshot_prefix, also_binary=also_binary)
         self.saved_at = time.monotonic()
 
     def _copy(self, nets: list[NetPosition]) -> Snapshot:
@@ -157,31 +175,51 @@ class Snapshots:
             round_is_pass=self._round_is_pass,
             ranks=self._sync.ranks,
             global_batches=positions.global_batches(net, param),
-            earlier=[
-                iteration for iteration in self.writer.earlier if iteration < training.iteration
-            ],
+            iter_size=param.iter_size,
+            clip_iter_size=training.clipper.iter_size,
+            loss_scale=training.loss_scale.save() if training.loss_scale else None,
+            settings=self._settings(),
         )
         history = [to_host(array).copy() for array in net.space.history_blobs()]
         state = SolverState(
             training.iteration, training.schedule.current_step, weights_path, history, resume
         )
-        weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff)
-        return Snapshot(path, state, copy.deepcopy(weights))
+        weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff, copy=True)
+        return Snapshot(path, state, weights)
+
+    def _settings(self) -> dict[str, str]:
+        return settings.of_solver(self._training.param) | self._net_settings
+
+    @cached_property
+    def _net_settings(self) -> dict[str, str]:
+        return settings.of_nets(self._nets)
+
+    @cached_property
+    def _encoded_names(self) -> list[str]:
+        """Those that keep Caffe from loading the snapshots."""
+        names = (node.name for node in self._training.net.nodes if node.layer.blobs)
+        return hdf5.encoded_names(names) if self._hdf5 else []
+
+    def _fits_binary(self, copies: int) -> bool:
+        return self._training.net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT
 
     def _load(self, snapshot: Snapshot) -> SolverState:
         """Load weights and history on this rank, and return the rest of the state."""
         training, state, path = self._training, snapshot.state, snapshot.path
         history = training.net.space.history_blobs()
+        if state.resume and state.resume.settings:
+            settings.log_changes(state.resume.settings, self._settings())
         with located(path):
-            if state.resume and state.resume.solver_type != training.param.type:
-                log.warning(
-                    "%s holds the history of a %s solver, and this one is %s",
-                    *(path, state.resume.solver_type, training.param.type),
-                )
             require(
                 len(state.history) == len(history),
                 f"has {len(state.history)} history blobs, but this net and solver type need "
                 f"{len(history)}; to start from its weights alone, use --weights",
+            )
+            saved_type = state.resume.solver_type if state.resume else training.param.type
+            require(
+                saved_type == training.param.type,
+                f'holds the history of solver type "{saved_type}", which means something else to '
+                f'"{training.param.type}"; to start from its weights alone, use --weights',
             )
             for index, (target, saved) in enumerate(zip(history, state.history, strict=True)):
                 require(
@@ -209,19 +247,14 @@ class Snapshots:
                 "%s has %.1f MB free, and a snapshot needs %.1f MB",
                 *(folder, free / 1e6, self._size / 1e6),
             )
-        if self._hdf5:
-            names = [node.name for node in training.net.nodes if node.layer.blobs]
-            pairs = zip(names, hdf5.group_names(names), strict=True)
-            renamed = [name for name, group in pairs if name != group]
-            if renamed:
-                log.warning(
-                    'Caffe cannot load %d layer(s), such as "%s", from HDF5, because of their '
-                    "names; for snapshots that it can, set snapshot_format: BINARYPROTO",
-                    *(len(renamed), renamed[0]),
-                )
-        else:
-            copies = max(len(training.net.space.history), 1 + training.param.snapshot_diff)
-            require(
-                training.net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT,
-                "this net's snapshots exceed the 2 GiB of BINARYPROTO; use snapshot_format: HDF5",
+        if names := self._encoded_names:
+            log.warning(
+                "Caffe will refuse these HDF5 snapshots, because of the names of %d layer(s), such "
+                'as "%s"; for snapshots that it can load, set snapshot_format: BINARYPROTO',
+                *(len(names), names[0]),
             )
+        copies = max(len(training.net.space.history), 1 + training.param.snapshot_diff)
+        require(
+            self._hdf5 or self._fits_binary(copies),
+            "this net's snapshots exceed the 2 GiB of BINARYPROTO; use snapshot_format: HDF5",
+        )

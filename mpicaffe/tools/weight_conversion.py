@@ -44,14 +44,10 @@ def _check_for_hdf5(layers: list[LayerWeights], *, has_true_shapes: bool) -> Non
         "pads its shapes to four axes, as early Caffe did, which HDF5 weights must not; "
         "give the net with --model",
     )
-    names = [layer.name for layer in layers]
-    renamed = [
-        name for name, group in zip(names, hdf5.group_names(names), strict=True) if name != group
-    ]
-    if renamed:
+    if renamed := hdf5.encoded_names(layer.name for layer in layers):
         log.warning(
             'Caffe cannot load %d layer(s), such as "%s", from any HDF5 file, because of their '
-            "names; mpicaffe can",
+            "names, and will refuse this one; mpicaffe can",
             *(len(renamed), renamed[0]),
         )
 

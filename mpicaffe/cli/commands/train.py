@@ -19,7 +19,7 @@ from mpicaffe.log import log
 from mpicaffe.parallel.gpu_transports import TRANSPORTS
 from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
-from mpicaffe.solvers import Solver, create_solver, snapshot_folder
+from mpicaffe.solvers import Solver, create_solver, resuming, snapshot_folder
 from mpicaffe.solvers.agreement import require_same
 from mpicaffe.solvers.clock import Clock
 from mpicaffe.solvers.timing import TimeReport
@@ -68,12 +68,15 @@ class Train(Command):
             self._introduce_ranks()
             param = self._read_solver(options)
             writes = param.snapshot or param.snapshot_after_train or options.needs_snapshots
-            if job.sync.rank == 0 and writes:
+            is_writer = job.sync.rank == 0 and writes
+            if is_writer:
                 with located(arguments.text("solver")):
                     stack.enter_context(snapshot_folder.claiming(param.snapshot_prefix))
             solver = self._start_solver(param, options)
             if solver is None:
                 return 0
+            if is_writer:
+                snapshot_folder.remove_partial(param.snapshot_prefix)
             nets = solver.net, *solver.test_nets
             watchdog.progress = lambda: [net.progress.batches for net in nets]
             solver.requests.sources.append(signals.take)
@@ -97,8 +100,11 @@ class Train(Command):
 
     def _read_solver(self, options: BatchOptions) -> SolverParameter:
         path, weights = self.arguments.required("solver"), self.arguments.items("weights")
+        state = self.arguments.text("snapshot")
+        # A snapshot's own weights may be named, to say that they have been edited.
+        own = os.path.abspath(snapshot_files.weights_beside(state))
         require(
-            not (self.arguments.text("snapshot") and weights),
+            not state or all(os.path.abspath(path) == own for path in weights),
             "give --snapshot to resume training or --weights to fine-tune, not both",
         )
         param = prototxt.read_solver(path, self.arguments.repeated.get("set", []))
@@ -143,12 +149,10 @@ class Train(Command):
         self, param: SolverParameter, options: BatchOptions
     ) -> tuple[Snapshot | None, bool]:
         """The snapshot to go on from, and whether an earlier run of this job wrote it."""
-        prefix, path = param.snapshot_prefix, self.arguments.text("snapshot")
-        if options.resume:
-            if snapshot := snapshot_folder.newest_whole(prefix):
-                return snapshot, True
-            log.info("There is no whole snapshot under the prefix %s: starting afresh", prefix)
-        return snapshot_files.read_snapshot(path) if path else None, False
+        if options.resume and (snapshot := resuming.newest_whole(param)):
+            return snapshot, True
+        path, is_edited = self.arguments.text("snapshot"), bool(self.arguments.items("weights"))
+        return snapshot_files.read_snapshot(path, is_edited=is_edited) if path else None, False
 
     def _equip(self, solver: Solver, options: BatchOptions) -> None:
         solver.snapshots.writer.keep = options.keep

@@ -71,7 +71,14 @@ class LossScale:
     def adjust(self) -> None:
         self._engine.kernels.once("adjust_scale", _PATIENCE, *_SCALE_RANGE, self._state)
 
+    def save(self) -> list[float]:
+        """The factor, `overflowed`, the steps since the factor changed, and the steps skipped."""
+        return [float(value) for value in self._engine.to_host(self._state)]
+
+    def restore(self, saved: list[float]) -> None:
+        self._engine.upload(np.array(saved, self._engine.dtype), self._state)
+
     def read(self) -> tuple[float, int]:
         """The factor, and the steps skipped so far."""
-        factor, _, _, skipped = self._engine.to_host(self._state).tolist()
+        factor, _, _, skipped = self.save()
         return factor, int(skipped)

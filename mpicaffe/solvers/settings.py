@@ -1,0 +1,49 @@
+"""A run's settings as text, which its snapshots keep so that a resume can say what has changed."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from google.protobuf import text_format
+
+from mpicaffe.formats.schema import LayerParameter, SolverParameter
+from mpicaffe.log import log
+from mpicaffe.net import Net
+from mpicaffe.solvers.agreement import from_first_difference
+
+# Nets are compared as built, and a resume reads no `weights`.
+_NOT_COMPARED = ("net_param", "train_net_param", "test_net_param", "weights")
+
+
+def of_solver(param: SolverParameter) -> dict[str, str]:
+    settings = {}
+    for field, value in param.ListFields():
+        if field.name not in _NOT_COMPARED:
+            alone = SolverParameter(**{field.name: value})
+            text = text_format.MessageToString(alone, as_one_line=True)
+            settings[f"the solver's {field.name}"] = text.replace(f"{field.name}: ", "")
+    return settings
+
+
+def of_nets(nets: Sequence[Net]) -> dict[str, str]:
+    settings = {}
+    for number, net in enumerate(nets):
+        title = f"test net #{number - 1}" if number else "the training net"
+        seen: Counter[str] = Counter()
+        for node in net.nodes:
+            seen[node.name] += 1
+            namesake = f" #{seen[node.name]}" * (seen[node.name] > 1)
+            param = LayerParameter()
+            param.CopyFrom(node.layer.param)
+            param.ClearField("blobs")
+            text = text_format.MessageToString(param, as_one_line=True)
+            settings[f'layer "{node.name}"{namesake} of {title}'] = text
+        for name, layer in net.data_layers.items():
+            settings[f'the number of records of "{name}" in {title}'] = str(len(layer.source))
+    return settings
+
+
+def log_changes(saved: Mapping[str, str], present: Mapping[str, str]) -> None:
+    for name in {**saved, **present}:
+        if saved.get(name) != present.get(name):
+            old, new = from_first_difference(saved.get(name), present.get(name))
+            log.warning("Since the snapshot, %s has changed from %s to %s", name, old, new)
