@@ -14,6 +14,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.layers.base import register_layer
 from mpicaffe.layers.fillers import register_filler
 from mpicaffe.layers.python import Layer
+from mpicaffe.log import reserve_standard_descriptors as _reserve_standard_descriptors
 from mpicaffe.parallel import launchers as _launchers
 from mpicaffe.solvers import Solver, register_solver
 
@@ -76,6 +77,7 @@ _MODULES = {
     name: f"mpicaffe.{name}" for name in ("coord_map", "draw", "io", "net_spec", "proto", "pycaffe")
 }
 
+_reserve_standard_descriptors()
 _launchers.claim()
 
 if TYPE_CHECKING:

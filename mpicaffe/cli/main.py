@@ -28,7 +28,8 @@ def run(argv: Sequence[str]) -> int:
     communicator = None
     try:
         communicator = launch.connect()
-        faulthandler.enable(sys.__stderr__ or 2)
+        if sys.__stderr__:
+            faulthandler.enable(sys.__stderr__)
         if communicator and communicator.rank:
             log_to_stderr(errors_only=True)
         status = _dispatch(argv, communicator)

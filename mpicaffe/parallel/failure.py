@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from mpi4py import MPI
@@ -97,7 +98,8 @@ class Failures:
 
     @staticmethod
     def abort(status: int) -> NoReturn:
-        sys.stderr.flush()
+        with suppress(OSError, AttributeError):  # it is full, or closed
+            sys.stderr.flush()
         time.sleep(0.2)  # the launcher drops output that it has not forwarded yet
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 2)  # MPI's own notice
