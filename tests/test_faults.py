@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from cases import data_layer, layer, learned
@@ -19,6 +21,7 @@ from helpers import (
     run,
     sample_records,
     slow,
+    started,
     write_job,
     write_lmdb,
     write_sample_database,
@@ -26,6 +29,7 @@ from helpers import (
 from jobs import BASIC, NET, TRAIN, probe, seconds_since_fault, snapshots, train_here
 
 from mpicaffe.errors import UserError
+from mpicaffe.parallel import sentinel
 from mpicaffe.parallel.watchdog import Status, verdict
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -123,6 +127,33 @@ with Watchdog(None, ["here"], 1):
     seize()
 """
     assert "line 5 in seize" in execute([PYTHON, "-c", script])
+
+
+@pytest.mark.slow
+def test_a_job_whose_ranks_all_hang_with_the_interpreters_lock_is_ended():
+    Path("seize.py").write_text("import ctypes\nctypes.PyDLL(None).sleep(900)")
+    python = 'layer { name: "p" type: "Python" python_param { module: "seize" layer: "Any" } }'
+    write_job(BASIC, NET + python)
+    log = run(*TRAIN, "--stall_timeout=4", ranks=2, status=None)
+    assert f"host {HOST} hangs in native code, and is killed" in log and "seize.py" in log
+
+
+def test_the_sentinel_kills_a_silent_process_but_not_while_it_is_suspended(monkeypatch):
+    with started(["sleep", "300"]) as rank, monkeypatch.context() as patch:
+        rank.send_signal(signal.SIGSTOP)
+        os.waitpid(rank.pid, os.WUNTRACED)
+        ticks = []
+
+        def silence(*_):
+            ticks.append(rank.poll())
+            if len(ticks) == 10:
+                rank.send_signal(signal.SIGCONT)
+            return [], [], []
+
+        patch.setattr(sentinel, "select", SimpleNamespace(select=silence))
+        patch.setattr(os, "getppid", lambda: rank.pid)
+        sentinel.main(rank.pid, 1, "")
+        assert rank.wait() == -signal.SIGKILL and ticks[:11] == [None] * 11
 
 
 def test_a_job_is_not_stalled_while_any_rank_works():

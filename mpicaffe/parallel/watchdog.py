@@ -7,19 +7,23 @@ which the scheduler suspends as a whole is not taken for a stalled one.
 
 import faulthandler
 import os
+import subprocess
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpicaffe.log import log
+from mpicaffe.parallel import sentinel
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
 _LONGEST_TICK, _ANSWER_SECONDS = 0.5, 3.0
+_SENTINEL_SECONDS = 4 * _ANSWER_SECONDS  # after the limit: any rank that still runs speaks first
 _WAITS_IN, _COMPILES_IN = "mpicaffe.parallel.communicator", "mpicaffe.engines.cpu.code_cache"
 _MOST_NAMED = 8  # ranks
 
@@ -62,11 +66,14 @@ class Watchdog:
         self._unsent: list[tuple[int, Status | None]] = []
         self._sending: list[Any] = []
         self._launcher = os.getppid()
+        self._sentinel: subprocess.Popen[bytes] | None = None
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
     def __enter__(self) -> "Watchdog":
-        self._put_off_stack_dump()
+        if self._limit:
+            self._start_sentinel()
+            self._show_life()
         self._thread.start()
         return self
 
@@ -74,6 +81,9 @@ class Watchdog:
         self._done.set()
         self._thread.join()
         faulthandler.cancel_dump_traceback_later()
+        if self._sentinel:
+            with self._sentinel:
+                self._sentinel.kill()
 
     def _watch(self) -> None:
         seen = None
@@ -82,7 +92,7 @@ class Watchdog:
                 os._exit(1)  # ranks that outlived their launcher would keep the prefix locked
             if not self._limit:
                 continue
-            self._put_off_stack_dump()
+            self._show_life()
             # At the start, importing a library from a slow file server is progress too.
             now = self.progress(), len(sys.modules), self._world and self._world.failures.steps
             if now != seen or _any_thread_in(_COMPILES_IN):
@@ -94,10 +104,24 @@ class Watchdog:
                 self._since_asking += self._tick
                 self._judge(self._since_asking)
 
-    def _put_off_stack_dump(self) -> None:
-        """If native code hangs with the interpreter's lock, this thread cannot report it."""
-        if self._limit:
-            faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__ or 2)
+    def _start_sentinel(self) -> None:
+        message = self._explain(f"{self._places[self._rank]} hangs in native code, and is killed")
+        arguments = map(str, (os.getpid(), self._limit + _SENTINEL_SECONDS, message))
+        self._sentinel = subprocess.Popen(
+            [sys.executable, "-I", "-S", sentinel.__file__, *arguments],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+        )
+
+    def _show_life(self) -> None:
+        """If native code hangs with the interpreter's lock, this thread cannot report it. Then
+        the stacks are dumped, and the sentinel ends the process.
+        """
+        if sys.__stderr__:
+            faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__)
+        assert self._sentinel and self._sentinel.stdin
+        with suppress(OSError):
+            self._sentinel.stdin.write(b".")
 
     def _converse(self) -> None:
         """Take in questions and answers, and ask if it is time to. None is the question."""
@@ -140,8 +164,11 @@ class Watchdog:
         stacks = _stacks() if self._idle >= self._limit else ""
         return Status(self._idle, _any_thread_in(_WAITS_IN), stacks)
 
+    def _explain(self, cause: str) -> str:
+        return f"No progress for {self._limit:g} s (--stall_timeout): {cause}"
+
     def _end(self, cause: str) -> NoReturn:
-        log.error("No progress for %g s (--stall_timeout): %s", self._limit, cause)
+        log.error("%s", self._explain(cause))
         if self._world:
             self._world.failures.abort(1)
         os._exit(1)
