@@ -71,7 +71,8 @@ class Job(job.Job):
             yield
             if self.trace.is_full:
                 log.warning("The trace ends early, after %d events on each rank", Trace.LIMIT)
-            ranks = self.sync.gather(self.trace.events(self.sync.rank))
+            own = self.trace.events(self.sync.rank)
+            ranks = self.communicator.gather_to_root(own) if self.communicator else [own]
             if self.sync.rank == 0:
                 json.dump({"traceEvents": [event for events in ranks for event in events]}, file)
 

@@ -70,6 +70,10 @@ class Communicator:
     def gather(self, value: T) -> list[T]:
         return self._call(self._group.allgather, value)
 
+    def gather_to_root(self, value: T) -> list[T]:
+        """Empty on all ranks but 0."""
+        return self._call(self._group.gather, value) or []
+
     def share(self, value: T) -> T:
         return self._call(self._group.bcast, value)
 
