@@ -5,6 +5,7 @@
 #
 # PYTHON and MPIRUN name other programs than those on the PATH; MPIRUN may have options.
 # RETRIES failed runs in a row are tried again (2).
+# In a job array, %a in the arguments stands for the task's index.
 #
 # The warning comes 180 s before the time limit: allow for one iteration and one snapshot.
 #SBATCH --signal=B:USR1@180
@@ -14,7 +15,12 @@
 set -u
 : "${SLURM_JOB_ID:?submit this script with sbatch}" "${1:?give the solver file}"
 read -ra mpirun <<<"${MPIRUN:-mpirun}"
-failures=.mpicaffe-failures-$SLURM_JOB_ID
+job=$SLURM_JOB_ID
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # the last task's own id names the whole array
+  set -- "${@//%a/$SLURM_ARRAY_TASK_ID}"
+fi
+failures=.mpicaffe-failures-$job
 launcher='' warned=''
 
 # USR1 is the one signal that every launcher hands on to its ranks. Slurm sends them TERM itself.
@@ -27,12 +33,12 @@ wait "$launcher"
 status=$?
 
 requeue() {
-  scontrol requeue "$SLURM_JOB_ID" && sleep 60 # Slurm ends this run; it must not look finished
+  scontrol requeue "$job" && sleep 60 # Slurm ends this run; it must not look finished
   exit $((status ? status : 75))
 }
 
 # Slurm itself requeues a job that it pre-empts, and a cancelled job must stay so.
-state=$(squeue --noheader --job="$SLURM_JOB_ID" --format=%T)
+state=$(squeue --noheader --job="$job" --format=%T)
 if [[ ${state:-RUNNING} == RUNNING ]]; then
   # After a signal the launcher's status is not relied on: a finished job's next run does nothing.
   if ((status == 75)) || [[ -n $warned ]]; then

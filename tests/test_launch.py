@@ -1,11 +1,23 @@
 """The scheduler scripts in launch/: under a real Slurm, and under stand-ins for PBS's commands."""
 
 import os
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 import slurm as cluster
-from helpers import PYTHON, TESTS, assert_same_bits, execute, launcher, run, saved, write_job
+from helpers import (
+    PYTHON,
+    TESTS,
+    assert_same_bits,
+    command,
+    execute,
+    launcher,
+    run,
+    saved,
+    write_job,
+)
 from jobs import BASIC, NET, STOPPED, TRAIN, probe, remove_snapshots, snapshots, wait_until
 from random_job import RANDOM_SOLVER, random_net
 
@@ -23,14 +35,15 @@ def slurm():
         yield running
 
 
-def submit(slurm):
-    options = ["--parsable", "--ntasks=2", "--output=log"]
+def submit(slurm, options=("--ntasks=2", "--output=log"), flags=()):
     programs = {"PYTHON": PYTHON, "MPIRUN": launcher(1)[0], "RETRIES": "1"}
-    return slurm("sbatch", *options, LAUNCH / "slurm.sh", *TRAIN[1:], **programs)
+    return slurm(
+        "sbatch", "--parsable", *options, LAUNCH / "slurm.sh", *TRAIN[1:], *flags, **programs
+    )
 
 
-def log():
-    return Path("log").read_text() if os.path.exists("log") else ""
+def log(name="log"):
+    return Path(name).read_text() if os.path.exists(name) else ""
 
 
 def write_long_job():
@@ -71,6 +84,41 @@ def test_a_failing_job_is_tried_again_but_not_for_ever(slurm):
     write_job(BASIC, NET.replace("ReLU", "Relu"))
     assert slurm.see_through(submit(slurm)) == "FAILED"
     assert log().count("unknown layer") == 2 and not list(Path().glob(".mpicaffe*"))
+
+
+def test_an_arrays_last_task_requeues_itself_and_none_of_its_siblings(slurm):
+    write_long_job()
+    Path("brake").touch()
+    options = ["--array=0-2", "--ntasks=1", "--output=log%a"]
+    array = submit(slurm, options, ['--set=snapshot_prefix="task%a"'])
+    cancelled, running, last = tasks = [f"{array}_{index}" for index in range(3)]
+    wait_until(lambda: all("Iteration 1 (" in log(f"log{i}") for i in range(3)), pause=0.1)
+    slurm("scancel", cancelled)
+    assert slurm.see_through(cancelled) == "CANCELLED"
+    slurm("scancel", "--batch", "--signal=USR1", last)
+    wait_until(lambda: "stopped early" in log("log2"), pause=0.1)
+    wait_until(lambda: slurm.state_and_restarts(last)[0] != "RUNNING", pause=0.1)
+    os.remove("brake")
+    assert slurm.see_through(last) == slurm.see_through(running) == "COMPLETED", log("log2")
+    assert [slurm.state_and_restarts(task)[1] for task in tasks] == [0, 0, 1]
+    finished = sorted(path.name[:5] for path in Path().glob("*_iter_100.caffemodel.h5"))
+    assert finished == ["task1", "task2"] and "Resuming from task2" in log("log2")
+
+
+@pytest.mark.parametrize(
+    ("mpi", "nested"), [("none", "2 processes were started"), ("pmi2", "] 2 rank(s)")]
+)
+def test_a_command_typed_into_sruns_shell_trains_alone(slurm, mpi, nested):
+    write_job(BASIC + "max_iter: 2", NET)
+    train = shlex.join(command(*TRAIN))
+    typed = f"{train} 2>log; srun --overlap --mpi={mpi} {train} 2>nested; exit\n"
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", 0) as keys, open(terminal, "r+b", 0) as screen:
+        keys.write(typed.encode())
+        argv = ["srun", "--ntasks=2", f"--mpi={mpi}", "--pty", "bash", "--norc", "+o", "history"]
+        subprocess.run(argv, stdin=screen, stdout=screen, env=slurm.environment, timeout=200)
+    assert "] 1 rank(s)" in log() and "Optimization Done" in log(), log()
+    assert nested in log("nested")
 
 
 def test_the_pbs_script_submits_its_successor_until_the_job_is_done(folder):
