@@ -7,12 +7,15 @@ small, and leaves nothing behind when the job is killed.
 import mmap
 import os
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
+
+_OVERCOMMIT, _NEVER = Path("/proc/sys/vm/overcommit_memory"), "2"
 
 
 def share_zeros(host: "Communicator", sizes: list[int], dtype: np.dtype) -> list[np.ndarray] | None:
@@ -25,7 +28,7 @@ def share_zeros(host: "Communicator", sizes: list[int], dtype: np.dtype) -> list
             with suppress(OSError, AttributeError):
                 file = os.memfd_create("mpicaffe")
                 stack.callback(os.close, file)
-                os.ftruncate(file, starts[-1] * dtype.itemsize)
+                _resize(file, starts[-1] * dtype.itemsize)
                 address = f"/proc/{os.getpid()}/fd/{file}", os.fstat(file)
         address = host.share(address)
         with suppress(OSError):
@@ -37,3 +40,13 @@ def share_zeros(host: "Communicator", sizes: list[int], dtype: np.dtype) -> list
     if memory is None:
         return None
     return [memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+
+
+def _resize(file: int, size: int) -> None:
+    """Pages are best left to the rank that first touches them, near whose core they then lie. But
+    if the kernel does not overcommit, a page that it denied then would be a SIGBUS.
+    """
+    os.ftruncate(file, size)
+    with suppress(FileNotFoundError):
+        if _OVERCOMMIT.read_text().strip() == _NEVER:
+            os.posix_fallocate(file, 0, size)

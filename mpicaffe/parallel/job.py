@@ -16,7 +16,7 @@ from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
-from mpicaffe.parallel import launch, threads
+from mpicaffe.parallel import cgroups, launch, threads
 from mpicaffe.parallel.gpu_sync import GpuSync
 from mpicaffe.parallel.gpu_transports import Transport, choose_transport
 from mpicaffe.parallel.mpi_sync import MpiSync
@@ -90,15 +90,13 @@ class Job:
     @functools.cached_property
     def threads(self) -> int:
         """How many this rank computes with. It claims its cores when first asked."""
-        cores = threads.usable_cores()
+        cores, quotas = threads.usable_cores(), cgroups.cpu_quotas()
         if self.communicator is None:
-            return threads.thread_budget(cores, [cores])
+            return threads.thread_budget(cores, [cores], threads.quota_share(quotas, [quotas]))
         host = self.communicator.host
-        on_host = host.gather(cores)
-        budget, core = (
-            threads.thread_budget(cores, on_host),
-            threads.pinned_core(on_host, host.rank),
-        )
+        on_host, quota = host.gather(cores), threads.quota_share(quotas, host.gather(quotas))
+        budget = threads.thread_budget(cores, on_host, quota)
+        core = threads.pinned_core(on_host, host.rank)
         if budget == 1 and core is not None and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {core})
         return budget

@@ -2,7 +2,10 @@
 
 import atexit
 import functools
+import math
 import os
+import shutil
+import signal
 import sys
 import time
 from typing import TYPE_CHECKING, NoReturn
@@ -10,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 import mpi4py
 
 from mpicaffe.errors import UserError
+from mpicaffe.log import log
 from mpicaffe.parallel import launchers
 from mpicaffe.parallel.launchers import Place
 
@@ -17,6 +21,9 @@ if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import Communicator
 
 _WAIT_FOR_FIRST = 5  # seconds
+_SHARED_FOLDER = "/dev/shm"
+# What MPICH takes there for each rank: in any case, and with room for its UCX transport's buffers.
+_LEAST_MEGABYTES, _AMPLE_MEGABYTES = 1.1, 8
 
 
 def connect() -> "Communicator | None":
@@ -30,6 +37,8 @@ def connect() -> "Communicator | None":
 def _start_mpi() -> "Communicator | None":
     place = launchers.announced() or Place(0, 1)
     if "mpi4py.MPI" not in sys.modules:
+        if not _fit_shared_folder():
+            return None
         mpi4py.rc.finalize = False
         atexit.register(_finalize, os.getpid())
     try:
@@ -52,6 +61,34 @@ def _start_mpi() -> "Communicator | None":
     if world.ranks > 1 or launchers.announced():
         launchers.disconnect(Place(world.rank, world.ranks), os.getpid())
     return world if world.ranks > 1 else None
+
+
+def _fit_shared_folder() -> bool:
+    """MPICH crashes if /dev/shm runs full, and containers keep that small. Open MPI checks for
+    itself. False if there is no room, and no need for MPI either.
+    """
+    is_alone = launchers.announced() is None
+    local = Place(0, 1) if is_alone else launchers.place_on_host()
+    if local is None or not os.path.isdir(_SHARED_FOLDER):
+        return True
+    usage = shutil.disk_usage(_SHARED_FOLDER)
+    free = usage.free / 2**20 if usage.total else math.inf  # 0 is a tmpfs without a limit
+    if free >= _AMPLE_MEGABYTES * local.ranks:
+        return True
+    os.environ.setdefault("UCX_TLS", "^posix")  # UCX then uses System V memory instead
+    if free >= _LEAST_MEGABYTES * local.ranks:
+        return True
+    if is_alone:
+        return False
+    time.sleep(_WAIT_FOR_FIRST if local.rank else 0)
+    log.error(
+        "%s on host %s has %.1f MB free, and MPI needs %.1f MB for %d rank(s); "
+        "empty it, or enlarge it (docker run --shm-size)",
+        *(_SHARED_FOLDER, os.uname().nodename, free, _LEAST_MEGABYTES * local.ranks, local.ranks),
+    )
+    time.sleep(0.2)  # the launcher drops output that it has not forwarded yet
+    signal.raise_signal(signal.SIGKILL)  # after a mere exit, other hosts would wait for this one
+    return False
 
 
 def _finalize(process: int) -> None:

@@ -55,6 +55,12 @@ def announced_size() -> int:
     return _number(_launcher()[1])
 
 
+def place_on_host() -> Place | None:
+    """Among this host's ranks. None unless the launcher is MPICH's."""
+    ranks = _number("MPI_LOCALNRANKS")
+    return Place(_number("MPI_LOCALRANKID"), ranks) if ranks else None
+
+
 def parent_place() -> Place | None:
     """The place of the rank that has started this process, by whatever means and through whatever
     other processes. None in the rank itself, and where no launcher is involved.

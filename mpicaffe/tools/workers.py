@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO, NoReturn, TypeVar
 
 from mpicaffe.errors import UserError
-from mpicaffe.parallel.threads import usable_cores
+from mpicaffe.parallel.threads import usable_cpus
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,7 +44,7 @@ def map_chunks_in_order(work: ChunkWork[T, R], items: Iterable[T], workers: int 
         results = list(work([item]))
         times.append(time.perf_counter() - began)
         yield from results
-    seconds, workers = statistics.median(times), workers or len(usable_cores())
+    seconds, workers = statistics.median(times), workers or usable_cpus()
     size = min(1 + int(_CHUNK_SECONDS / seconds), _LARGEST_CHUNK)
     chunks = (itertools.chain([item], itertools.islice(remaining, size - 1)) for item in remaining)
     if workers > 1 and seconds > _THREAD_SECONDS:
