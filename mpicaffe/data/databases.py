@@ -1,6 +1,7 @@
 """LMDB and LevelDB databases, read-only and in key order."""
 
 import functools
+import itertools
 import os
 import threading
 import weakref
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mpicaffe.data.leveldb_view import LevelDbView
+from mpicaffe.data.lmdb_pages import LmdbPages, PageError
 from mpicaffe.errors import UserError, import_extra, located, require
 from mpicaffe.formats.files import describe_os_error
 
@@ -74,6 +76,14 @@ class Database(ABC):
     def _scan(self, *, values: bool) -> Iterator[Any]:
         """The keys, or pairs of key and value."""
 
+    @abstractmethod
+    def _last(self) -> tuple[bytes, bytes]: ...
+
+    def last_item(self) -> tuple[bytes, bytes]:
+        """Without indexing the keys before it."""
+        with self._lock, self._reading():
+            return self._last()
+
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         """Every key and value in turn, with no index."""
         with self._reading():
@@ -130,28 +140,42 @@ class Lmdb(Database):
         import lmdb
 
         super().__init__(path)
-        self._faults = (lmdb.Error,)
-        size = os.path.getsize(os.path.join(path, self.marker))
+        self._faults = (lmdb.Error, PageError)
+        size = os.path.getsize(file := os.path.join(path, self.marker))
         require(size, "is cut short: data.mdb has 0 bytes")
         try:
             # Without locks, read-only folders, Lustre and any number of readers all work.
             self._environment = lmdb.open(path, readonly=True, lock=False, create=False)
-            self._get = self._environment.begin().get
+            self._transaction = self._environment.begin()
+        except lmdb.PageNotFoundError:
+            raise UserError(f"is cut short: data.mdb has only {size} bytes") from None
         except lmdb.Error as error:
             raise UserError(f"cannot be opened: {str(error).removeprefix(path + ': ')}") from None
-        # Reading past the end of a mapped file would kill the process.
+        self._get = self._transaction.get
         counts = self._environment.stat()
-        needed = (self._environment.info()["last_pgno"] + 1) * counts["psize"]
-        require(size >= needed, f"is cut short: data.mdb has {size} of {needed} bytes")
         self._length: int = counts["entries"]
         require(self._length, "is empty")
+        self._pages = LmdbPages(file, counts["psize"])
+        needed = (self._environment.info()["last_pgno"] + 1) * counts["psize"]
+        if size < needed:  # a sound file may be: pages that were freed at once are never written
+            try:
+                self._pages.check_all()
+            except PageError:
+                raise UserError(f"is cut short: data.mdb has {size} of {needed} bytes") from None
         require(self._length < size, f"is damaged: it claims to hold {self._length} records")
 
     def __len__(self) -> int:
         return self._length
 
     def _scan(self, *, values: bool) -> Iterator[Any]:
-        return self._environment.begin().cursor().iternext(values=values)
+        records = self._transaction.cursor().iternext(values=values)
+        leaves = (itertools.islice(records, size) for size in self._pages.leaf_sizes())
+        return itertools.chain.from_iterable(leaves)
+
+    def _last(self) -> tuple[bytes, bytes]:
+        cursor = self._transaction.cursor()
+        cursor.last()
+        return cursor.item()
 
 
 class LevelDb(Database):
@@ -184,3 +208,6 @@ class LevelDb(Database):
 
     def _scan(self, *, values: bool) -> Iterator[Any]:
         return self._view.scan(values=values)
+
+    def _last(self) -> tuple[bytes, bytes]:
+        return self._view.last()

@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 
@@ -38,6 +39,11 @@ class LevelDbView:
         finally:
             cursor.close()
             self._cursors.remove(cursor)
+
+    def last(self) -> tuple[bytes, bytes]:
+        with closing(self._handle.raw_iterator(verify_checksums=True)) as cursor:
+            cursor.seek_to_last()
+            return cursor.item()
 
     def discard(self) -> None:
         if os.getpid() != self._owner:  # a forked child
