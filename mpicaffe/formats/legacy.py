@@ -3,6 +3,7 @@
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.formats.old_layers import upgrade_layers
+from mpicaffe.log import log
 
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
@@ -39,19 +40,24 @@ def upgrade_net(net: schema.NetParameter) -> None:
 
 
 def _upgrade_inputs(net: schema.NetParameter) -> None:
-    if not (net.input or net.input_shape or net.input_dim):
-        return
     dims = net.input_dim
     shapes = [shape.dim[:] for shape in net.input_shape] or [
         dims[start : start + 4] for start in range(0, len(dims), 4)
     ]
-    require(
-        len(shapes) == len(net.input) and len(dims) in (0, 4 * len(shapes)),
-        "each input needs one input_shape, or four input_dim",
-    )
-    layer = schema.LayerParameter(name="input", type="Input", top=net.input)
-    for shape in shapes:
-        layer.input_param.shape.add(dim=shape)
-    net.layer.insert(0, layer)
+    if net.input and shapes:
+        require(
+            len(shapes) >= len(net.input) and (net.input_shape or len(dims) % 4 == 0),
+            "each input needs one input_shape, or four input_dim",
+        )
+        if len(shapes) > len(net.input) or (dims and net.input_shape):
+            log.warning("Each input takes one input_shape or four input_dim; the rest is ignored")
+        layer = schema.LayerParameter(name="input", type="Input", top=net.input)
+        for shape in shapes[: len(net.input)]:
+            layer.input_param.shape.add(dim=shape)
+        net.layer.insert(0, layer)
+    elif net.input:
+        log.warning('As in Caffe, the input "%s" is ignored: it has no shape', net.input[0])
+    elif shapes:
+        log.warning("As in Caffe, input_shape and input_dim are ignored without an input")
     for field in ("input", "input_shape", "input_dim"):
         net.ClearField(field)
