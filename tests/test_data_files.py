@@ -74,16 +74,6 @@ def test_entries_are_found_beside_their_list_with_one_notice(root, logged):
     assert logged.text.count("is not under the working directory; using set/pictures/") == 1
 
 
-@pytest.mark.parametrize(
-    ("text", "labels", "notice"),
-    [("a.png\nb.png\n", [0, 0], "has no labels"), ("a 1.9\nb -2\n", [1, -2], "fractions")],
-)
-def test_labels_that_caffe_makes_up_get_a_notice(text, labels, notice, logged):
-    Path("list.txt").write_text(text)
-    assert list(read_image_list("list.txt").labels) == labels
-    assert notice in logged.text
-
-
 def test_a_file_list_has_a_name_on_each_line_or_several():
     touch(["a.h5", "b.h5", "c d.h5"])
     Path("list.txt").write_text("a.h5 b.h5\r\n\r\nc d.h5", "utf-16")
@@ -95,8 +85,8 @@ def test_a_file_list_has_a_name_on_each_line_or_several():
     ("text", "options", "message"),
     [
         ("\n", "", "list.txt: names no images"),
-        ("a.png 0\n\na.png cat\n", "", "list.txt:3: expected a path and then a whole .* 'cat'"),
-        ("a.png 0\na.png 99999999999\n", "", "list.txt:2: expected a path and then a whole"),
+        ("a.png 0\n\na.png cat\n", "", "list.txt:3: expected a path and then a number .* 'cat'"),
+        ("a.png 0\na.png 99999999999\n", "", "list.txt:2: expected a path and then a number"),
         ("a.png 0\na.png\n", "", "list.txt:2: expected a path, a space and a label"),
         ("a.png 0\nb.png 0\n", "", "list.txt:2: b.png: cannot be read: No such file"),
         ("list.txt 0\n", "", "list.txt:1: list.txt: is not a readable image: it is damaged"),

@@ -17,6 +17,8 @@ class Batch:
         self._courier = engine.courier()
         self._sent: dict[str, np.ndarray] = {}
         self._arrays: dict[str, np.ndarray] = {}
+        self.indices: list[int] = []  # of its records
+        self.corners: np.ndarray | None = None  # of random crops: a row and a column for each
 
     def __getitem__(self, name: str) -> np.ndarray:
         """As an array of the engine, between `send` and `release`."""
@@ -42,6 +44,7 @@ class Request(NamedTuple):
     indices: list[int]  # of the records at those positions
     key: int  # of the layer's random numbers
     workers: Workers
+    finite_tops: frozenset[int] = frozenset()  # in these, NaN and infinity are errors
 
     def draws(self) -> np.ndarray:
         """Four random integers for each position, which depend on nothing else but the key."""

@@ -1,10 +1,12 @@
 """Datum records: raw bytes, floats or an encoded image, and a label."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from mpicaffe.data import label_order
 from mpicaffe.data.databases import Database
 from mpicaffe.data.images import decode_image
 from mpicaffe.data.source import Record, Source, Stack
@@ -59,6 +61,19 @@ class DatumSource(Source):
             return None
         pixels = np.ndarray((len(data), *shape), np.uint8, b"".join(data))
         return Stack(pixels, [datum.label for datum in datums])
+
+    def sample_labels(self) -> Iterator[float | None]:
+        last = self.database.last_item()
+        for index in range(label_order.SAMPLE):
+            key, value = self.database.item(index)
+            yield self._label(key, value)
+            if key == last[0]:  # a LevelDB's length would cost a scan
+                return
+        yield self._label(*last)
+
+    def _label(self, key: bytes, value: bytes) -> int | None:
+        datum = parse_datum(value, self.database.describe(key))
+        return datum.label if datum.HasField("label") else None
 
     def describe(self, index: int) -> str:
         return self.database.describe(self.database.item(index)[0])

@@ -10,7 +10,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mpicaffe.data import label_order
 from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.finite import require_finite
 from mpicaffe.data.lists import read_file_list
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, format_shape, located, require, suggestion
@@ -57,7 +59,30 @@ class Hdf5Source:
             rows = indices[items] - self._starts[number]
             with self._reading(number):
                 for target, dataset in zip(targets, self._datasets(number), strict=True):
-                    _copy_rows(dataset, rows, target, items)
+                    _copy_rows(
+                        dataset, rows, target.reshape(len(target), *dataset.shape[1:]), items
+                    )
+        for top in sorted(request.finite_tops):
+            require_finite(targets[top], functools.partial(self._describe, top, indices, files))
+
+    def sample_labels(self, top: int) -> list[float]:
+        """Of the first rows and the last, if each has one value. Any thread may call this."""
+        if math.prod(self.row_shapes[top]) != 1:
+            return []
+        labels: list[float] = []
+        filled = np.flatnonzero(np.diff(self._starts)).tolist()
+        for number in filled:
+            if missing := min(label_order.SAMPLE, len(self) - 1) - len(labels):
+                labels += self._values(number, top, slice(missing))
+        return labels + self._values(filled[-1], top, slice(-1, None))
+
+    def _values(self, number: int, top: int, rows: slice) -> list[float]:
+        with self._reading(number), self._open_file(number) as file:
+            return _dataset(file, self._names[top])[rows].ravel().tolist()
+
+    def _describe(self, top: int, indices: np.ndarray, files: np.ndarray, item: int) -> str:
+        row = indices[item] - self._starts[files[item]]
+        return f'{self._files.path(files[item])}: row {row} of "{self._names[top]}"'
 
     @functools.cached_property
     def _starts(self) -> np.ndarray:
@@ -103,7 +128,7 @@ class Hdf5Source:
             )
         for name, dataset, shape in zip(self._names, datasets, self.row_shapes, strict=False):
             require(
-                dataset.shape[1:] == shape,
+                _squeezed(dataset.shape[1:]) == _squeezed(shape),
                 f'the rows of "{name}" have the shape {format_shape(dataset.shape[1:])}, '
                 f"but {format_shape(shape)} in {self._files.name(0)}",
             )
@@ -155,6 +180,10 @@ def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
             f'"{name}" is partly stored in {part.file_name}, which is not found',
         )
     return dataset
+
+
+def _squeezed(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _mapped(dataset: h5py.Dataset) -> Any:

@@ -1,5 +1,6 @@
 """The images that a list names."""
 
+from mpicaffe.data import label_order
 from mpicaffe.data.images import read_image, resize_image
 from mpicaffe.data.lists import read_image_list
 from mpicaffe.data.source import Record, Source
@@ -30,6 +31,12 @@ class ImageSource(Source):
             if height:
                 image = resize_image(image, height, width)
         return Record(image.transpose(2, 0, 1), self._images.labels[index])
+
+    def sample_labels(self) -> list[float | None]:
+        labels = self._images.labels
+        return (
+            [*labels[:-1][: label_order.SAMPLE], labels[-1]] if self._images.has_labels else [None]
+        )
 
     def describe(self, index: int) -> str:
         return f"{self._images.place(index)}: {self._images.path(index)}"

@@ -6,6 +6,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats.files import read_text
@@ -88,7 +89,8 @@ class FileList:
 class ImageList(FileList):
     def __init__(self, source: str, root: str = "") -> None:
         super().__init__(source, root)
-        self.labels = array("i")
+        self.labels = array("d")
+        self.has_labels = True  # otherwise they are all 0
 
 
 def read_file_list(source: str) -> FileList:
@@ -105,32 +107,40 @@ def read_file_list(source: str) -> FileList:
 
 
 def read_image_list(source: str, root: str = "") -> ImageList:
-    """Lines of a path and a label. `root` goes in front of each path."""
+    """Lines of a path and a label, or all without a label. `root` goes in front of each path."""
     images = ImageList(source, root)
     unlabelled = array("I")
-    has_fractions = False
     for number, line in _entries(source, root):
         name, *label = line.rsplit(None, 1)
         images.append(name, number)
-        try:
-            value = _number(label[0]) if label else 0
-            images.labels.append(int(value))
-        except (ValueError, OverflowError):
-            raise UserError(
-                f"{source}:{number}: expected a path and then a whole number as its label, "
-                f"but the line ends in {label[0][:40]!r}"
-            ) from None
-        has_fractions |= value % 1 != 0
+        value = _number(label[0]) if label else 0
+        # A name, too, may end in a space and a number.
+        has_more = label and name[-1] in "0123456789,;" and _count_labels(line) > 1
+        if value is None or (has_more and not os.path.exists(images.path(len(images) - 1))):
+            raise UserError(f"{source}:{number}: {_fault(line)}")
+        images.labels.append(value)
         if not label:
             unlabelled.append(number)
     require(images, f"{source}: names no images")
-    if has_fractions:
-        log.warning("%s has labels with fractions; as in Caffe, the fractions are dropped", source)
-    if len(unlabelled) == len(images):
-        log.warning("%s has no labels after its paths; each image gets the label 0", source)
-    elif unlabelled:
+    images.has_labels = len(unlabelled) < len(images)
+    if unlabelled and images.has_labels:
         raise UserError(f"{source}:{unlabelled[0]}: expected a path, a space and a label")
     return images
+
+
+def _count_labels(line: str) -> int:
+    words = re.split(r"[\s,;]+", line)[1:]
+    return sum(1 for _ in takewhile(_NUMBER.fullmatch, reversed(words)))
+
+
+def _fault(line: str) -> str:
+    last = line.split()[-1]
+    if (count := _count_labels(line)) < 2:
+        return f"expected a path and then a number as its label, but the line ends in {last[:40]!r}"
+    return (
+        f"has {count} labels, but an image can have only one; HDF5Data can give it several"
+        + " (a fraction is written with a point)" * (last.count(",") == 1)
+    )
 
 
 def _entries(source: str, root: str) -> Iterator[tuple[int, str]]:
@@ -140,10 +150,11 @@ def _entries(source: str, root: str) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _number(word: str) -> float:
+def _number(word: str) -> float | None:
     if not (word.isdecimal() or _NUMBER.fullmatch(word)):
-        raise ValueError(word)
-    return float(word)
+        return None
+    value = float(word)
+    return value if abs(value) < 2**31 else None  # what a Datum can hold
 
 
 def _spellings(name: str) -> Iterator[str]:

@@ -42,6 +42,18 @@ def choose_resize(options: Options, crop: tuple[int, int] | None) -> Resize | No
     return functools.partial(chosen[0], options, crop or (0, 0))
 
 
+def describe_resize(options: Options) -> str:
+    """The fields that decide where pixels go, which leaves out how they are interpolated."""
+    values = {name: getattr(options, name) for name in _NVCAFFE_FIELDS}
+    values["allow_upscale"] = options.allow_upscale and resizes_as_nvcaffe(options)
+    for name in ("random_resize_param", "random_aspect_ratio_param"):
+        if options.HasField(name):
+            message = getattr(options, name)
+            fields = (field.name for field in message.DESCRIPTOR.fields if not field.message_type)
+            values |= {field: getattr(message, field) for field in fields}
+    return " ".join(f"{name}: {value:g}" for name, value in values.items() if value)
+
+
 def _check_ranges(options: Options) -> None:
     for name in _NVCAFFE_FIELDS:
         require(math.isfinite(getattr(options, name)), f"{name} must be a finite number")

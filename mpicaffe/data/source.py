@@ -1,5 +1,6 @@
 """What a data layer reads from."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,12 +10,12 @@ from mpicaffe.data.batch import Batch, Request
 
 class Record(NamedTuple):
     pixels: np.ndarray  # channels, rows, columns; uint8 or float32
-    label: int
+    label: float
 
 
 class Stack(NamedTuple):
     pixels: np.ndarray  # records, channels, rows, columns; uint8
-    labels: list[int]
+    labels: list[float]
 
 
 class Source(Protocol):
@@ -27,6 +28,10 @@ class Source(Protocol):
     def read_stack(self, indices: list[int]) -> Stack | None:
         """A quicker way to many small records. None, unless they are raw, sound and alike."""
         return None
+
+    def sample_labels(self) -> Iterable[float | None]:
+        """Those of the first records and of the last, with None where there is no label."""
+        return [None]
 
     def describe(self, index: int) -> str:
         """Where a user finds this record."""

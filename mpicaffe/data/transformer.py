@@ -7,13 +7,14 @@ import numpy as np
 
 from mpicaffe.data import resizing
 from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.finite import require_finite
 from mpicaffe.data.source import Record, Source, Stack
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats import binaryproto, schema
 
 _SMALL_RECORD = 1 << 14  # bytes, under which a record costs more in calls than in copying
-_Cropped = tuple[Any, list[int]]  # the corner of each crop, and the labels
+_Cropped = tuple[Any, list[float]]  # the corner of each crop, and the labels
 
 
 def read_mean_image(options: schema.TransformationParameter) -> np.ndarray | None:
@@ -22,7 +23,9 @@ def read_mean_image(options: schema.TransformationParameter) -> np.ndarray | Non
         return None
     require(not options.mean_value, "give mean_file or mean_value, not both")
     image = binaryproto.read_blob(options.mean_file)
-    return image.reshape(-1, *(1, 1, *image.shape)[-2:])
+    image = image.reshape(-1, *(1, 1, *image.shape)[-2:])
+    require_finite(image, lambda channel: f"{options.mean_file}: channel {channel}")
+    return image
 
 
 def mean_values(options: schema.TransformationParameter, channels: int) -> np.ndarray:
@@ -32,7 +35,9 @@ def mean_values(options: schema.TransformationParameter, channels: int) -> np.nd
         count in (0, 1, channels),
         f"there are {count} mean_value entries for {channels} channel(s)",
     )
-    return np.broadcast_to(np.array(options.mean_value or [0.0]), channels).reshape(-1, 1, 1)
+    values = np.array(options.mean_value or [0.0])
+    require_finite(values, lambda _: "mean_value")
+    return np.broadcast_to(values, channels).reshape(-1, 1, 1)
 
 
 def mean_part(image: np.ndarray, path: str, shape: Shape, top: int, left: int) -> np.ndarray:
@@ -71,6 +76,9 @@ class Transformer:
         self._channels = len(first.pixels)
         self._reads_stacks = not self._resize and first.pixels.nbytes < _SMALL_RECORD
         self.shape = self._crop_shape(first.pixels.shape, 0)  # of the first record's crop
+        self.holds_floats = first.pixels.dtype.kind == "f"
+        self.is_random = bool(self._crops_at_random or options.mirror or self._resize)
+        self.geometry = self._describe_geometry(first.pixels.shape)
         if self._mean_image is None:
             self.mean = mean_values(options, self.shape[0])
         elif self._centres_mean:
@@ -92,7 +100,18 @@ class Transformer:
         placement = batch.array("placement", (count, 3), np.int64)
         placement[:, :2] = 0 if self._centres_mean else corners
         placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
-        batch.array("labels", (count,), np.int32)[:] = labels
+        batch.array("labels", (count,), np.float64)[:] = labels
+        batch.corners = np.asarray(corners) if self._crops_at_random else None
+
+    def _describe_geometry(self, first: Shape) -> dict[str, str]:
+        geometry = {"mirror": "true"} if self._options.mirror else {}
+        slack = np.subtract(first, self.shape)[1:]
+        if self._crops_at_random and slack.any():
+            geometry["the margin that a random crop leaves"] = format_shape(slack)
+        if self._resize:
+            sizes = format_shape(self._source.read(0).pixels.shape[1:])
+            geometry["a random resize"] = f"{resizing.describe_resize(self._options)} from {sizes}"
+        return geometry
 
     def _crop_stack(self, batch: Batch, stack: Stack, index: int, draws: np.ndarray) -> _Cropped:
         pixels = stack.pixels
@@ -116,7 +135,7 @@ class Transformer:
         first_shape = first.pixels.shape
         shape = _, height, width = self._crop_shape(first_shape, indices[0])
         crops = batch.array("crops", (count, *shape), dtype or first.pixels.dtype)
-        labels, corners, words = [0] * count, [(0, 0)] * count, draws.tolist()
+        labels, corners, words = [0.0] * count, [(0, 0)] * count, draws.tolist()
 
         def work(items: range) -> None:
             for item in items:
@@ -136,6 +155,8 @@ class Transformer:
             request.workers.run(work, range(count))
         except _FloatRecord:
             return self._crop_records(batch, request, draws, np.float32)
+        if 0 in request.finite_tops:
+            require_finite(crops, lambda item: self._source.describe(indices[item]))
         return corners, labels
 
     def _offset(self, draw: Any, slack: Any) -> Any:

@@ -23,6 +23,7 @@ class Data(TransformingLayer):
             "give force_color or force_gray, not both",
         )
         self.batch_size, self.shuffles = options.batch_size, options.shuffle
+        self.source_name = options.source
         self.depth = options.prefetch or self.depth  # NVCaffe's files may say 0
         self.report_moved(options)
         self.report_ignored(options, ["rand_skip"], "Caffe's Data layer never skips")
@@ -50,6 +51,7 @@ class ImageData(TransformingLayer):
         options = self.param.image_data_param
         self.require_options("image_data_param", "source", "batch_size")
         self.batch_size, self.shuffles = options.batch_size, options.shuffle
+        self.source_name = options.source
         self.rand_skip = options.rand_skip
         self.report_moved(options)
         if options.short_side:
@@ -72,6 +74,7 @@ class VideoData(TransformingLayer):
         self.require_options("video_data_param", "video_file")
         self.require_options("data_param", "batch_size")
         self.batch_size, self.depth = batches.batch_size, batches.prefetch or self.depth
+        self.source_name = options.video_file
         unused = set(batches.DESCRIPTOR.fields_by_name) - {"batch_size", "prefetch"}
         self.report_ignored(batches, sorted(unused), "VideoData does not use it")
         self.report_ignored(options, ["device_id"], "it is for a webcam")

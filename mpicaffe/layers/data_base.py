@@ -1,6 +1,6 @@
 """What all data layers share: sharding, exact resume, shuffling and prefetching."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 
 import numpy as np
 from google.protobuf.message import Message
@@ -14,7 +14,7 @@ from mpicaffe.data.transformer import Transformer
 from mpicaffe.data.workers import Workers
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
-from mpicaffe.errors import require
+from mpicaffe.errors import UserError, require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs
 from mpicaffe.layers.inputs import SourceLayer
@@ -25,6 +25,16 @@ class DataLayer(SourceLayer):
 
     batch_size: int
     source: Sized
+    source_name = ""  # its file
+    shuffles = False
+    finite_tops: frozenset[int] = frozenset()  # set by the net: those where NaN cannot be meant
+
+    def sample_labels(self, top: int) -> Iterable[float | None]:
+        """If that top holds labels: those of the first records and the last, None where missing."""
+        return []
+
+    def lacks_labels(self, top: int) -> bool:
+        return False
 
     @property
     def position(self) -> int:
@@ -55,11 +65,34 @@ class PrefetchingLayer(DataLayer):
     """Its `reader` fills batches on the prefetch thread, which starts with the first forward."""
 
     reader: Reader
-    shuffles = False
     rand_skip = 0
+    holds_floats = False  # and so, perhaps, NaN
+    is_random = False  # whether it draws for each record
+    geometry: Mapping[str, str] = {}  # how it moves pixels at random, in words
+    overlays: Sequence["PrefetchingLayer"] = ()  # the earlier layers that it must crop as
     depth = 4  # batches read ahead
     may_use_pool = True
     _prefetcher: Prefetcher | None = None
+    _leader: "PrefetchingLayer | None" = None
+    _corners: tuple[int, np.ndarray | None] = (-1, None)  # a batch's number, and its crops'
+
+    @property
+    def leader(self) -> "PrefetchingLayer":
+        """The layer whose random numbers it uses."""
+        return self._leader.leader if self._leader else self
+
+    def draw_with(self, other: "PrefetchingLayer") -> None:
+        first, second = sorted((self.leader, other.leader), key=lambda layer: layer.index)
+        if first is not second:
+            second._leader = first
+
+    def scan(self, records: int) -> None:
+        """Read the first records as stored, for the errors that they may raise."""
+        batch, workers, length = Batch(self.engine), Workers(), len(self.source)
+        for start in range(0, records, self.batch_size):
+            positions = range(start, start + self.batch_size)
+            indices = Order().indices(positions, length)
+            self.reader.fill(batch, Request(positions, indices, 0, workers, self.finite_tops))
 
     def seek(self, position: int) -> None:
         if self._prefetcher:
@@ -70,6 +103,7 @@ class PrefetchingLayer(DataLayer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._prefetcher = self._prefetcher or self._start_reading()
         with self._prefetcher.next_batch() as batch:
+            self._compare_corners(batch)
             self.deliver(batch, top)
         self._batches += 1
 
@@ -77,17 +111,31 @@ class PrefetchingLayer(DataLayer):
         """Copy a filled batch to the tops."""
         raise NotImplementedError
 
+    def _compare_corners(self, batch: Batch) -> None:
+        """The net has compared only the first records' sizes."""
+        self._corners = self._batches, batch.corners
+        for other in self.overlays:
+            number, corners = other._corners
+            if number != self._batches or corners is None or batch.corners is None:
+                continue
+            if (apart := np.atleast_2d(corners != batch.corners).any(axis=1)).any():
+                raise UserError(
+                    f"{self.source_name}: record {batch.indices[apart.argmax()]} (counted from 0) "
+                    f"and its partner in {other.source_name} differ in size, and so in their crops"
+                )
+
     def _start_reading(self) -> Prefetcher:
         # These keys leave the layer out, so that sources of equal length stay in step.
         skip = self.progress.key("skip") % self.rand_skip if self.rand_skip else 0
         order = Order(self.progress.key("order") if self.shuffles else None, skip)
         workers = Workers(self.engine.threads if self.may_use_pool else 1)
-        reader, sampler, key = self.reader, self._sampler, self.random_key()
-        length = len(self.source)
+        reader, sampler, key = self.reader, self._sampler, self.leader.random_key()
+        length, finite_tops = len(self.source), self.finite_tops
 
         def fill(batch: Batch, number: int) -> None:
             positions = sampler.positions(number)
-            reader.fill(batch, Request(positions, order.indices(positions, length), key, workers))
+            batch.indices = order.indices(positions, length)
+            reader.fill(batch, Request(positions, batch.indices, key, workers, finite_tops))
 
         batches = [Batch(self.engine) for _ in range(self.depth)]
         return Prefetcher(fill, batches, workers, self.trace)
@@ -98,6 +146,7 @@ class TransformingLayer(PrefetchingLayer):
 
     tops = (1, 2)
     op: operations.Transform
+    source: Source
 
     def read_from(self, source: Source, top: Blobs) -> None:
         """The last step of `setup`."""
@@ -109,6 +158,8 @@ class TransformingLayer(PrefetchingLayer):
         self.reader = transformer = Transformer(
             options, source, training=self.phase == schema.TRAIN
         )
+        self.is_random, self.geometry = transformer.is_random, transformer.geometry
+        self.holds_floats = transformer.holds_floats
         self._mean = self.engine.from_host(transformer.mean.astype(self.engine.dtype, order="C"))
         self.op = self.engine.prepare(operations.TransformSpec(options.scale))
         self._shape_tops(top, (self.batch_size, *transformer.shape))
@@ -120,6 +171,12 @@ class TransformingLayer(PrefetchingLayer):
         self.op.apply(crops, placement, self._mean, top[0].values.write(self.op.layout))
         if len(top) > 1:
             self.copy_to(top[1:], [batch["labels"]])
+
+    def sample_labels(self, top: int) -> Iterable[float | None]:
+        return self.source.sample_labels() if top else []
+
+    def lacks_labels(self, top: int) -> bool:
+        return top == 1 and all(label is None for label in self.source.sample_labels())
 
     def report_forced_colors(self) -> None:
         reason = "it is for a database of encoded images"

@@ -18,12 +18,15 @@ from mpicaffe.log import log
 class HDF5Data(PrefetchingLayer):
     tops = (1, MANY)
     reads = ("hdf5_data_param", "transform_param")
+    holds_floats = True
+    source: Hdf5Source
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.hdf5_data_param
         self.require_options("hdf5_data_param", "source", "batch_size")
         require(not self.param.HasField("transform_param"), "HDF5Data takes no transform_param")
         self.batch_size, self.shuffles = options.batch_size, options.shuffle
+        self.source_name = options.source
         self.source = self.reader = source = Hdf5Source(
             options.source, self.param.top, self.engine.dtype, shuffled=options.shuffle
         )
@@ -33,6 +36,9 @@ class HDF5Data(PrefetchingLayer):
 
     def deliver(self, batch: Batch, top: Blobs) -> None:
         self.copy_to(top, [batch[name] for name in self.param.top])
+
+    def sample_labels(self, top: int) -> list[float]:
+        return self.source.sample_labels(top)
 
 
 @register_layer("HDF5Output")

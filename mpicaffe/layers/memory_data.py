@@ -2,9 +2,11 @@
 
 import math
 import zlib
+from functools import partial
 
 import numpy as np
 
+from mpicaffe.data.finite import require_finite
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.data_base import DataLayer
@@ -94,6 +96,12 @@ class MemoryData(DataLayer):
         rows: slice | np.ndarray = slice(start, start + self.batch_size)
         if start + self.batch_size > len(self.source):  # resumed with another batch_size
             rows = np.arange(start, start + self.batch_size) % len(self.source)
-        arrays = (np.ascontiguousarray(array[rows]) for array in (self.source, self._labels))
+        arrays = [np.ascontiguousarray(array[rows]) for array in (self.source, self._labels)]
+        for index in sorted(self.finite_tops):
+            require_finite(arrays[index], partial(self._describe, index, start))
         self.copy_to(top, [self.engine.from_host(array) for array in arrays])
         self._batches += 1
+
+    def _describe(self, top: int, start: int, item: int) -> str:
+        row, array = (start + item) % len(self.source), ("data", "labels")[top]
+        return f"row {row} of the {array} given to set_input_arrays"

@@ -10,6 +10,7 @@ from mpicaffe.layers.data_base import PrefetchingLayer
 class WindowData(PrefetchingLayer):
     tops = (2, 2)
     reads = ("window_data_param", "transform_param")
+    is_random = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options, transform = self.param.window_data_param, self.param.transform_param
@@ -21,7 +22,7 @@ class WindowData(PrefetchingLayer):
         used = {"scale", "crop_size", "mirror", "mean_file", "mean_value"}
         unused = set(transform.DESCRIPTOR.fields_by_name) - used
         self.report_ignored(transform, sorted(unused), "WindowData does not use it")
-        self.batch_size = options.batch_size
+        self.batch_size, self.source_name = options.batch_size, options.source
         self.source = self.reader = source = WindowSource(options, transform, self.engine.dtype)
         top[0].reshape(self.batch_size, *source.shape)
         top[1].reshape(self.batch_size)

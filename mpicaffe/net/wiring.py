@@ -14,6 +14,7 @@ from mpicaffe.net.backward import mark_backward
 from mpicaffe.net.fork_options import follow_fork
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import LayerError, in_layer
+from mpicaffe.net.sources import link_sources
 
 Report = Callable[[UserError], None]
 
@@ -61,6 +62,8 @@ def wire(
             is_split = param.type == "Split"
             makers.setdefault(name, layer.bottom_makers[0] if is_split else (name, param.name))
     mark_backward(nodes, force=net.force_backward)
+    for fault in link_sources(nodes):
+        report(fault)
     if forward_only:
         for node in nodes:
             node.layer.needs_backward = False

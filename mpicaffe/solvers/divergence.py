@@ -38,7 +38,14 @@ class DivergenceCheck:
         if suspects and suspects[0][0] is not None:
             self._blame_gradient(suspects[0][0], iteration)
         first = min((layer for _, layer in suspects), default=len(self._net.nodes))
-        self._fail(f"the loss is {mean_loss} at iteration {iteration}", first)
+        cause = f"the loss is {mean_loss} at iteration {iteration}"
+        for node in self._net.nodes[first : first + 1]:
+            if not (node.bottom or node.layer.blobs or any(node.layer.top_is_overwritten)):
+                layer = graph.describe(node.layer.param)
+                raise UserError(
+                    f"{self._net.origin}: {cause}, and the data of {layer} hold NaN or an infinity"
+                )
+        self._fail(cause, first, iteration)
 
     def check_weights(self, iteration: int, *, surely: bool = False) -> None:
         """Catches what never reaches the loss, as when a ReLU turns NaN into 0."""
@@ -61,11 +68,11 @@ class DivergenceCheck:
         return None
 
     def _blame_gradient(self, layer: int, iteration: int) -> NoReturn:
-        self._fail(f"a gradient or its update was not finite before iteration {iteration}", layer)
+        culprit = "a gradient or its update" if iteration else "a weight"
+        self._fail(f"{culprit} was not finite before iteration {iteration}", layer, iteration)
 
-    def _fail(self, cause: str, layer: int) -> NoReturn:
+    def _fail(self, cause: str, layer: int, iteration: int) -> NoReturn:
         nodes = self._net.nodes
         where = f", first in {graph.describe(nodes[layer].layer.param)}" if nodes[layer:] else ""
-        raise UserError(
-            f"{self._net.origin}: training diverged: {cause}{where}; try a lower base_lr"
-        )
+        advice = "try a lower base_lr" if iteration else "check the data and the first weights"
+        raise UserError(f"{self._net.origin}: training diverged: {cause}{where}; {advice}")

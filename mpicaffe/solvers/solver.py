@@ -17,6 +17,8 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import report
 from mpicaffe.net.backward import backward_work
+from mpicaffe.net.places import in_net
+from mpicaffe.solvers import readiness
 from mpicaffe.solvers.agreement import require_same_model
 from mpicaffe.solvers.clipping import Clipper
 from mpicaffe.solvers.display import Display
@@ -61,6 +63,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self.sync = sync
         self.observers: list[Observer] = []
         self.requests = Requests(sync)
+        self._is_checked = False
         with located(origin):
             self.check_options(param)
             self.schedule = Schedule(param)
@@ -138,6 +141,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
 
     def apply_update(self) -> None:
         """Average the gradients that the net holds over the ranks, and make one update."""
+        self._check_net(gradients_by_hand=True)
         self._rate = self.schedule.rate(self.iter)
         self.context.engine.activate()
         self.net.space.claim()
@@ -215,6 +219,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             observer.on_start()
         self._rate, base_lr = self.schedule.rate(self.iter), param.base_lr
         inspectors = [observer for observer in self.observers if observer.needs_gradients]
+        self._check_net(gradients_by_hand=bool(inspectors))
         # Clipping needs the whole gradient.
         update_early = param.clip_gradients < 0 and not inspectors
         if self._device:
@@ -230,6 +235,20 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         if not update_early:
             self._update_all()
         return request
+
+    def _check_net(self, *, gradients_by_hand: bool) -> None:
+        """Not before the first update, because a script may load weights until then."""
+        if self._is_checked:
+            return
+        net = self.net
+        gradients_by_hand |= self.context.scripted and net.param.force_backward
+        with in_net(net.param, net.origin):
+            if self.param.base_lr and not gradients_by_hand:
+                readiness.check_losses(net.nodes)
+            readiness.check_statistics(net.nodes, resumed=self.iter > 0)
+            if not self.sync.rank:
+                readiness.warn_of_sorted_data(net.nodes)
+        self._is_checked = True
 
     def _run_on_host(self, update_early: bool, displaying: bool) -> Request:
         param, net, sync = self.param, self.net, self.sync

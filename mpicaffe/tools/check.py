@@ -11,21 +11,25 @@ from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError, format_bytes, format_shape, located
 from mpicaffe.formats import prototxt, snapshot_files
 from mpicaffe.formats.schema import NetParameter, SolverParameter
-from mpicaffe.layers.data_base import DataLayer
+from mpicaffe.layers.data_base import DataLayer, PrefetchingLayer
 from mpicaffe.layers.fillers import fill
 from mpicaffe.layers.labels import LabelledLayer
 from mpicaffe.log import log
-from mpicaffe.net import footprint, report
+from mpicaffe.net import footprint, graph, report
 from mpicaffe.net.node import Node
 from mpicaffe.net.ownership import owned_parameters
 from mpicaffe.net.places import in_layer, in_net, placed
 from mpicaffe.net.weights import load_weights
 from mpicaffe.net.wiring import wire
-from mpicaffe.solvers import nets
+from mpicaffe.solvers import nets, readiness
 from mpicaffe.solvers.schedule import Schedule
 from mpicaffe.solvers.snapshot_folder import check_writable
 from mpicaffe.solvers.solver import SOLVERS
 from mpicaffe.tools.output import printable
+
+# How far a source of floats is searched for NaN.
+_SCANNED_VALUES = 1 << 26
+_SCANNED_BATCHES = 10_000
 
 
 class Checker:
@@ -47,6 +51,7 @@ class Checker:
             with self._noting(), located(origin):
                 check_writable(param.snapshot_prefix)
         wired: list[list[Node]] = []
+        training = None  # if all its layers could be set up
         with self._noting():
             for index, definition in enumerate(nets.definitions(param, origin)):
                 with self._noting():
@@ -55,7 +60,19 @@ class Checker:
                     wired.append(self.check_net(net, place, wired[0] if wired else None))
                     self._describe_data(wired[-1], param, index, net, place)
                     print()
-        self.check_weights(wired, [path for entry in param.weights for path in entry.split(",")])
+                    if not index and _is_whole(wired[0], net):
+                        training = net, place
+        paths = [path.strip() for entry in param.weights for path in entry.split(",")]
+        has_weights = self.check_weights(wired if training else [], paths)
+        if training:
+            if param.base_lr:
+                with self._noting(), in_net(*training):
+                    readiness.check_losses(wired[0])
+            if has_weights:
+                with self._noting(), in_net(*training):
+                    readiness.check_statistics(wired[0], resumed=False)
+            with self._noting(), in_net(*training):
+                readiness.warn_of_sorted_data(wired[0])
 
     def check_net(
         self, net: NetParameter, origin: str, lenders: list[Node] | None = None
@@ -71,6 +88,8 @@ class Checker:
             )
         with self._noting(), in_net(net, origin):
             owned_parameters(nodes, lenders or [])
+        if not nodes:
+            return nodes
         try:
             with in_net(net, origin):
                 footprint.check_net(nodes)
@@ -79,22 +98,26 @@ class Checker:
         for node in nodes:
             with self._noting(), in_net(net, origin), in_layer(node.layer.param):
                 _try_fillers(node)
+                _look_for_nan(node)
                 _try_first_batch(node)
         _print_table(nodes)
         return nodes
 
-    def check_weights(self, wired: Sequence[list[Node]], paths: Sequence[str]) -> None:
-        missing = None
+    def check_weights(self, wired: Sequence[list[Node]], paths: Sequence[str]) -> bool:
+        """Returns whether all could be loaded."""
+        missing, loaded = None, 0
         for path in paths:
             with self._noting():
                 weights = snapshot_files.read_weights(path)
                 if wired and wired[0]:
                     left = load_weights(wired, [(path, weights)])
                     missing = [name for name in left if missing is None or name in missing]
+                loaded += 1
         if missing:
             log.warning("Not in the weights, and left as filled: %s", ", ".join(missing))
         if wired:
             report.warn_of_zero_weights(wired[0])
+        return loaded == len(paths)
 
     def _describe_data(
         self, nodes: list[Node], param: SolverParameter, index: int, net: NetParameter, place: str
@@ -124,10 +147,25 @@ class Checker:
             self.problems[str(error)] = None
 
 
+def _is_whole(nodes: Sequence[Node], net: NetParameter) -> bool:
+    return len(nodes) == len(graph.with_splits(graph.active_layers(net)))
+
+
 def _try_fillers(node: Node) -> None:
     for index, filler in node.layer.fillers.items():
         shape = node.layer.blobs[index].shape
         fill(np.zeros([*(min(size, 2) for size in shape[:2]), *shape[2:]]), filler, 0)
+
+
+def _look_for_nan(node: Node) -> None:
+    layer = node.layer
+    if isinstance(layer, PrefetchingLayer) and layer.holds_floats and layer.finite_tops:
+        batches = _SCANNED_VALUES // max(1, sum(blob.count for blob in node.top))
+        records = min(batches, _SCANNED_BATCHES) * layer.batch_size
+        layer.scan(min(records, len(layer.source)))
+        if records < len(layer.source):
+            name = printable(layer.source_name)
+            print(f"{name}: only its first {records} records were searched for NaN")
 
 
 def _try_first_batch(node: Node) -> None:

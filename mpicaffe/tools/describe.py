@@ -9,6 +9,7 @@ import numpy as np
 
 from mpicaffe.data.databases import Database, open_database
 from mpicaffe.data.datums import decode_datum, parse_datum
+from mpicaffe.data.label_order import is_sorted_by_label
 from mpicaffe.errors import format_shape
 from mpicaffe.formats import binaryproto, snapshot_files
 from mpicaffe.formats.contents import SolverState, Weights
@@ -38,19 +39,19 @@ def describe(path: str, records: int) -> Iterator[str]:
 def _database(database: Database, limit: int) -> Iterator[str]:
     def examine(item: tuple[bytes, bytes]) -> tuple[str, int]:
         name = database.describe(item[0])
-        pixels, label = decode_datum(item[1], name, color=None)
+        pixels, datum = decode_datum(item[1], name).pixels, parse_datum(item[1], name)
         kind = "bytes" if pixels.itemsize == 1 else "floats"
-        kind = "encoded" if parse_datum(item[1], name).encoded else kind
-        return f"{format_shape(pixels.shape)} {kind}", label
+        kind = "encoded" if datum.encoded else kind
+        kind += "" if pixels.itemsize == 1 or np.isfinite(pixels).all() else ", NOT FINITE"
+        return f"{format_shape(pixels.shape)} {kind}", datum.label
 
     count = min(len(database), limit or len(database))
-    shapes, labels = Counter[str](), Counter[int]()
-    changes, previous = -1, None
+    shapes, order = Counter[str](), []
     items = itertools.islice(database.items(), count)
     for shape, label in track(map_in_order(examine, items), count, "records"):
         shapes[shape] += 1
-        labels[label] += 1
-        changes, previous = changes + (label != previous), label
+        order.append(label)
+    labels = Counter(order)
 
     size = sum(entry.stat().st_size for entry in os.scandir(database.path))
     yield f"{database.path}: {database.backend}, {len(database)} records, {size / 1e6:.1f} MB"
@@ -62,7 +63,7 @@ def _database(database: Database, limit: int) -> Iterator[str]:
     names = dict(enumerate(stored_class_names(database.path)))
     rows = [(label, labels[label], names.get(label, "")) for label in sorted(labels)]
     yield from _table([("label", "records", "class" if names else ""), *rows], _MOST_ROWS)
-    if count > 2 * len(labels) > 2 and changes < len(labels):
+    if is_sorted_by_label(order):
         yield "The records are sorted by label: shuffle them for training."
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpicaffe.data.images import decode_image, opencv, read_image_file, resize_image
+from mpicaffe.data.label_order import is_sorted_by_label
 from mpicaffe.data.lists import ImageList
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, format_shape, require
@@ -32,6 +33,7 @@ class Conversion:
 
 
 def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> None:
+    _check_labels(images, conversion)
     count = len(images)
     order = np.arange(count)
     if conversion.shuffle_seed is not None:
@@ -68,6 +70,21 @@ def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> N
         log.warning("%d of the %d images were left out", count - writer.count, count)
 
 
+def _check_labels(images: ImageList, conversion: Conversion) -> None:
+    for index in np.flatnonzero(np.asarray(images.labels) % 1)[:1]:
+        raise UserError(
+            f"{images.place(index)}: has the label {images.labels[index]:g}, but a database holds "
+            "only whole numbers; an ImageData layer reads this list as it is"
+        )
+    if not images.has_labels:
+        log.info("%s has no labels, so the records get none", images.source)
+    elif conversion.shuffle_seed is None and is_sorted_by_label(images.labels):
+        log.warning(
+            "%s is sorted by label: for training, give --shuffle, or the layer shuffle: true",
+            images.source,
+        )
+
+
 class _SizeCheck:
     def __init__(self, strict: bool) -> None:
         self._strict = strict
@@ -94,10 +111,9 @@ def _to_records(
     paths = [images.path(index) for index in indices]
     contents = [read_image_file(path) for path in paths]
     decoded = [_decode(*file, conversion) for file in zip(paths, contents, strict=True)]
-    return [
-        _to_record(path, content, image, images.labels[index], conversion)
-        for index, path, content, image in zip(indices, paths, contents, decoded, strict=True)
-    ]
+    labels = [int(images.labels[index]) if images.has_labels else None for index in indices]
+    records = zip(paths, contents, decoded, labels, strict=True)
+    return [_to_record(*record, conversion) for record in records]
 
 
 def _decode(path: str, content: bytes, conversion: Conversion) -> np.ndarray:
@@ -106,7 +122,7 @@ def _decode(path: str, content: bytes, conversion: Conversion) -> np.ndarray:
 
 
 def _to_record(
-    path: str, content: bytes, image: np.ndarray, label: int, conversion: Conversion
+    path: str, content: bytes, image: np.ndarray, label: int | None, conversion: Conversion
 ) -> tuple[bytes, Shape]:
     height, width, channels = image.shape
     if conversion.encoded:

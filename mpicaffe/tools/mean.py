@@ -6,6 +6,7 @@ import numpy as np
 
 from mpicaffe.data.databases import Database
 from mpicaffe.data.datums import decode_datum
+from mpicaffe.data.finite import require_finite
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.saved_schema import SavedBlob
@@ -20,7 +21,9 @@ def mean_image(database: Database) -> np.ndarray:
 
     def decode(item: tuple[bytes, bytes]) -> tuple[str, np.ndarray]:
         name = database.describe(item[0])
-        return name, decode_datum(item[1], name).pixels
+        pixels = decode_datum(item[1], name).pixels
+        require_finite(pixels, lambda _: name)
+        return name, pixels
 
     shape = decode(database.item(0))[1].shape
     total, recent, count = np.zeros(shape), np.zeros(shape, np.uint16), 0

@@ -1,0 +1,61 @@
+"""Mistakes with which a net trains to the end, and learns nothing of use."""
+
+from collections.abc import Sequence
+
+from mpicaffe.data.label_order import is_sorted_by_label
+from mpicaffe.errors import UserError
+from mpicaffe.layers.batch_norm import BatchNorm
+from mpicaffe.log import log
+from mpicaffe.net import data_flow
+from mpicaffe.net.node import Node
+from mpicaffe.net.places import LayerError, in_layer
+
+
+def check_losses(nodes: Sequence[Node]) -> None:
+    learners = [node.layer for node in nodes if any(node.layer.param_propagate_down)]
+    if not learners:
+        return
+    if not any(any(node.loss_weights) for node in nodes):
+        cause = "the training net has no loss, so it learns nothing"
+        advice = "a top counts as a loss if its layer is a built-in loss, or has a loss_weight"
+        if not any(layer.needs_backward for layer in learners):
+            raise UserError(f"{cause}: {advice}")
+        log.warning("Unless force_backward brings it a gradient, %s: %s", cause, advice)
+    reached = {blob.values for layer in learners if layer.needs_backward for blob in layer.blobs}
+    idle = [layer.param.name for layer in learners if layer.blobs[-1].values not in reached]
+    if idle:
+        log.warning("No loss sends a gradient, so these learn nothing: %s", ", ".join(idle))
+
+
+def check_statistics(nodes: Sequence[Node], *, resumed: bool) -> None:
+    """A `resumed` run has learned to live without them, and may go on."""
+    layers = [node.layer for node in nodes if isinstance(node.layer, BatchNorm)]
+    measured = {layer.blobs[2].values for layer in layers if layer.statistic_count}
+    empty = [
+        layer
+        for layer in layers
+        if layer.blobs[2].values not in measured and not layer.parameter(2).any()
+    ]
+    if not empty:
+        return
+    others = f" (and {len(empty) - 1} more)" * (len(empty) > 1)
+    error = LayerError(
+        empty[0].param,
+        f"has use_global_stats: true, but no statistics{others}, so it would divide by the root "
+        "of eps; load weights that hold them, or leave use_global_stats out",
+    )
+    if not resumed:
+        raise error
+    log.warning("%s", error)
+
+
+def warn_of_sorted_data(nodes: Sequence[Node]) -> None:
+    for layer, position, _ in data_flow.trace(nodes).scored:
+        with in_layer(layer.param):
+            is_mixed = layer.shuffles or len(layer.source) <= layer.batch_size
+            if not is_mixed and is_sorted_by_label(layer.sample_labels(position)):
+                log.warning(
+                    'Layer "%s": %s is sorted by label, so each batch holds few classes and '
+                    "training will suffer: set shuffle: true",
+                    *(layer.param.name, layer.source_name),
+                )
