@@ -1,13 +1,16 @@
 """Writing images, lists, databases, HDF5 files and videos for tests."""
 
+import importlib.util
 from pathlib import Path
 
 import h5py
 import numpy as np
-import plyvel
+import pytest
 
 from mpicaffe.data.images import opencv
 from mpicaffe.formats import schema
+
+HAS_PLYVEL = bool(importlib.util.find_spec("plyvel"))  # it has no wheel for some Pythons
 
 
 def noise(*shape, seed=0):
@@ -29,7 +32,14 @@ def write_image_list(path, images):
     Path(path).write_text("".join(f"{index}.png {index}\n" for index in range(len(images))))
 
 
+def skip_without_plyvel(text):
+    """If `text`, a net or a command, speaks of a LevelDB."""
+    if "leveldb" in text and not HAS_PLYVEL:
+        pytest.skip("needs plyvel")
+
+
 def write_leveldb(path, values, **options):
+    plyvel = pytest.importorskip("plyvel")
     with plyvel.DB(str(path), create_if_missing=True, **options) as database:
         for index, value in enumerate(values):
             database.put(b"%08d" % index, value)

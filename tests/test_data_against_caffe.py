@@ -5,6 +5,7 @@ import shutil
 import data_cases
 import numpy as np
 import pytest
+from data_files import skip_without_plyvel
 from helpers import FIXTURES, assert_close, make_net, recorded
 
 from mpicaffe.data.images import read_image
@@ -37,6 +38,7 @@ def test_a_subsampled_jpeg_differs_only_in_colour():
 @pytest.mark.parametrize("engine", ["reference", "tuned"])
 @pytest.mark.parametrize("name", data_cases.BATCHES)
 def test_batches(name, engine):
+    skip_without_plyvel(data_cases.BATCHES[name])
     net = make_net(data_cases.BATCHES[name], engine, phase=schema.TEST)
     expected = recorded("data.npz", f"batches/{name}/")
     assert expected.keys() == net.outputs.keys()

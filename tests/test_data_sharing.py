@@ -12,9 +12,11 @@ import pytest
 from cases import layer, learned
 from data_cases import database, hdf5_data, image_data, window_data
 from data_files import (
+    HAS_PLYVEL,
     batches,
     encoded_datum,
     noise,
+    skip_without_plyvel,
     write_hdf5,
     write_image_list,
     write_leveldb,
@@ -73,7 +75,8 @@ def files(tmp_path, monkeypatch):
     labels = np.arange(COUNT)
     write_lmdb("lmdb", map(datum, PLANES, labels))
     write_lmdb("encoded", map(encoded_datum, IMAGES, labels))
-    write_leveldb("leveldb", map(datum, PLANES, labels))
+    if HAS_PLYVEL:
+        write_leveldb("leveldb", map(datum, PLANES, labels))
     write_image_list("list.txt", IMAGES)
     storage = [None, {"compression": "gzip"}, {"chunks": True}]
     for number, rows in enumerate(np.split(labels, [9, 12])):
@@ -85,6 +88,7 @@ def files(tmp_path, monkeypatch):
 
 
 def build(name, batch_size, **options):
+    skip_without_plyvel(name)
     net = make_net(SOURCES[name].replace(": N", f": {batch_size}"), **options)
     if name == "memory":
         net.nodes[0].layer.reset(np.tile(PLANES, (12, 1, 1, 1)), np.arange(12 * COUNT))
@@ -220,7 +224,7 @@ def training_net(ranks):
     text = (
         image_data("list.txt", SHUFFLED, CROP + "scale: 0.004", "image class")
         + hdf5_data("hdf5.txt", SHUFFLED, "label")
-        + database("leveldb", SHUFFLED, tops="record")
+        + database("leveldb" if HAS_PLYVEL else "lmdb", SHUFFLED, tops="record")
         + learned("InnerProduct", "image", "scores", COUNT)
         + layer("SoftmaxWithLoss", "scores label", "loss")
         + layer("HDF5Output", "record class", "", 'hdf5_output_param { file_name: "o.h5" }', "out")

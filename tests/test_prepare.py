@@ -16,6 +16,7 @@ import cases
 import numpy as np
 import pytest
 import tool_cases
+from data_files import HAS_PLYVEL, skip_without_plyvel
 from helpers import (
     FIXTURES,
     PYTHON,
@@ -61,6 +62,7 @@ def hidden_files():
 
 @pytest.mark.parametrize("name", tool_cases.COMMANDS)
 def test_the_database_has_the_bytes_of_caffes(name):
+    skip_without_plyvel(name)
     call(*tool_cases.COMMANDS[name].split())
     assert digest("out") == CAFFES[name]
     assert open_database("out").backend == ("LEVELDB" if name == "leveldb" else "LMDB")
@@ -193,6 +195,7 @@ def test_mistakes(line, message):
 
 @pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
 def test_a_disk_that_fills_up_leaves_nothing(backend):
+    skip_without_plyvel(backend)
     Path("list.txt").write_text(Path("list.txt").read_text() * 10)
     words = ["images/", "list.txt", "out", "--resize_height=99", "--resize_width=99"]
     limit = resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)
@@ -292,7 +295,8 @@ def test_cifar():
 def test_the_mean_of_bytes_floats_and_encoded_images(pixels, logged):
     planes = pixels.transpose(0, 3, 1, 2)
     write_lmdb("floats", map(datum, planes.astype(np.float32)))
-    call("convert_imageset", "images", "encoded", "--encode_type=png", "--backend=leveldb")
+    backend = "leveldb" if HAS_PLYVEL else "lmdb"
+    call("convert_imageset", "images", "encoded", "--encode_type=png", f"--backend={backend}")
     for source, images in (
         ("train_lmdb", sample_records()[0]),
         ("floats", planes),
