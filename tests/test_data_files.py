@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import plyvel
 import pytest
 from cases import layer
 from data_cases import database, hdf5_data, image_data, window_data
@@ -146,7 +145,7 @@ def test_a_leveldb_is_read_despite_its_lock_and_left_as_it_was(monkeypatch):
     before = contents("db")
     assert [value for _, value in open_database("db").items()] == values
     assert (contents("db"), os.listdir("scratch")) == (before, [])
-    with plyvel.DB("db"):
+    with pytest.importorskip("plyvel").DB("db"):
         opened = open_database("db")
         assert (len(opened), opened.item(41)) == (60, (b"00000041", values[41]))
 
