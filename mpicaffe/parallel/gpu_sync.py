@@ -1,5 +1,6 @@
 """Buckets that are summed and updated on a second stream, while backward goes on on the first."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -49,7 +50,7 @@ class GpuSync(MpiSync):
                 on_summed(bucket, None)
 
     def finish(self, figures: Sequence[float]) -> list[float]:
-        self._drain()
+        self._thread.drain()
         self._all_computed.record()
         with self._after(self._all_computed):
             if len(statistics := self._space.statistics):
@@ -66,7 +67,7 @@ class GpuSync(MpiSync):
         pass
 
     def _create_exchange(self, space: ParameterSpace, *, divisible: bool) -> "GpuSync":
-        return self
+        return weakref.proxy(self)  # no cycle, so that a dropped solver frees its memory at once
 
     def _event(self) -> Any:
         return self._cuda.Event(disable_timing=True)

@@ -1,8 +1,7 @@
 """The reduce-and-update thread, which works through the buckets while backward goes on."""
 
-import threading
 from collections.abc import Mapping, Sequence
-from queue import SimpleQueue
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -12,6 +11,7 @@ from mpicaffe.core.trace import Trace
 from mpicaffe.log import log
 from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.exchange import Exchange, choose_exchange
+from mpicaffe.parallel.task_thread import TaskThread
 from mpicaffe.solvers.sync import Sync
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ class MpiSync(Sync):
         self._trace = trace
         self._world = world
         self.rank, self.ranks = world.rank, world.ranks
-        self._full_buckets: SimpleQueue[Span | None] = SimpleQueue()  # None ends an iteration
-        self._failures: SimpleQueue[BaseException | None] = SimpleQueue()
         self._before_statistics: Span | None = None  # the bucket that they follow, if early
         self._early_statistics: np.ndarray | None = None
 
@@ -59,17 +57,17 @@ class MpiSync(Sync):
             "Reducing gradients in %d bucket(s) of %s values, by %s",
             *(len(planned), sizes, self._exchange.description),
         )
-        threading.Thread(target=self._serve, name="reduce and update", daemon=True).start()
+        self._thread = TaskThread("reduce and update")
 
     def submit(self, span: Span) -> None:
         if bucket := self._completed_by.get(span.parameters[-1]):
-            self._full_buckets.put(bucket)
+            self._thread.submit(partial(self._send, bucket))
 
     def ends_bucket(self, span: Span) -> bool:
         return span.parameters[-1] in self._completed_by
 
     def finish(self, figures: Sequence[float]) -> list[float]:
-        self._drain()
+        self._thread.drain()
         # This also keeps every rank from its next forward until all updates are in.
         statistics = self._space.statistics
         if self._early_statistics is not None:
@@ -85,21 +83,6 @@ class MpiSync(Sync):
 
     def _create_exchange(self, space: ParameterSpace, *, divisible: bool) -> Exchange:
         return choose_exchange(self._world, space, divisible=divisible, halved=self._halved)
-
-    def _drain(self) -> None:
-        self._full_buckets.put(None)
-        if failure := self._failures.get():
-            raise failure
-
-    def _serve(self) -> None:
-        try:
-            with np.errstate(all="ignore"):
-                while True:
-                    while bucket := self._full_buckets.get():
-                        self._send(bucket)
-                    self._failures.put(None)
-        except BaseException as error:
-            self._failures.put(error)
 
     def _send(self, bucket: Span) -> None:
         with self._trace.span("exchange", f"{bucket.stop - bucket.start} values"):

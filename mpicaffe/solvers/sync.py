@@ -1,6 +1,7 @@
 """How a solver works with the other ranks. This base class is the job of one process."""
 
 import socket
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -62,13 +63,18 @@ class Sync:
     def begin(self, on_summed: OnSummed | None) -> None:
         """Start an iteration's exchange. `on_summed` is called, maybe on another thread, for each
         part of the gradient that this rank is to update, once it holds the sum over the ranks.
+        It is a solver's method, which is held weakly so that a dropped solver is freed at once.
         """
-        self._on_summed = on_summed
+        self._update = weakref.WeakMethod(on_summed) if on_summed else None
+
+    @property
+    def _on_summed(self) -> OnSummed | None:
+        return self._update() if self._update else None
 
     def submit(self, span: Span) -> None:
         """Hand over a span that backward has finished with. Spans come in buffer order."""
-        if self._on_summed and (run := self._completed_by.get(span.parameters[-1])):
-            self._on_summed(run, None)
+        if (run := self._completed_by.get(span.parameters[-1])) and (update := self._on_summed):
+            update(run, None)
 
     def ends_bucket(self, span: Span) -> bool:
         """Whether an exchange starts once this span is submitted."""
