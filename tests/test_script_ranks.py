@@ -13,6 +13,7 @@ REFUSALS = {
     "other_weights_on_each_rank": "the ranks ran forward() with different weights",
     "other_rates_on_each_rank": "base_lr is 0 on rank 0, but 1 on rank 1",
     "own_arrays_noticed_too_late": "were found to differ only after it had begun to read them",
+    "forward_on_one_rank": "has read 7 batch(es) on rank 0, but 6 on rank 1",
 }
 
 
@@ -26,7 +27,7 @@ def test_two_ranks_give_what_one_process_gives_with_the_global_batch(folder, gpu
     output = run("run", "--engine=reference", "script.py", ranks=2, env=environment)
     files = (Path(f"{name}.json") for name in ("0_of_1", "0_of_2", "1_of_2"))
     alone, first, second = (json.loads(file.read_text()) for file in files)
-    assert len(alone) == 11
+    assert len(alone) == 12
     for name, expected in alone.items():
         if name in REFUSALS:
             assert expected is None

@@ -19,6 +19,7 @@ class _Report(NamedTuple):
     """What a rank tells the others at a call."""
 
     call: str
+    batches: int  # that the net's data layers have given
     arrays: list[int | None]  # a fingerprint for each MemoryData layer
     detail: Any
 
@@ -69,6 +70,7 @@ class Together(Alone):
         self._memories = [node.layer for node in sources if isinstance(node.layer, MemoryData)]
         fed = all(isinstance(node.layer, Input | MemoryData) for node in sources)
         self._fed = sources if fed else []  # until compared
+        self._reads_data = not all(isinstance(node.layer, Input) for node in sources)
         self._has_callbacks = False
 
     def begin(self, call: str, base_lr: float, *, has_callbacks: bool) -> None:
@@ -96,7 +98,7 @@ class Together(Alone):
             _require_one_rate(self._meet("an iteration of the solver", base_lr))
 
     def before_forward(self) -> None:
-        """One rank may run forward alone, once it is known how to read the arrays."""
+        """The ranks meet only if it is not yet known how to read their arrays."""
         if any(layer.needs_comparing for layer in self._memories) and not self._loans.is_home:
             self._meet("net.forward()", None)
 
@@ -133,13 +135,20 @@ class Together(Alone):
 
     def _meet(self, call: str, detail: Any) -> list[Any]:
         """Check that all ranks make this call, and compare their arrays. Returns each `detail`."""
-        own = _Report(call, [layer.fingerprint for layer in self._memories], detail)
+        batches = self._net.forwards if self._reads_data else 0
+        own = _Report(call, batches, [layer.fingerprint for layer in self._memories], detail)
         reports = self._sync.gather(own)
         for rank, report in enumerate(reports):
             require(
                 report.call == reports[0].call,
                 f"all ranks must drive a solver alike, but rank 0 calls {reports[0].call} "
                 f"and rank {rank} calls {report.call}",
+            )
+            require(
+                report.batches == reports[0].batches,
+                f"solver.net has read {reports[0].batches} batch(es) on rank 0, but "
+                f"{report.batches} on rank {rank}; call its forward() on all ranks, or use a "
+                "test net",
             )
         for index, layer in enumerate(self._memories):
             fingerprints = {report.arrays[index] for report in reports}

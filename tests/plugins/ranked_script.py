@@ -138,6 +138,13 @@ def own_arrays_noticed_too_late():
     solver.net.backward()
 
 
+def forward_on_one_rank():
+    solver = by_hand_from_common_arrays()
+    if caffe.root_solver():
+        solver.net.forward()
+    solver.step(1)
+
+
 SOUND = [
     *(by_hand_from_common_arrays, by_hand_from_own_arrays, own_arrays_resumed),
     *(own_arrays_from_a_callback, own_inputs_and_a_blob_assigned_on_rank_0),
@@ -145,7 +152,7 @@ SOUND = [
 ]
 REFUSED = [
     *(a_plain_net_by_hand, other_weights_on_each_rank, other_rates_on_each_rank),
-    own_arrays_noticed_too_late,
+    *(own_arrays_noticed_too_late, forward_on_one_rank),
 ]
 results = {}
 for script in SOUND + REFUSED:
