@@ -23,6 +23,9 @@ fi
 failures=.mpicaffe-failures-$job
 launcher='' warned=''
 
+# An mpirun that cannot write its ranks' log ends the job. tee goes on when the disk is full.
+exec 2> >(trap '' TERM USR1 && exec tee /dev/null >&2)
+
 # USR1 is the one signal that every launcher hands on to its ranks. Slurm sends them TERM itself.
 trap 'warned=yes; [[ -z $launcher ]] || kill -USR1 "$launcher" 2>/dev/null' USR1
 trap : TERM

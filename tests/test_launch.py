@@ -86,6 +86,12 @@ def test_a_failing_job_is_tried_again_but_not_for_ever(slurm):
     assert log().count("unknown layer") == 2 and not list(Path().glob(".mpicaffe*"))
 
 
+def test_a_log_that_cannot_be_written_does_not_end_the_job(slurm):
+    write_job(BASIC + "max_iter: 4", NET)
+    job = submit(slurm, ["--ntasks=2", "--output=log", "--error=/dev/full"])
+    assert slurm.see_through(job) == "COMPLETED" and snapshots() == [4]
+
+
 def test_an_arrays_last_task_requeues_itself_and_none_of_its_siblings(slurm):
     write_long_job()
     Path("brake").touch()
