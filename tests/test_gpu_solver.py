@@ -230,6 +230,18 @@ def test_an_overflow_skips_the_step_and_lowers_the_loss_scale(logged, monkeypatc
     assert 0 < np.abs(weights(solver)["conv1/0"] - start["conv1/0"]).max() < 1
 
 
+def test_a_resume_keeps_the_loss_scale(monkeypatch):
+    monkeypatch.setattr(update, "_PATIENCE", 3)
+    write_job(f"global_grad_scale: {2**19}\n" + lenet(4), SGD + "snapshot: 5")
+    unbroken, resumed = make_solver(engine("float16")), make_solver(engine("float16"))
+    unbroken.step(5)
+    resumed.snapshots.restore("solver_iter_5.solverstate.h5")
+    assert resumed._device.loss_scale.read()[0] < 2**19
+    unbroken.step(3), resumed.step(3)
+    assert resumed._device.loss_scale.save() == unbroken._device.loss_scale.save()
+    assert_same_bits(weights(resumed), weights(unbroken))
+
+
 def test_the_loss_scale_saves_small_gradients():
     def change(precision, header=""):
         net = header + lenet(4).replace('top: "loss"', 'top: "loss" loss_weight: 1e-7')

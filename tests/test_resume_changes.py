@@ -55,6 +55,10 @@ def test_every_change_is_logged_and_nothing_else(logged):
         'the number of records of "data" in test net #0',
     ]
     assert '"ReLU"' in found[2] and '"TanH"' in found[2]
+    logged.clear()
+    train_here("--resume", "--set=base_lr=0.5")
+    assert "Nothing to do" in logged.text
+    assert changes(logged) == ["the solver's base_lr has changed from 0.01 to 0.5"]
 
 
 def test_another_solver_types_history_is_refused():

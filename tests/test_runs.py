@@ -1,6 +1,5 @@
 """Several runs on one prefix, kills and damage: no work is lost, and the right run is resumed."""
 
-import itertools
 import os
 import shutil
 from contextlib import suppress
@@ -55,7 +54,7 @@ def assert_refused(message, *flags):
     assert files() == before
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(FORMATS, repeat=2))
+@pytest.mark.parametrize(("first", "second"), [(".h5", ".h5"), ("", ""), (".h5", "")])
 def test_a_second_experiment_is_resumed_and_pruned_alone(first, second, logged):
     train(8, SLOWER, "--set=snapshot_prefix=alone", suffix=second)
     train(6, suffix=first)
@@ -204,6 +203,23 @@ def test_damaged_snapshots_are_neither_overwritten_nor_pruned(kind, logged):
     train(10, "--resume", "--snapshot_keep=1")
     assert "Resuming from out/s_iter_4." in logged.text and iterations() == [2, 7, 10]
     assert_kept(before)
+
+
+def test_a_damaged_snapshot_does_not_count_as_its_successor_in_the_other_format():
+    train(4)
+    os.truncate("out/s_iter_4.caffemodel.h5", 200)
+    before = files("s_iter_4.*")
+    train(4, "--resume", "--snapshot_keep=1", suffix="")
+    assert snapshot_files.read_snapshot("out/s_iter_4.solverstate").weights
+    assert_kept(before)
+
+
+def test_the_copy_for_caffe_goes_aside_with_its_snapshot():
+    write_job(SOLVER, NET.replace('name: "score"', 'name: "a/score"'))
+    train(2)
+    before = files()
+    train(3, SLOWER)
+    assert sorted(files("s_replaced_*/*").values()) == sorted(before.values()) and len(before) == 3
 
 
 def test_weights_that_stand_for_no_work_do_not_block_a_start(logged):

@@ -9,9 +9,11 @@ import h5py
 import numpy as np
 import pytest
 from cases import inputs, layer, learned
-from helpers import assert_same_bits, make_solver, saved
+from helpers import FIXTURES, assert_same_bits, make_solver, saved, write_job
 from jobs import BASIC, train_here
 
+import mpicaffe
+from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto, hdf5
 from mpicaffe.formats.contents import LayerWeights, Weights
 from mpicaffe.solvers.solver import Solver
@@ -38,6 +40,26 @@ def test_caffe_finds_all_of_the_weights_or_none(names, is_for_caffe):
     assert not os.path.exists("solver_iter_1.caffemodel")
     assert os.path.exists("solver_iter_2.caffemodel") != is_for_caffe
     assert_same_bits(saved("solver_iter_2.caffemodel"), saved("solver_iter_2.caffemodel.h5"))
+
+
+def test_weights_of_format_2_stay_readable():
+    expected = saved(FIXTURES / "format_1" / "two_ranks" / "solver_iter_8.caffemodel")
+    assert_same_bits(saved(FIXTURES / "format_2" / "weights.caffemodel.h5"), expected)
+
+
+def test_a_script_saves_hdf5_and_resumes_weights_that_it_has_edited(logged):
+    write_job(BASIC, chain("b/c"))
+    solver = mpicaffe.get_solver("solver.prototxt")
+    solver.net.save_hdf5("net.h5")
+    assert 'Caffe cannot load 1 layer(s), such as "b/c"' in logged.text
+    solver.snapshot()
+    solver.net.params["b/c"][1].data[...] = 7
+    solver.net.save("solver_iter_0.caffemodel")
+    other = mpicaffe.get_solver("solver.prototxt")
+    with pytest.raises(UserError, match="was saved with other weights"):
+        other.restore("solver_iter_0.solverstate")
+    other.restore("solver_iter_0.solverstate", edited=True)
+    assert other.net.params["b/c"][1].data.tolist() == [7, 7]
 
 
 @pytest.mark.parametrize("kind", ["HDF5", "BINARYPROTO"])

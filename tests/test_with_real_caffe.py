@@ -12,6 +12,7 @@ from helpers import PYTHON, TESTS, assert_close, execute, make_solver, run, save
 
 CAFFE = os.environ.get("CAFFE")
 FULL_SET = Path("/usr/share/datasets/fashion-mnist")
+_ONES = "dummy_data_param { shape { dim: [1, 2] } data_filler { value: 1 } }"
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.usefixtures("folder"),
@@ -32,6 +33,27 @@ def test_caffe_resumes_our_snapshot(suffix, option, dtype):
     theirs = saved("caffe_iter_10.caffemodel")
     for key, array in saved(f"solver_iter_10.caffemodel{suffix}").items():
         assert_close(theirs[key], array, what=key)
+
+
+@pytest.mark.parametrize("name", ["名 前%", "..", "a/b", "/", ".", "", "first"])
+def test_caffe_loads_our_hdf5_weights_whole_or_fails(name):
+    net = cases.layer("DummyData", "", "x", _ONES)
+    net += cases.learned("InnerProduct", "x", "first", 2)
+    net += cases.learned("InnerProduct", "first", "y", 2, name=name)
+    net += cases.layer("Reduction", "y", "sum", "loss_weight: 1")
+    solver = make_solver('net: "net.prototxt" lr_policy: "fixed" base_lr: 0.1 max_iter: 1', net)
+    solver.solve()
+
+    def caffes_loss(weights, status=0):
+        flags = "-model=net.prototxt", f"-weights={weights}", "-iterations=1"
+        return re.findall(r"Loss: (\S+)", execute([CAFFE, "test", *flags], status))
+
+    weights = "solver_iter_1.caffemodel.h5"
+    if os.path.exists(weights.removesuffix(".h5")):
+        assert not caffes_loss(weights, status=None)
+        weights = weights.removesuffix(".h5")
+    if name != "first":  # Caffe loads all namesakes into one layer, from any file
+        assert_close(float(*caffes_loss(weights)), solver.net.forward())
 
 
 @pytest.mark.skipif(not FULL_SET.exists(), reason="dataset-fashion-mnist is not installed")

@@ -15,6 +15,7 @@ import numpy as np
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import contents
 from mpicaffe.formats.contents import LayerWeights, Resume, SolverState, Weights
+from mpicaffe.log import log
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _VERSION = "mpicaffe_format"
@@ -45,6 +46,15 @@ def encoded_names(layer_names: Iterable[str]) -> list[str]:
     """Those that HDF5 cannot hold. Caffe cannot load weights under such a name."""
     names = list(layer_names)
     return [name for name, group in zip(names, group_names(names), strict=True) if name != group]
+
+
+def warn_of_encoded_names(layer_names: Iterable[str]) -> None:
+    if names := encoded_names(layer_names):
+        log.warning(
+            'Caffe cannot load %d layer(s), such as "%s", from HDF5, because of their names, and '
+            "will refuse the whole file; a .caffemodel (BINARYPROTO) has no such limit",
+            *(len(names), names[0]),
+        )
 
 
 def write_weights(path: str, weights: Weights) -> None:

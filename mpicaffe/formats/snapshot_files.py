@@ -57,7 +57,8 @@ def read_snapshot(path: str, *, is_edited: bool = False) -> Snapshot:
         require(
             is_edited or weights.is_edited,
             f"{path}: was saved with other weights than those in {state.weights_path}; "
-            "if you changed them on purpose, give both files, with --snapshot and --weights",
+            "if you changed them on purpose, give both files, with --snapshot and --weights "
+            "(in a script: restore(state, edited=True))",
         )
         log.info("%s has been edited since the snapshot", state.weights_path)
     return Snapshot(path, state, weights)

@@ -170,6 +170,7 @@ class Net:
         self._write(filename, binaryproto.write_weights)
 
     def save_hdf5(self, filename: FileName) -> None:
+        hdf5.warn_of_encoded_names(node.name for node in self._core.nodes if node.layer.blobs)
         self._write(filename, hdf5.write_weights)
 
     def share_with(self, other: Net) -> None:

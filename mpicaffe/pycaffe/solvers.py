@@ -68,9 +68,10 @@ class ScriptSolver:
         with self._together("apply_update()"):
             self._core.apply_update()
 
-    def restore(self, filename: FileName) -> None:
+    def restore(self, filename: FileName, *, edited: bool = False) -> None:
+        """`edited` says that the snapshot's weights file has been changed on purpose."""
         with self._together("restore()"):
-            self._core.snapshots.restore(os.fspath(filename))
+            self._core.snapshots.restore(os.fspath(filename), is_edited=edited)
 
     def snapshot(self) -> None:
         """Only rank 0 writes, and the other ranks need not call this."""

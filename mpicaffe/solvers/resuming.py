@@ -57,12 +57,13 @@ def _without_lone_weights(entries: list[Entry], param: SolverParameter) -> list[
 
 
 def _of_last_run(prefix: str, entries: list[Entry]) -> list[Entry]:
-    """Newest first."""
-    unstamped = [entry for entry in entries if entry.stamp and not entry.stamp.run]
-    stamps = {entry: entry.stamp for entry in entries if entry.stamp and entry.stamp.run}
-    if not stamps:
+    """Newest first. Caffe's states, the first release's and damaged ones have no serial: they came
+    after the highest serial if that snapshot has not seen them.
+    """
+    unstamped = [entry for entry in entries if entry.stamp and not entry.serial]
+    stamped = sorted((entry for entry in entries if entry.serial), key=lambda entry: -entry.serial)
+    if not stamped:
         return unstamped
-    stamped = sorted(stamps, key=lambda entry: stamps[entry].serial, reverse=True)
     last = snapshot_files.read_resume(stamped[0].path)
     assert last is not None
     earlier, unseen = last.earlier or [], [e for e in entries if e.iteration not in last.others]
@@ -76,7 +77,7 @@ def _of_last_run(prefix: str, entries: list[Entry]) -> list[Entry]:
                 f"{entry.path} is damaged, and its run wrote after that of {stamped[0].path}; "
                 f"remove it, or {_ADVICE}",
             )
-    own = [entry for entry in stamped if stamps[entry].run == last.run]
+    own = [entry for entry in stamped if entry.stamp and entry.stamp.run == last.run]
     return own + [entry for entry in unstamped if entry.iteration in earlier]
 
 

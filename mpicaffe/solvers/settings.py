@@ -10,6 +10,7 @@ from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.solvers.agreement import from_first_difference
 
+_FIELD = "the solver's "
 # Nets are compared as built, and a resume reads no `weights`.
 _NOT_COMPARED = ("net_param", "train_net_param", "test_net_param", "weights")
 
@@ -20,7 +21,7 @@ def of_solver(param: SolverParameter) -> dict[str, str]:
         if field.name not in _NOT_COMPARED:
             alone = SolverParameter(**{field.name: value})
             text = text_format.MessageToString(alone, as_one_line=True)
-            settings[f"the solver's {field.name}"] = text.replace(f"{field.name}: ", "")
+            settings[_FIELD + field.name] = text.replace(f"{field.name}: ", "")
     return settings
 
 
@@ -40,6 +41,13 @@ def of_nets(nets: Sequence[Net]) -> dict[str, str]:
         for name, layer in net.data_layers.items():
             settings[f'the number of records of "{name}" in {title}'] = str(len(layer.source))
     return settings
+
+
+def log_solver_changes(saved: Mapping[str, str], param: SolverParameter) -> None:
+    """For a job that builds no nets."""
+    fields = {name: text for name, text in saved.items() if name.startswith(_FIELD)}
+    if fields:
+        log_changes(fields, of_solver(param))
 
 
 def log_changes(saved: Mapping[str, str], present: Mapping[str, str]) -> None:

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 import secrets
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -38,6 +37,11 @@ class Entry:
     def has_state(self) -> bool:
         return os.path.lexists(self.path)
 
+    @property
+    def serial(self) -> int:
+        """0 unless the state names its run."""
+        return self.stamp.serial if self.stamp else 0
+
 
 def survey(prefix: str) -> list[Entry]:
     """Highest iteration first. No arrays are read, so a snapshot may yet prove damaged."""
@@ -65,17 +69,20 @@ class Run:
         entries, self._seed = survey(prefix), resume.seed
         resume.run, resume.serial = self._id, _last_serial(entries) + 1
         resume.earlier = sorted(n for n in self._iterations if n < iteration)
-        others = (e for e in entries if e.path != snapshot.path and not self._has_stamped(e))
-        resume.others = sorted({entry.iteration for entry in others if entry.has_state})
+        own = set(self._own(entries))
+        others = (e for e in entries if not (e.serial and e in own))
+        resume.others = sorted(
+            {e.iteration for e in others if e.has_state and e.path != snapshot.path}
+        )
         # A script may save one iteration again, and then means to replace it.
-        again = [e for e in entries if e.path == snapshot.path and self._owns(e) and _is_pair(e)]
+        is_repeat = any(entry.path == snapshot.path and _is_pair(entry) for entry in own)
         with snapshot_files.writing_partial(snapshot, also_binary=also_binary) as partials:
-            _publish(prefix, partials, [path for e in again for path in (e.weights_path, e.path)])
+            _publish(prefix, partials, is_repeat=is_repeat)
         self._iterations.add(iteration)
 
     def prune(self, prefix: str, keep: int) -> None:
         """Remove all but the newest `keep` snapshots of this run."""
-        for entry in [entry for entry in survey(prefix) if self._owns(entry)][keep:]:
+        for entry in self._own(survey(prefix))[keep:]:
             try:
                 # The state goes first, so that none is ever without its weights.
                 for path in (entry.path, entry.weights_path) if _is_pair(entry) else ():
@@ -86,14 +93,16 @@ class Run:
             except OSError as error:
                 log.warning("%s: cannot be removed: %s", error.filename, describe_os_error(error))
 
-    def _owns(self, entry: Entry) -> bool:
-        """The first release's snapshots name no run, so their seed has to vouch for them."""
-        if not (entry.stamp and entry.iteration in self._iterations):
-            return False
-        return entry.stamp.run == self._id if entry.stamp.run else entry.stamp.seed == self._seed
-
-    def _has_stamped(self, entry: Entry) -> bool:
-        return bool(entry.stamp and entry.stamp.run) and self._owns(entry)
+    def _own(self, entries: list[Entry]) -> list[Entry]:
+        """One for each iteration: a damaged one of the other format may lie beside it."""
+        own: dict[int, Entry] = {}
+        for entry in sorted(entries, key=lambda entry: (-entry.iteration, entry.serial)):
+            stamp = entry.stamp
+            # The first release's snapshots name no run, so their seed has to vouch for them.
+            is_own = stamp and (stamp.run == self._id if stamp.run else stamp.seed == self._seed)
+            if is_own and entry.iteration in self._iterations:
+                own[entry.iteration] = entry
+        return list(own.values())
 
 
 def complete_interrupted(prefix: str) -> None:
@@ -118,44 +127,49 @@ def aside_folder(prefix: str, run: str) -> str:
     return f"{prefix}_replaced_{run}" if run.isalnum() else f"{prefix}_replaced"
 
 
-def _publish(prefix: str, partials: dict[str, str], disposable: Sequence[str] = ()) -> None:
+def _publish(prefix: str, partials: dict[str, str], *, is_repeat: bool = False) -> None:
     """Rename whole files, the state last. No file is overwritten, so a kill here loses nothing."""
-    doomed = []
-    for path in dict.fromkeys(map(snapshot_files.state_beside, partials)):
-        weights = snapshot_files.weights_beside(path)
-        # The weights go first: after a kill, the state still tells which folder they are in.
-        pair = [weights, path] if weights in partials else [path]
-        if old := list(filter(os.path.lexists, pair)):
-            moved = _move_aside(old, aside_folder(prefix, (_stamp(path) or Stamp()).run))
-            if path in disposable:
-                doomed = moved
-            else:
-                log.warning(
-                    "Moved %s to %s, to make room for this run's snapshot",
-                    *(" and ".join(old), os.path.dirname(moved[0])),
-                )
+    replaced = []
+    for state in dict.fromkeys(map(snapshot_files.state_beside, reversed(partials))):
+        folder = aside_folder(prefix, (_stamp(state) or Stamp()).run)
+        moved = _move_aside(_in_the_way(state, partials), folder)
+        if is_repeat and state in partials:
+            replaced = [moved.pop(path) for path in partials if path in moved]
+        if moved:
+            (folder,) = set(map(os.path.dirname, moved.values()))
+            log.warning("Moved %s to %s, to make room for a new snapshot", ", ".join(moved), folder)
     for path, partial in partials.items():
         with writing(path):
             os.replace(partial, path)
         flush_folder(path)
-    with suppress(OSError):
-        for path in doomed:
+    for path in replaced:
+        with suppress(OSError):
             os.remove(path)
-        for path in doomed[:1]:
-            os.rmdir(os.path.dirname(path))
+            os.rmdir(os.path.dirname(path))  # once it is empty
 
 
-def _move_aside(paths: list[str], folder: str) -> list[str]:
-    """Into the folder, or a numbered one beside it if these names are taken there."""
+def _in_the_way(state: str, partials: dict[str, str]) -> list[str]:
+    """The state comes last, so that after a kill it still tells where the others have gone."""
+    weights = snapshot_files.weights_beside(state)
+    paths = [weights, state] if weights in partials else [state]
+    paths = list(filter(os.path.lexists, paths))
+    # A .caffemodel without a state is a copy of the HDF5 weights, and must not pass for the new.
+    copy = weights.removesuffix(".h5")
+    is_copy = os.path.lexists(copy) and not os.path.lexists(snapshot_files.state_beside(copy))
+    return [copy, *paths] if weights in paths and copy != weights and is_copy else paths
+
+
+def _move_aside(paths: list[str], folder: str) -> dict[str, str]:
+    """Into the folder, or a numbered one if these names are taken there. Returns where each is."""
     for place in itertools.chain([folder], (f"{folder}.{n}" for n in itertools.count(2))):
-        targets = [os.path.join(place, os.path.basename(path)) for path in paths]
-        if not any(map(os.path.lexists, targets)):
+        targets = {path: os.path.join(place, os.path.basename(path)) for path in paths}
+        if not any(map(os.path.lexists, targets.values())):
             break
-    for path, target in zip(paths, targets, strict=True):
+    for path, target in targets.items():
         with writing(target):
             os.makedirs(place, exist_ok=True)
             os.rename(path, target)
-    flush_folder(targets[0])
+        flush_folder(target)
     return targets
 
 
@@ -169,7 +183,7 @@ def _is_pair(entry: Entry) -> bool:
 
 
 def _last_serial(entries: list[Entry]) -> int:
-    return max((entry.stamp.serial for entry in entries if entry.stamp), default=0)
+    return max((entry.serial for entry in entries), default=0)
 
 
 def _stamp(path: str) -> Stamp | None:

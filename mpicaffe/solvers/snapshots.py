@@ -149,17 +149,10 @@ class Snapshots:
         kind = "HDF5" if self._hdf5 else "binary proto"
         log.info("Snapshotting to %s file %s", kind, snapshot.state.weights_path)
         log.info("Snapshotting solver state to %s file %s", kind, snapshot.path)
-        param = self._training.param
-        is_final = snapshot.state.iteration >= param.max_iter
-        also_binary = (
-            is_final and bool(self._encoded_names) and self._fits_binary(1 + param.snapshot_diff)
-        )
-        if also_binary:
-            log.info(
-                "Writing the weights for Caffe to %s",
-                snapshot.state.weights_path.removesuffix(".h5"),
-            )
-        self.writer.start(snapshot, param.snapshot_prefix, also_binary=also_binary)
+        if also_binary := self._needs_binary_copy():
+            path = snapshot.state.weights_path.removesuffix(".h5")
+            log.info("Writing the weights for Caffe to %s", path)
+        self.writer.start(snapshot, self._training.param.snapshot_prefix, also_binary=also_binary)
         self.saved_at = time.monotonic()
 
     def _copy(self, nets: list[NetPosition]) -> Snapshot:
@@ -194,11 +187,15 @@ class Snapshots:
     def _net_settings(self) -> dict[str, str]:
         return settings.of_nets(self._nets)
 
-    @cached_property
-    def _encoded_names(self) -> list[str]:
-        """Those that keep Caffe from loading the snapshots."""
-        names = (node.name for node in self._training.net.nodes if node.layer.blobs)
-        return hdf5.encoded_names(names) if self._hdf5 else []
+    def _layer_names(self) -> list[str]:
+        return [node.name for node in self._training.net.nodes if node.layer.blobs]
+
+    def _needs_binary_copy(self) -> bool:
+        """Whether these are the final weights, and Caffe cannot load them from HDF5."""
+        param = self._training.param
+        is_final = self._training.iteration >= param.max_iter
+        is_encoded = is_final and self._hdf5 and hdf5.encoded_names(self._layer_names())
+        return bool(is_encoded) and self._fits_binary(1 + param.snapshot_diff)
 
     def _fits_binary(self, copies: int) -> bool:
         return self._training.net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT
@@ -247,12 +244,8 @@ class Snapshots:
                 "%s has %.1f MB free, and a snapshot needs %.1f MB",
                 *(folder, free / 1e6, self._size / 1e6),
             )
-        if names := self._encoded_names:
-            log.warning(
-                "Caffe will refuse these HDF5 snapshots, because of the names of %d layer(s), such "
-                'as "%s"; for snapshots that it can load, set snapshot_format: BINARYPROTO',
-                *(len(names), names[0]),
-            )
+        if self._hdf5:
+            hdf5.warn_of_encoded_names(self._layer_names())
         copies = max(len(training.net.space.history), 1 + training.param.snapshot_diff)
         require(
             self._hdf5 or self._fits_binary(copies),

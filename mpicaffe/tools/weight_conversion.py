@@ -5,7 +5,6 @@ from dataclasses import replace
 from mpicaffe.errors import located, require
 from mpicaffe.formats import binaryproto, hdf5, snapshot_files
 from mpicaffe.formats.contents import LayerWeights
-from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.weights import export_weights, load_weights
 from mpicaffe.tools.output import new_file
@@ -44,12 +43,7 @@ def _check_for_hdf5(layers: list[LayerWeights], *, has_true_shapes: bool) -> Non
         "pads its shapes to four axes, as early Caffe did, which HDF5 weights must not; "
         "give the net with --model",
     )
-    if renamed := hdf5.encoded_names(layer.name for layer in layers):
-        log.warning(
-            'Caffe cannot load %d layer(s), such as "%s", from any HDF5 file, because of their '
-            "names, and will refuse this one; mpicaffe can",
-            *(len(renamed), renamed[0]),
-        )
+    hdf5.warn_of_encoded_names(layer.name for layer in layers)
 
 
 def _check_for_binary(layers: list[LayerWeights]) -> None:

@@ -19,7 +19,7 @@ from mpicaffe.log import log
 from mpicaffe.parallel.gpu_transports import TRANSPORTS
 from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
-from mpicaffe.solvers import Solver, create_solver, resuming, snapshot_folder
+from mpicaffe.solvers import Solver, create_solver, resuming, settings, snapshot_folder
 from mpicaffe.solvers.agreement import require_same
 from mpicaffe.solvers.clock import Clock
 from mpicaffe.solvers.timing import TimeReport
@@ -122,6 +122,8 @@ class Train(Command):
         snapshot, is_own = self._find_start(param, options) if job.sync.rank == 0 else (None, False)
         iteration, is_own = job.sync.share((snapshot.state.iteration if snapshot else None, is_own))
         if is_own and iteration is not None and iteration >= param.max_iter:
+            if snapshot and snapshot.state.resume:
+                settings.log_solver_changes(snapshot.state.resume.settings, param)
             log.info("Nothing to do: there is a snapshot of iteration %d already", iteration)
             return None
         seed = param.random_seed
@@ -150,6 +152,8 @@ class Train(Command):
     ) -> tuple[Snapshot | None, bool]:
         """The snapshot to go on from, and whether an earlier run of this job wrote it."""
         if options.resume and (snapshot := resuming.newest_whole(param)):
+            if self.arguments.text("snapshot") or param.weights:
+                log.info("--snapshot and weights are ignored: they say where a first run starts")
             return snapshot, True
         path, is_edited = self.arguments.text("snapshot"), bool(self.arguments.items("weights"))
         return snapshot_files.read_snapshot(path, is_edited=is_edited) if path else None, False
