@@ -10,8 +10,6 @@ import sys
 import time
 from typing import TYPE_CHECKING, NoReturn
 
-import mpi4py
-
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 from mpicaffe.parallel import launchers
@@ -39,6 +37,8 @@ def _start_mpi() -> "Communicator | None":
     if "mpi4py.MPI" not in sys.modules:
         if not _fit_shared_folder():
             return None
+        import mpi4py
+
         mpi4py.rc.finalize = False
         atexit.register(_finalize, os.getpid())
     try:
