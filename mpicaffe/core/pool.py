@@ -10,10 +10,16 @@ _WORST_FIT = 4  # a buffer serves requests down to this fraction of its size
 
 
 class Pool:
-    """Reaches its final size within a few iterations, and then allocates nothing."""
+    """Reaches its final size within a few iterations, and then allocates nothing.
+
+    If shapes vary, a new buffer replaces a smaller one, or each record size would add a whole set.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self.shapes_vary = False  # a storage sets it
+        # All that have come back, by id. Recorded work must hold them, as they may be dropped.
+        self.buffers: dict[int, np.ndarray] = {}
         self._free: dict[np.dtype, dict[int, list[np.ndarray]]] = defaultdict(dict)
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
@@ -22,11 +28,18 @@ class Pool:
         if size not in free:
             size = min((size for size in free if size > count), default=0)
             if not count <= size <= _WORST_FIT * count or not size:
+                if self.shapes_vary and (outgrown := [size for size in free if size < count]):
+                    del self.buffers[id(_pop(free, max(outgrown)))]
                 return self._engine.zeros(count, dtype)
-        memory = free[size].pop()
-        if not free[size]:
-            del free[size]
-        return memory
+        return _pop(free, size)
 
     def give(self, memory: np.ndarray) -> None:
         self._free[memory.dtype].setdefault(len(memory), []).append(memory)
+        self.buffers[id(memory)] = memory
+
+
+def _pop(free: dict[int, list[np.ndarray]], size: int) -> np.ndarray:
+    memory = free[size].pop()
+    if not free[size]:
+        del free[size]
+    return memory

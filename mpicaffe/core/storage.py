@@ -71,6 +71,8 @@ class Storage:
         if shape == self.shape:
             return
         count = math.prod(shape)
+        if self.pool:
+            self.pool.shapes_vary = True
         if self._current and count <= math.prod(self.shape):
             self.modify()
         else:

@@ -44,6 +44,7 @@ _Kind = tuple[bool, bool]  # of a pass: whether it is its iteration's first, and
 @dataclass
 class _Recording:
     recorder: Any  # owns memory that the graphs use
+    buffers: list[Any]  # of the pool, which drops some when a test net's shapes change
     pieces: list[tuple[Any, list[Span]]] = field(default_factory=list)  # and what each finishes
     loss: Any = 0
     layouts: list[tuple[Storage, tuple[Layout, ...]]] = field(default_factory=list)  # afterwards
@@ -132,7 +133,8 @@ class Replay:
 
     def _record(self, kind: _Kind) -> None:
         """Nothing runs meanwhile, so after a failure the pass can start afresh."""
-        net, recording = self._net, _Recording(self._engine.recorder())
+        net = self._net
+        recording = _Recording(self._engine.recorder(), list(net._pool.buffers.values()))
         self._recorded[kind] += 1
         lasting = [*self._inputs, *(parameter.blob.grads for parameter in net.space.parameters)]
         before = [storage.layouts for storage in lasting]
