@@ -162,4 +162,8 @@ class Engine(ABC):
             if addend is not None:
                 out += addend
         if relu:
-            self.xp.maximum(out, 0, out=out)
+            self.rectify(out)
+
+    def rectify(self, array: np.ndarray) -> None:
+        """A ReLU in place. As in Caffe, NaN stays and -inf becomes NaN."""
+        array -= self.xp.minimum(array, 0)

@@ -27,6 +27,7 @@ class ConvolutionSpec(Spec["Convolution"]):
     bias: bool
     c_order_only: bool = False  # the arrays are reshaped views, which no other layout allows
     relu: bool = False  # applied in forward; its backward is the caller's
+    transposed: bool = False  # for a Deconvolution, whose result is the input's gradient
 
     @cached_property
     def output_shape(self) -> Shape:
@@ -84,7 +85,7 @@ class TwoPassConvolution(Convolution):
 
 @dataclass(frozen=True)
 class PoolingSpec(Spec["Pooling"]):
-    """Windows may hang over the padded edge. MAX takes the first of equal values."""
+    """Windows may hang over the padded edge. MAX takes the first of equal values, or a NaN."""
 
     input_shape: Shape
     output_shape: Shape

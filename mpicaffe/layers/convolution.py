@@ -166,4 +166,5 @@ class Deconvolution(_Filters):
             spec.outputs,
             *(s * (n - 1) + d * (k - 1) + 1 - 2 * p for n, k, s, p, d in axes),
         )
-        return dataclasses.replace(spec, input_shape=result, outputs=channels, bias=False), result
+        spec = dataclasses.replace(spec, bias=False, transposed=True)
+        return dataclasses.replace(spec, input_shape=result, outputs=channels), result

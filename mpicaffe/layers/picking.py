@@ -60,7 +60,8 @@ class _OnePick(_GatheredPooling):
         planes, taps, count = windows.shape
         # As argmax would find it, but many times faster.
         earliness = xp.arange(taps, dtype=np.min_scalar_type(taps))[::-1, None]
-        first = taps - 1 - (self._choose(windows) * earliness).max(axis=1).astype(np.intp)
+        chosen = self._choose(windows) | xp.isnan(windows)  # with a NaN, nothing else is
+        first = taps - 1 - (chosen * earliness).max(axis=1).astype(np.intp)
         picks = first * count + xp.arange(count)
         self.places = self._table.take(picks)
         picks += xp.arange(planes)[:, None] * (taps * count)

@@ -36,6 +36,10 @@ class Pass(enum.Enum):
         self.word, self.roles = word, roles
 
 
+# The first of the FFT and Winograd algorithms. They leave noise where the true result is 0.
+_FIRST_INEXACT = {Pass.FORWARD: 4, Pass.INPUT: 2}
+
+
 class Candidate(ctypes.Structure):
     """cudnnConvolutionFwdAlgoPerf_t, and its two like-shaped siblings."""
 
@@ -79,6 +83,7 @@ class Descriptors:
 
     def __init__(self, library: Cudnn, spec: ConvolutionSpec, precision: str) -> None:
         self._library = library
+        self.activations = Pass.INPUT if spec.transposed else Pass.FORWARD  # which pass gives them
         stored, summed, math = _SETTINGS[precision]
         self.is_double = stored == CUDNN_DATA_DOUBLE
         self.x, self.y, self.w, self.convolution = map(
@@ -132,6 +137,8 @@ class Session:
             if not candidate.status and candidate.determinism == CUDNN_DETERMINISTIC
         )
         for algorithm in dict.fromkeys(usable):
+            if direction is descriptors.activations and algorithm >= _FIRST_INEXACT[direction]:
+                continue  # its noise would open a ReLU
             try:
                 self.library.call(
                     f"{query}WorkspaceSize", self._handle, *problem, algorithm, ctypes.byref(size)

@@ -202,7 +202,7 @@ class CudaEngine(ReferenceEngine):
         if addend is not None and not accumulates:
             out += addend
         if relu:
-            self.xp.maximum(out, 0, out=out)
+            self.rectify(out)
 
     def _visit(self) -> None:
         self.activate()

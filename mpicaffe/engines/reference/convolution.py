@@ -14,7 +14,7 @@ class Convolution(operations.TwoPassConvolution):
         if bias is not None:
             y += bias.reshape(-1, *[1] * len(self.spec.kernel))
         if self.spec.relu:
-            self.engine.xp.maximum(y, 0, out=y)
+            self.engine.rectify(y)
 
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
         columns = self._grouped(weights).swapaxes(1, 2) @ self._by_group(dy)

@@ -39,7 +39,7 @@ class Sum(operations.Sum):
     def apply(self, a: ndarray, b: ndarray, out: ndarray) -> None:
         self.engine.xp.add(a, b, out=out)
         if self.spec.relu:
-            self.engine.xp.maximum(out, 0, out=out)
+            self.engine.rectify(out)
 
 
 class Dropout(operations.Dropout):

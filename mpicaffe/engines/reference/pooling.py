@@ -12,17 +12,21 @@ LOWEST = float(np.finfo(np.float32).min)  # the maximum of a window that holds n
 class Pooling(operations.Pooling):
     def forward(self, x: ndarray, y: ndarray) -> None:
         spec, xp = self.spec, self.engine.xp
-        padded = self._padded(LOWEST if spec.method == "max" else 0)
+        padded = self._padded(-np.inf if spec.method == "max" else 0)
         padded[interior(x.shape, spec.pad)] = x
         if spec.method == "average":
             y[...] = sum(padded[tap] for tap in self._taps()) / self._areas()
             return
-        y[...] = LOWEST
+        y[...] = -np.inf
         self._winners = xp.full(y.shape, -1, np.int32)
         for position, tap in enumerate(self._taps()):
-            better = padded[tap] > y
+            better = (padded[tap] > y) | xp.isnan(padded[tap])
             self._winners[better] = position
             y[...] = xp.where(better, padded[tap], y)
+        # Only the last windows can hold no input, since the padding is less than the kernel.
+        axes = zip(x.shape[2:], spec.pad, spec.stride, strict=True)
+        rows, columns = (-(-(size + pad) // stride) for size, pad, stride in axes)
+        y[:, :, rows:] = y[:, :, :, columns:] = LOWEST
 
     def backward(self, dy: ndarray, dx: ndarray) -> None:
         padded = self._padded(0)
@@ -30,7 +34,7 @@ class Pooling(operations.Pooling):
             if self.spec.method == "average":
                 padded[tap] += dy / self._areas()
             else:
-                padded[tap] += dy * (self._winners == position)
+                padded[tap] += self.engine.xp.where(self._winners == position, dy, 0)
         dx[...] = padded[interior(dx.shape, self.spec.pad)]
 
     def _taps(self) -> list[Index]:

@@ -145,9 +145,10 @@ KERNEL begin_gradient_sums(int rows, int vectors, real eps, const real* mean, co
     Affine affine(eps, mean, variance, gain, shift);
     ROWS(i) {
       Vector v = load(x, i), g = load(dy, i);
-      EACH(k) if (!relu || affine.result(v, k) > 0) {
-        dgain.at[k] += g.at[k] * affine.normalized(v, k);
-        dshift.at[k] += g.at[k];
+      EACH(k) {
+        real kept = !relu || affine.result(v, k) > 0 ? g.at[k] : 0 * g.at[k];
+        dgain.at[k] += kept * affine.normalized(v, k);
+        dshift.at[k] += kept;
       }
     }
   }
@@ -164,7 +165,7 @@ KERNEL normalize_backward(int rows, int vectors, real eps, const real* mean, con
   ROWS(i) {
     Vector v = load(x, i), g = load(dy, i);
     EACH(k) {
-      real kept = !relu || affine.result(v, k) > 0 ? g.at[k] : 0;
+      real kept = !relu || affine.result(v, k) > 0 ? g.at[k] : 0 * g.at[k];
       real common = share * (dshift.at[k] + affine.normalized(v, k) * dgain.at[k]);
       g.at[k] = kept * affine.gain.at[k];
       v.at[k] = (kept - common) * affine.gain.at[k] * affine.inverse.at[k];

@@ -76,4 +76,5 @@ INLINE int peel(unsigned& index, int size) {
   return position;
 }
 
-INLINE real rectify(real x) { return x < 0 ? (real)0 : x; }  // keeps a NaN
+// As in Caffe, NaN stays, and -inf becomes NaN.
+INLINE real rectify(real x) { return x > 0 ? x : x - x; }

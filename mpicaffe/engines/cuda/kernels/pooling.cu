@@ -18,8 +18,10 @@ KERNEL pool_forward(int count, int vectors, const int* axes, const T* x, T* y, S
   int top = p * h.stride - h.pad, left = q * w.stride - w.pad;
   Vector result;
   Pack<S> best;
+  // A window that holds no input gives the lowest finite number, as in Caffe.
+  real least = top < h.size && left < w.size ? __uint_as_float(0xff800000) : -3.402823466e38f;
   EACH(k) {
-    result.at[k] = winners ? (real)-3.402823466e38f : 0;
+    result.at[k] = winners ? least : 0;
     best.at[k] = NOBODY;
   }
   for (int row = max(top, 0); row < min(top + h.kernel, h.size); ++row)
@@ -28,7 +30,7 @@ KERNEL pool_forward(int count, int vectors, const int* axes, const T* x, T* y, S
       EACH(k) {
         if (!winners) {
           result.at[k] += v.at[k];
-        } else if (v.at[k] > result.at[k]) {
+        } else if (v.at[k] > result.at[k] || v.at[k] != v.at[k]) {
           result.at[k] = v.at[k];
           best.at[k] = (row - top) * w.kernel + column - left;
         }
