@@ -100,6 +100,12 @@ def test_a_slurm_tasks_child_is_no_rank_but_a_job_that_it_submits_is_new(variabl
     assert launchers.parent_place() is None and launchers.announced() == (0, 1)
 
 
+def test_variables_that_mpi_has_set_behind_pythons_back_are_dropped(variables):
+    os.putenv("OMPI_MCA_ess", "singleton")
+    launchers.drop_connection()
+    assert os.system('test -z "$OMPI_MCA_ess"') == 0
+
+
 def test_only_a_command_typed_into_sruns_shell_runs_alone(variables):
     variables.update(STEP, SLURM_PTY_PORT="1", SLURM_TASK_PID=str(os.getpgrp()))
     assert not launchers.is_interactive()

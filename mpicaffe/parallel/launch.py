@@ -60,6 +60,8 @@ def _start_mpi() -> "Communicator | None":
         )
     if world.ranks > 1 or launchers.announced():
         launchers.disconnect(Place(world.rank, world.ranks), os.getpid())
+    else:
+        launchers.drop_connection()
     return world if world.ranks > 1 else None
 
 

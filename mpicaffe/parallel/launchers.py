@@ -4,6 +4,8 @@ A rank's children inherit those variables, and would take its place in the job. 
 process to import mpicaffe marks the launch as its own, and whoever finds another's mark is no rank.
 """
 
+import ctypes
+import itertools
 import os
 import signal
 import stat
@@ -100,9 +102,18 @@ def claim() -> None:
 
 def disconnect(place: Place, process: int) -> None:
     """Hide the launcher from the programs that this one starts, which may use MPI themselves."""
+    drop_connection()
+    _leave_mark(place, process)
+
+
+def drop_connection() -> None:
     for name in _connection():
         del os.environ[name]
-    _leave_mark(place, process)
+    # Without a launcher, Open MPI 4 starts its own, and sets variables that os.environ misses.
+    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    for entry in map(os.fsdecode, list(itertools.takewhile(bool, iter(entries)))):
+        if entry.startswith(_CONNECTION):
+            os.unsetenv(entry.partition("=")[0])
 
 
 def _leave_mark(place: Place, process: int) -> None:
