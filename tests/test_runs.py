@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import pytest
 from cases import data_layer, layer, learned
-from helpers import FIXTURES, assert_same_bits, make_solver, parameters, saved, write_job
+from helpers import FIXTURES, assert_same_bits, make_solver, parameters, saved, slow, write_job
 from jobs import BASIC, train_here
 
 from mpicaffe.errors import UserError
@@ -54,7 +54,9 @@ def assert_refused(message, *flags):
     assert files() == before
 
 
-@pytest.mark.parametrize(("first", "second"), [(".h5", ".h5"), ("", ""), (".h5", "")])
+@pytest.mark.parametrize(
+    ("first", "second"), [(".h5", ".h5"), (".h5", ""), pytest.param("", "", marks=pytest.mark.slow)]
+)
 def test_a_second_experiment_is_resumed_and_pruned_alone(first, second, logged):
     train(8, SLOWER, "--set=snapshot_prefix=alone", suffix=second)
     train(6, suffix=first)
@@ -232,7 +234,7 @@ def test_weights_that_stand_for_no_work_do_not_block_a_start(logged):
     assert_kept(before)
 
 
-@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("is_first", [True, *slow(False)])
 def test_a_kill_at_any_moment_loses_nothing_and_blocks_no_rerun(is_first, monkeypatch):
     """The folder is copied before each step that changes it, as a kill there would leave it."""
     if not is_first:

@@ -126,6 +126,7 @@ def test_any_layer_name_round_trips(suffix, logged):
     net = inputs(b0=(1, 2)) + layer("ReLU", "b0", "b0", name="twin")
     for index, name in enumerate(names):
         net += learned("InnerProduct", f"b{index}", f"b{index + 1}", 2, name=name)
+    net += layer("Reduction", f"b{len(names)}", "loss", "loss_weight: 1")
     original, _, state = snapshot(suffix, net=net)
     resumed = make_solver(BASIC, seed=2)
     resumed.snapshots.restore(state)

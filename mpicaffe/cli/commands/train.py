@@ -73,10 +73,10 @@ class Train(Command):
                 with located(arguments.text("solver")):
                     stack.enter_context(snapshot_folder.claiming(param.snapshot_prefix))
             solver = self._start_solver(param, options)
-            if solver is None:
-                return 0
             if is_writer:
                 snapshot_folder.remove_partial(param.snapshot_prefix)
+            if solver is None:
+                return 0
             nets = solver.net, *solver.test_nets
             watchdog.progress = lambda: [net.progress.batches for net in nets]
             solver.requests.sources.append(signals.take)
