@@ -127,6 +127,14 @@ def test_a_command_typed_into_sruns_shell_trains_alone(slurm, mpi, nested):
     assert nested in log("nested")
 
 
+def test_a_task_of_srun_starts_programs_of_its_own(slurm):
+    write_job(BASIC, NET)
+    script = TESTS / "plugins" / "parent_script.py"
+    output = slurm("srun", "--ntasks=2", "--mpi=pmi2", PYTHON, script, "few")
+    assert output.count("trained on 2 ranks") == 2
+    assert log("children").splitlines() == ["system 1 (1, 2)", "fork 1 (1, 2)"]
+
+
 def test_the_pbs_script_submits_its_successor_until_the_job_is_done(folder):
     stand_ins = {"qstat": "echo '    Resource_List.walltime = 00:01:00'", "qsub": "echo $@ >>queue"}
     for name, text in stand_ins.items():
