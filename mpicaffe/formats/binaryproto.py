@@ -30,9 +30,10 @@ def read(path: str) -> Weights | SolverState:
     with located(path):
         _verify(content)
         state = _try_parse(SavedState, content)
-        if state is not None and state.HasField("iter"):
+        starts_with_integer = state is not None and state.HasField("iter")
+        if state is not None and starts_with_integer and _is_state(state):
             return _decode_state(state)
-        net = _try_parse(SavedNet, content)
+        net = None if starts_with_integer else _try_parse(SavedNet, content)
         if net is None or not (net.layer or net.layers):
             raise UserError("is not a Caffe weights or solver state file, or is damaged")
         return _decode_weights(net)
@@ -141,6 +142,13 @@ def _try_parse(message_type: type[M], content: bytes) -> M | None:
         return message_type.FromString(content)
     except DecodeError:
         return None
+
+
+def _is_state(saved: SavedState) -> bool:
+    """Many other files, such as ONNX models and mean images, also start with an integer."""
+    has_history = any(blob.data or blob.double_data or blob.raw_data for blob in saved.history)
+    has_names = saved.HasField("learned_net") and saved.HasField("current_step")
+    return has_history or has_names
 
 
 def _decode_state(saved: SavedState) -> SolverState:
