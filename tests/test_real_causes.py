@@ -5,22 +5,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import inputs, layer, learned
+from cases import data_layer, inputs, layer, learned
 from data_cases import database, hdf5_data, image_data
-from data_files import batches, noise, write_hdf5, write_image_list, write_leveldb
+from data_files import batches, encode, noise, write_hdf5, write_image_list, write_leveldb
 from helpers import datum, make_net, make_solver, write_job, write_lmdb
 
 import mpicaffe
 from mpicaffe import main
+from mpicaffe.data.images import read_image
 from mpicaffe.data.lists import read_image_list
 from mpicaffe.errors import UserError
-from mpicaffe.formats import schema
+from mpicaffe.formats import schema, snapshot_files
 from mpicaffe.tools.mean import encode_mean
 
 pytestmark = pytest.mark.usefixtures("folder")
 SOLVER = 'net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" max_iter: 9 solver_mode: CPU '
 SOLVER += "snapshot_after_train: false"
 DATA = database("train_lmdb", "batch_size: 4 backend: LMDB", "scale: 0.001")
+COMMANDS = ("check",)
 SCORES = learned("InnerProduct", "data", "scores", 3)
 CLASSIFIER = SCORES + layer("SoftmaxWithLoss", "scores label", "loss")
 REGRESSION = learned("InnerProduct", "data", "y", 1) + layer("EuclideanLoss", "y label", "loss")
@@ -210,6 +212,13 @@ def test_several_labels_on_a_line_are_named(labels):
         read_image_list("list.txt")
 
 
+@pytest.mark.parametrize("line", ["0.png,1", "0.png; 1"])
+def test_a_comma_before_the_label_is_named(line):
+    Path("list.txt").write_text(line)
+    with pytest.raises(UserError, match=r"list\.txt:1: only a space may come between"):
+        read_image_list("list.txt")
+
+
 def test_a_name_may_end_in_a_number():
     Path("scan 7").touch()
     Path("list.txt").write_text("scan 7 1")
@@ -273,3 +282,58 @@ def test_a_test_net_may_be_sorted(logged):
     solver = make_solver(SOLVER.replace("net:", "train_net:") + testing, DATA + CLASSIFIER)
     solver.step(1)
     assert solver.test_nets[0].param.state.phase == schema.TEST and "sorted" not in logged.text
+
+
+def test_test_data_must_number_the_classes_as_the_training_data_do(command):
+    for folder in ("train/ant", "train/bee", "train/cat", "val/ant", "val/cat"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "0.png").write_bytes(encode(noise(2, 2, 3)))
+    for argv in ("train train_db", "val shifted", "val val_db --classes=train_db"):
+        assert command("convert_imageset", *argv.split()) == (0, "")
+
+    def job(test):
+        write_job(
+            SOLVER + " test_iter: 1 test_interval: 9",
+            data_layer(2, "include { phase: TRAIN }", "train_db")
+            + data_layer(2, "include { phase: TEST }", test)
+            + CLASSIFIER,
+        )
+        return [command(name, "solver.prototxt") for name in COMMANDS]
+
+    for status, said in job("shifted"):
+        assert status == 1 and '"cat" has the label 1 in shifted, but 2 in train_db' in said
+    assert job("val_db") == [(0, "")] * len(COMMANDS)
+
+
+def test_gray_is_honoured_for_encoded_files(command):
+    write_image_list("list.txt", [noise(4, 4, 3), noise(4, 4)])
+    assert command("convert_imageset", "./", "list.txt", "db", "--gray", "--encoded") == (0, "")
+    expected = [read_image(f"{index}.png", color=False).transpose(2, 0, 1) for index in (0, 1)]
+    np.testing.assert_array_equal(
+        batches(make_net(database("db", "batch_size: 2")), 1)[0], expected
+    )
+
+
+@pytest.mark.parametrize("kind", ["onnx", "mean", "datum"])
+def test_a_foreign_file_is_no_solver_state(kind):
+    contents = {
+        # ir_version 8, producer_name "tool", an empty producer_version, model_version 1, a graph
+        "onnx": b"\x08\x08\x12\x04tool\x1a\x00\x28\x01\x3a\x03\x12\x01g",
+        "mean": encode_mean(np.ones((1, 2, 2))),
+        "datum": datum(noise(1, 2, 2), 1),
+    }
+    Path("file").write_bytes(contents[kind])
+    for read in (snapshot_files.read_weights, snapshot_files.read_state):
+        with pytest.raises(UserError, match="file: is not a Caffe weights or solver state file"):
+            read("file")
+
+
+@pytest.mark.parametrize("surplus", ['input: "data"', "input_dim: 1 "])
+def test_what_caffe_drops_of_an_input_is_dropped(surplus, logged):
+    assert make_net(surplus + DATA + CLASSIFIER).forward() == make_net(DATA + CLASSIFIER).forward()
+    assert "ignored" in logged.text
+
+
+def test_hdf5_files_may_differ_in_axes_of_one():
+    net = make_net(hdf5(np.arange(3), np.arange(3, 8).reshape(5, 1)))
+    assert batches(net, 2, "label").tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]

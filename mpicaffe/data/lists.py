@@ -114,9 +114,9 @@ def read_image_list(source: str, root: str = "") -> ImageList:
         name, *label = line.rsplit(None, 1)
         images.append(name, number)
         value = _number(label[0]) if label else 0
-        # A name, too, may end in a space and a number.
-        has_more = label and name[-1] in "0123456789,;" and _count_labels(line) > 1
-        if value is None or (has_more and not os.path.exists(images.path(len(images) - 1))):
+        # What looks like more labels, or like a comma before one, may be part of the name.
+        is_odd = name[-1] in ",;" or (name[-1].isdigit() and _count_labels(line) > len(label))
+        if value is None or (is_odd and not os.path.exists(images.path(len(images) - 1))):
             raise UserError(f"{source}:{number}: {_fault(line)}")
         images.labels.append(value)
         if not label:
@@ -134,13 +134,13 @@ def _count_labels(line: str) -> int:
 
 
 def _fault(line: str) -> str:
-    last = line.split()[-1]
-    if (count := _count_labels(line)) < 2:
-        return f"expected a path and then a number as its label, but the line ends in {last[:40]!r}"
-    return (
-        f"has {count} labels, but an image can have only one; HDF5Data can give it several"
-        + " (a fraction is written with a point)" * (last.count(",") == 1)
-    )
+    last, count = line.split()[-1], _count_labels(line)
+    if count > 1:
+        hint = " (a fraction is written with a point)" * (count == 2 and "," in last)
+        return f"has {count} labels, but an image can have only one{hint}; HDF5Data takes several"
+    if re.search(r"[,;]\s*\S+$", line) and count:
+        return "only a space may come between the path and the label"
+    return f"expected a path and then a number as its label, but the line ends in {last[:40]!r}"
 
 
 def _entries(source: str, root: str) -> Iterator[tuple[int, str]]:

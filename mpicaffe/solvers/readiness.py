@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.label_order import is_sorted_by_label
 from mpicaffe.errors import UserError
 from mpicaffe.layers.batch_norm import BatchNorm
+from mpicaffe.layers.data_base import DataLayer
 from mpicaffe.log import log
 from mpicaffe.net import data_flow
 from mpicaffe.net.node import Node
@@ -34,7 +36,9 @@ def check_statistics(nodes: Sequence[Node], *, resumed: bool) -> None:
     empty = [
         layer
         for layer in layers
-        if layer.blobs[2].values not in measured and not layer.parameter(2).any()
+        if layer.blobs[2].values not in measured
+        and not layer.parameter(2).any()
+        and layer.param.batch_norm_param.eps < 1  # otherwise it blows nothing up
     ]
     if not empty:
         return
@@ -47,6 +51,26 @@ def check_statistics(nodes: Sequence[Node], *, resumed: bool) -> None:
     if not resumed:
         raise error
     log.warning("%s", error)
+
+
+def check_classes(training: Sequence[Node], test: Sequence[Node]) -> None:
+    """Databases that were made from folders number the classes by the folders that they saw."""
+    learned, tested = _label_sources(training), _label_sources(test)
+    for blob in sorted(learned.keys() & tested.keys()):
+        ours, theirs = tested[blob].source_name, learned[blob].source_name
+        labels = {name: label for label, name in enumerate(stored_class_names(theirs))}
+        for label, name in enumerate(stored_class_names(ours)):
+            if labels.get(name, label) != label:
+                raise LayerError(
+                    tested[blob].param,
+                    f'the class "{name}" has the label {label} in {ours}, but {labels[name]} in '
+                    f"{theirs}; make {ours} again, with convert_imageset --classes={theirs}",
+                )
+
+
+def _label_sources(nodes: Sequence[Node]) -> dict[str, DataLayer]:
+    tops = data_flow.trace(nodes).scored
+    return {top.layer.param.top[1]: top.layer for top in tops if top.position == 1}
 
 
 def warn_of_sorted_data(nodes: Sequence[Node]) -> None:

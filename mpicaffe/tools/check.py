@@ -62,6 +62,9 @@ class Checker:
                     print()
                     if not index and _is_whole(wired[0], net):
                         training = net, place
+                    elif training:
+                        with in_net(net, place):
+                            readiness.check_classes(wired[0], wired[-1])
         paths = [path.strip() for entry in param.weights for path in entry.split(",")]
         has_weights = self.check_weights(wired if training else [], paths)
         if training:

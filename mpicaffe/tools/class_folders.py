@@ -1,38 +1,18 @@
-"""Images that are sorted into one folder for each class, and files of class names."""
+"""Images that are sorted into one folder for each class."""
 
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from mpicaffe.data.lists import ImageList, numbered_lines
+from mpicaffe.data.lists import ImageList
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
 
-CLASSES_FILE = "classes.txt"  # inside a database's folder, where Caffe does not mind it
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"),
     *(".jp2", ".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
 _CLUTTER = (".", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")  # left by file managers
-
-
-def read_class_names(path: str) -> list[str]:
-    """From a file with a name on each line, or from the database that holds one."""
-    if os.path.isdir(path):
-        path = os.path.join(path, CLASSES_FILE)
-    names = [line for _, line in numbered_lines(path)]
-    require(names, f"{path}: names no classes")
-    return names
-
-
-def stored_class_names(database: str) -> list[str]:
-    has_names = os.path.isfile(os.path.join(database, CLASSES_FILE))
-    return read_class_names(database) if has_names else []
-
-
-def write_class_names(database: str, names: Sequence[str]) -> None:
-    Path(database, CLASSES_FILE).write_bytes(b"".join(os.fsencode(name) + b"\n" for name in names))
 
 
 def list_classes(root: str, names: Sequence[str] = ()) -> tuple[ImageList, list[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mpicaffe.core.context import Context
+from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.databases import open_database
 from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.image_source import ImageSource
@@ -17,7 +18,6 @@ from mpicaffe.formats.schema import LayerParameter, NetParameter, Transformation
 from mpicaffe.log import log
 from mpicaffe.net import Net, graph
 from mpicaffe.net.weights import load_weights
-from mpicaffe.tools.class_folders import stored_class_names
 
 _IMAGE_LAYERS = ("Data", "ImageData")
 _SAMPLES = 16  # records that show whether a source's images have one size

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.databases import Database, open_database
 from mpicaffe.data.datums import decode_datum, parse_datum
 from mpicaffe.data.label_order import is_sorted_by_label
 from mpicaffe.errors import format_shape
 from mpicaffe.formats import binaryproto, snapshot_files
 from mpicaffe.formats.contents import SolverState, Weights
-from mpicaffe.tools.class_folders import stored_class_names
 from mpicaffe.tools.mean import is_mean_file
 from mpicaffe.tools.output import printable
 from mpicaffe.tools.progress import track

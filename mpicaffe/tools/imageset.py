@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpicaffe.data.images import decode_image, opencv, read_image_file, resize_image
+from mpicaffe.data.images import (
+    decode_any_depth,
+    decode_image,
+    opencv,
+    read_image_file,
+    resize_image,
+)
 from mpicaffe.data.label_order import is_sorted_by_label
 from mpicaffe.data.lists import ImageList
 from mpicaffe.engines.layout import Shape
@@ -128,10 +134,11 @@ def _to_record(
     if conversion.encoded:
         own = os.path.splitext(path)[1][1:].lower()
         wanted = conversion.encode_type.lower() or own
-        if conversion.size or (own != wanted and (own, wanted) != ("jpeg", "jpg")):
+        is_as_wanted = not conversion.size and (own == wanted or (own, wanted) == ("jpeg", "jpg"))
+        if is_as_wanted and not conversion.color:
+            is_as_wanted = decode_any_depth(content, path).shape[2] == 1
+        if not is_as_wanted:
             content = _encode(image, wanted, path)
-        elif not conversion.color:
-            log.warning("Files are stored as they are; for colour ones the net needs force_gray")
         datum = Datum(data=content, label=label, encoded=True)
     else:
         if height * width <= _LARGEST_TRANSPOSED:

@@ -5,6 +5,7 @@ import os
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import Flag
 from mpicaffe.cli.tool_flags import BACKEND, IMAGE_FLAGS, OVERWRITE, image_size
+from mpicaffe.data.class_names import read_class_names, write_class_names
 from mpicaffe.data.lists import read_image_list
 from mpicaffe.errors import require
 from mpicaffe.log import log
@@ -47,7 +48,7 @@ class ConvertImageset(Command):
         )
         conversion = self._conversion(from_folders=not source)
         classes = arguments.text("classes")
-        names = class_folders.read_class_names(classes) if classes else []
+        names = read_class_names(classes) if classes else []
         backend, overwrite = arguments.text("backend"), arguments.switch("overwrite")
         if source:
             images = read_image_list(
@@ -65,7 +66,7 @@ class ConvertImageset(Command):
         with new_database(path, backend, overwrite=overwrite) as writer:
             write_images(images, conversion, writer)
             if names:
-                class_folders.write_class_names(writer.folder, names)
+                write_class_names(writer.folder, names)
 
     def _conversion(self, *, from_folders: bool) -> Conversion:
         arguments = self.arguments

@@ -6,10 +6,11 @@ from dataclasses import replace
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
 from mpicaffe.cli.tool_flags import IMAGE_FLAGS, image_size, load_deployment, warnings_only
+from mpicaffe.data.class_names import read_class_names
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats.schema import TransformationParameter
 from mpicaffe.log import log
-from mpicaffe.tools.class_folders import find_images, read_class_names
+from mpicaffe.tools.class_folders import find_images
 from mpicaffe.tools.output import print_lines
 from mpicaffe.tools.predict import deploy_intake, scores, top_classes
 
