@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import PYTHON, TESTS, command, execute, launcher, run, write_job
-from jobs import BASIC, NET, is_mpich
+from jobs import BASIC, NET, STOPPED, is_mpich
 
 from mpicaffe.errors import UserError
 from mpicaffe.parallel import launch, launchers
@@ -38,25 +38,31 @@ def test_a_rank_starts_programs_by_any_means_even_before_mpi_has_started(options
 
 
 @pytest.mark.slow
-def test_a_layers_forked_worker_can_be_terminated():
+def test_a_layers_forked_worker_can_be_terminated_but_outlasts_a_term_for_the_job():
     Path("forking.py").write_text("""
-import multiprocessing, time, caffe
+import multiprocessing, os, signal, time, caffe
+def start_worker():
+    fork = multiprocessing.get_context("fork")
+    started = fork.Event()
+    worker = fork.Process(target=lambda: (started.set(), time.sleep(900)), daemon=True)
+    worker.start()
+    started.wait()
+    return worker
 class Layer(caffe.Layer):
     def setup(self, bottom, top):
-        fork = multiprocessing.get_context("fork")
-        started = fork.Event()
-        worker = fork.Process(target=lambda: (started.set(), time.sleep(60)))
-        worker.start()
-        started.wait()
-        worker.terminate()
+        (worker := start_worker()).terminate()
         worker.join()
-        assert worker.exitcode == -15
+        self.worker = start_worker()
     def reshape(self, bottom, top): pass
-    def forward(self, bottom, top): pass
+    def forward(self, bottom, top):
+        os.kill(os.getpid(), signal.SIGTERM)
+        self.worker.terminate()
+        self.worker.join(2)
+        assert self.worker.is_alive()
 """)
     python = 'layer { name: "p" type: "Python" python_param { module: "forking" layer: "Layer" } }'
-    write_job(BASIC + "max_iter: 2", NET + python)
-    assert "Optimization Done" in run("train", "solver.prototxt", ranks=2)
+    write_job(BASIC + "max_iter: 9", NET + python)
+    assert "stopped early" in run("train", "solver.prototxt", status=STOPPED)
 
 
 @pytest.fixture

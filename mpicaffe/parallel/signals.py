@@ -1,8 +1,10 @@
 """Turning signals into requests. The solver puts them to a vote, so all ranks act together."""
 
+import mmap
 import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
 
@@ -10,6 +12,7 @@ from mpicaffe.log import log
 from mpicaffe.solvers.requests import Request
 
 EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.NONE}
+_TOGETHER = 1.0  # seconds, within which one signal to a whole job reaches all its processes
 
 
 class SignalRequests:
@@ -20,6 +23,8 @@ class SignalRequests:
         self._pending: deque[signal.Signals] = deque()
         self._is_stopping = False
         self._process = os.getpid()
+        # The time of this process's last TERM, in memory that forked workers share.
+        self._terminated = memoryview(mmap.mmap(-1, 8)).cast("d")
 
     def __enter__(self) -> "SignalRequests":
         is_main = threading.current_thread() is threading.main_thread()
@@ -27,6 +32,7 @@ class SignalRequests:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._terminated[0] = 0
         # A scheduler's signal comes twice, once by way of the launcher, and the second one must
         # not change the exit status.
         for number, handler in self._replaced.items():
@@ -43,9 +49,18 @@ class SignalRequests:
         return request
 
     def _receive(self, number: int, _: object) -> None:
-        if os.getpid() != self._process and number == signal.SIGTERM:
-            # A forked worker has inherited this handler, and its owner ends it with TERM.
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+        if number == signal.SIGTERM and os.getpid() == self._process:
+            self._terminated[0] = time.monotonic()
+        elif number == signal.SIGTERM:
+            threading.Thread(target=self._end_worker, args=(time.monotonic(),), daemon=True).start()
         self._pending.append(signal.Signals(number))
         self._is_stopping |= self._effects[signal.Signals(number)] is Request.STOP
+
+    def _end_worker(self, received: float) -> None:
+        """A forked worker inherits the handler. A TERM for it alone must end it, but after one for
+        the whole job the rank still needs its data, until it has stopped.
+        """
+        time.sleep(_TOGETHER)
+        while self._terminated[0] > received - _TOGETHER and os.getppid() == self._process:
+            time.sleep(0.05)
+        os._exit(128 + signal.SIGTERM)
