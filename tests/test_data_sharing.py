@@ -249,11 +249,9 @@ def test_real_ranks_train_and_resume_as_one_process_does():
     run("train", "solver.prototxt", "--snapshot=solver_iter_3.solverstate.h5", ranks=2)
     for key, array in saved("solver_iter_6.caffemodel.h5").items():
         assert_close(array, expected[key], 1e-5)
-    for rank in range(2):
-        with h5py.File(f"o.rank{rank}.h5") as file:
-            labels = file["label"][:].reshape(3, 6)
-            np.testing.assert_array_equal(labels, order[3:, 6 * rank : 6 * rank + 6])
-            np.testing.assert_array_equal(file["data"], PLANES[labels.ravel().astype(int)])
+    with h5py.File("o.h5") as file:
+        np.testing.assert_array_equal(file["label"][:].reshape(6, 12), order)
+        np.testing.assert_array_equal(file["data"], PLANES[order.ravel().astype(int)])
 
 
 def test_an_image_that_one_rank_cannot_read_ends_the_job_with_one_message():

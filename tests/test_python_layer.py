@@ -78,13 +78,6 @@ def test_the_ranks_of_a_test_net_get_the_batches_that_one_would_between_them():
     assert sorted(size for rank in range(3) for size in sizes(rank, 3)) == list(sizes(0, 1))
 
 
-def test_a_training_data_layer_is_told_that_it_runs_on_each_rank(logged):
-    python_net("own_layers", "Growing")
-    assert "solver_rank" not in logged.text
-    python_net("own_layers", "Growing", ranks=2)
-    assert "solver_rank" in logged.text
-
-
 @pytest.mark.parametrize(
     ("module", "layer", "message"),
     [

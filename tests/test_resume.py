@@ -224,4 +224,6 @@ def test_each_ranks_recurrent_state_is_resumed(ranks):
     assert_same_bits(saved(FINAL), expected)
     go_back_to(5)
     if ranks > 1:
-        assert "no recurrent state for this rank count" in run(*TRAIN, "--resume")
+        assert "recurrent state" not in run(*TRAIN, "--resume", "--set=iter_size=2")
+        for key, array in saved(FINAL).items():
+            assert_close(array, expected[key], 1e-5)

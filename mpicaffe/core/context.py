@@ -1,10 +1,8 @@
 """What a net needs to know about the process that runs it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
+from mpicaffe.core.peers import Peers
 from mpicaffe.core.trace import Trace
 from mpicaffe.engines.base import Engine
 
@@ -21,5 +19,5 @@ class Context:
     trace: Trace = field(default_factory=Trace)
     # A script may run the test nets by hand: each is whole on every rank, and has a backward pass.
     scripted: bool = False
-    # Sums a flat float64 NumPy array in place. If set, BatchNorm's statistics cover all ranks.
-    sum_over_ranks: Callable[[np.ndarray], None] | None = None
+    peers: Peers = field(default_factory=Peers)
+    sync_batch_norm: bool = False  # whether BatchNorm's statistics cover all ranks

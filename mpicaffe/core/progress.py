@@ -16,29 +16,45 @@ def random_key(*parts: int | str) -> int:
 
 
 class Progress:
-    def __init__(self, context: Context, round_size: int, stream: str) -> None:
+    def __init__(
+        self, context: Context, round_size: int, stream: str, *, is_test: bool = False
+    ) -> None:
         self.seed = context.seed
         self.rounds = 0
         self.batches = 0  # this process's, since it started
+        self.is_test = is_test
+        self.is_split = True  # otherwise rank 0 has every slot
+        # Whether the ranks' batches are the parts of one, whose labels are counted together.
+        self.pools_counts = False
+        self.has_pooled = False  # in this pass
         self._rank, self._ranks = context.rank, context.ranks
         self.resize(round_size)
         self._stream = stream  # keeps the random numbers of different nets apart
 
     @property
     def slot(self) -> int:
-        return self.slots[self._turn]
+        return self.slots[self.turn]
 
     def resize(self, round_size: int) -> None:
         """Go to the start of a round of this size. The data layers must seek afterwards."""
         self.round_size = round_size
         self.slots = range(self._rank, round_size, self._ranks)
-        self._turn = 0
+        if not self.is_split:
+            self.slots = range(0 if self._rank else round_size)
+        self.turn = 0  # this rank's batches so far in the round
+
+    def stop_splitting(self) -> None:
+        """Only rank 0 may have begun the round. The data layers must seek afterwards."""
+        turn, self.is_split = self.turn, False
+        self.resize(self.round_size)
+        self.turn = turn
 
     def advance(self) -> None:
+        self.has_pooled = False
         self.batches += 1
-        self._turn += 1
-        if self._turn == len(self.slots):
-            self.rounds, self._turn = self.rounds + 1, 0
+        self.turn += 1
+        if self.turn == len(self.slots):
+            self.rounds, self.turn = self.rounds + 1, 0
 
     def key(self, *parts: int | str) -> int:
         return random_key(self.seed, self._stream, *parts)

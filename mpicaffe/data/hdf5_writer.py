@@ -1,6 +1,7 @@
 """Adding rows to the datasets of an HDF5 file."""
 
 import math
+import os
 
 import h5py
 import numpy as np
@@ -35,3 +36,21 @@ def append_rows(path: str, arrays: dict[str, np.ndarray], *, start: bool) -> Non
     except (OSError, RuntimeError) as error:
         reason = describe_os_error(error) if isinstance(error, OSError) else error
         raise UserError(f"{path}: cannot be written: {reason}") from None
+
+
+def keep_rows(path: str, most: int | None = None) -> int:
+    """Drop the rows after the first `most`, and count the rest. A missing file has none."""
+    if not os.path.exists(path):
+        return 0
+    try:
+        with h5py.File(path, "r" if most is None else "r+", locking=False) as file:
+            count = min(map(len, file.values()), default=0)
+            if most is not None:
+                count = min(count, most)
+                for dataset in file.values():
+                    dataset.resize(count, axis=0)
+            return count
+    except (OSError, RuntimeError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{path}: is damaged, so its rows cannot be kept ({error}); move it away to go on"
+        ) from None

@@ -254,6 +254,7 @@ class SoftmaxLossSpec(Spec["SoftmaxLoss"]):
 
 class SoftmaxLoss(Operation[SoftmaxLossSpec], ABC):
     probabilities: ndarray  # flat, from the last forward
+    valid_labels: ndarray  # their count, likewise
 
     @abstractmethod
     def forward(self, scores: ndarray, labels: ndarray, loss: ndarray) -> None: ...

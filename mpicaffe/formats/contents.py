@@ -1,7 +1,7 @@
 """What weights and solver state files hold, whichever format they are in."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from mpicaffe.errors import UserError, require
 FORMAT_VERSION = 2  # the latest that can be read
 FIRST_FORMAT = 1  # written wherever it is enough, so that every release reads the file
 UPGRADE_ADVICE = "upgrade mpicaffe"
+_ALWAYS = ("rounds", "records")  # of a position
 
 
 @dataclass
@@ -38,6 +39,7 @@ class NetPosition:
     rounds: int
     records: dict[str, int]  # records consumed over all ranks, by the data layer's first top
     carried: list[list[str]] = field(default_factory=list)  # each rank's recurrent state
+    states: dict[str, list[Any]] = field(default_factory=dict)  # see net/sharding/saving.py
 
 
 @dataclass
@@ -63,10 +65,11 @@ class Resume:
     settings: dict[str, str] = field(default_factory=dict)  # for logging what changes
 
     def to_json(self) -> str:
-        fields = asdict(self)
-        for net in fields["nets"]:
-            if not net["carried"]:
-                del net["carried"]
+        fields = asdict(replace(self, nets=[]))  # it would copy the layers' states
+        fields["nets"] = [
+            {name: value for name, value in vars(net).items() if value or name in _ALWAYS}
+            for net in self.nets
+        ]
         return json.dumps(fields)
 
     @classmethod

@@ -2,7 +2,8 @@
 
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, register_layer
-from mpicaffe.layers.labels import LabelledLayer
+from mpicaffe.layers.labels import LabelledLayer, count_labels
+from mpicaffe.layers.needs import Needs
 
 
 @register_layer("Accuracy")
@@ -26,11 +27,22 @@ class Accuracy(LabelledLayer):
         # A tie counts against the label. A NaN score gets place 0, which is no hit.
         place = (scores >= scores[picks][:, None]).sum(axis=1)
         hit = counted & (place >= 1) & (place <= options.top_k)
-        top[0].values.write()[...] = hit.sum() / xp.maximum(counted.sum(), 1)
+        hits, seen = hit.sum()[None], counted.sum()[None]
         if len(top) > 1:
             is_class = picks[1][..., None] == xp.arange(top[1].count)
-            hits, seen = ((is_class & mask[..., None]).sum(axis=(0, 1)) for mask in (hit, counted))
-            top[1].values.write()[...] = hits / xp.maximum(seen, 1)
+            hits = xp.concatenate([hits, (is_class & hit[..., None]).sum(axis=(0, 1))])
+            seen = xp.concatenate([seen, (is_class & counted[..., None]).sum(axis=(0, 1))])
+        if self.needs_of_ranks():
+            (hits, seen), _ = count_labels(self, xp.stack([hits, seen]))
+            self.valid_labels = seen[0]
+        shares = hits / xp.maximum(seen, 1)
+        top[0].values.write()[...] = shares[0]
+        if len(top) > 1:
+            top[1].values.write()[...] = shares[1:]
+
+    def needs_of_ranks(self) -> Needs:
+        counts_vary = self.param.accuracy_param.HasField("ignore_label") or len(self.param.top) > 1
+        return Needs.LABEL_COUNTS if counts_vary else Needs.NOTHING
 
     def backward(self, top: Blobs, propagate_down: object, bottom: Blobs) -> None:
         """A step function: the gradient is zero."""

@@ -17,6 +17,7 @@ from mpicaffe.engines import tape
 from mpicaffe.engines.base import Operation
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats import schema
+from mpicaffe.layers.needs import LayerState, Needs
 from mpicaffe.log import log
 
 LAYERS: Registry[type["Layer"]] = Registry("layer type")
@@ -38,6 +39,7 @@ class Layer:
     is_loss: ClassVar[bool] = False  # its first top may go unnamed, and has loss weight 1
     always_reshapes: ClassVar[bool] = False  # before every forward, even for unchanged bottoms
     statistic_count = 0  # its first so many parameters are written by forward, not learned
+    valid_labels: Any = None  # in the last batch, if it needs LABEL_COUNTS
 
     op: Operation[Any] | None = None
 
@@ -90,6 +92,14 @@ class Layer:
     def carried_state(self) -> list[np.ndarray]:
         """Views of what one batch hands to the next, which a snapshot saves for each rank."""
         return []
+
+    def needs_of_ranks(self) -> Needs:
+        """Asked once, after `setup`."""
+        return Needs.NOTHING
+
+    def create_state(self) -> LayerState | None:
+        """Asked once, after `setup`: a handle on what it keeps between batches, if anything."""
+        return None
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return True

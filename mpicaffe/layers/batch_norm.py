@@ -15,6 +15,7 @@ from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 from mpicaffe.layers.batch_norm_ranks import BatchNormOverRanks
+from mpicaffe.layers.needs import Needs
 
 STATISTICS = 3  # blobs
 
@@ -150,10 +151,13 @@ class BatchNorm(Layer):
                 with learner.parameter_gradient(index) as gradient:
                     _add_up(parts, gradient)
 
+    def needs_of_ranks(self) -> Needs:
+        return Needs.OTHER_RANKS if self._ranks > 1 else Needs.NOTHING
+
     @property
     def _ranks(self) -> int:
         """Over which it measures. Test nets never wait, as ranks run unequal numbers of batches."""
-        spans_ranks = self.context.sum_over_ranks and self._measures and self.phase == schema.TRAIN
+        spans_ranks = self.context.sync_batch_norm and self._measures and self.phase == schema.TRAIN
         return self.context.ranks if spans_ranks else 1
 
     def _prepare(self, spec: operations.BatchNormSpec) -> operations.BatchNorm:

@@ -52,7 +52,6 @@ class BatchNormOverRanks(operations.BatchNorm):
         return dgain, dshift
 
     def _mean_over_ranks(self, *rows: ndarray) -> ndarray:
-        assert self._context.sum_over_ranks
         total = np.array([self.engine.to_host(row) for row in rows], np.float64)
-        self._context.sum_over_ranks(total.reshape(-1))
+        self._context.peers.all_reduce(total.reshape(-1))
         return self.engine.from_host(total / self._context.ranks)

@@ -41,10 +41,11 @@ class DataLayer(SourceLayer):
         """The records that the job has consumed, however far ahead a thread has read."""
         return self._sampler.consumed(self._batches)
 
-    def seek(self, position: int) -> None:
+    def seek(self, position: int, turn: int = 0) -> None:
+        """To the round that starts at `position`, of which this rank has had `turn` batches."""
         progress = self.progress
         self._sampler = Sampler(position, self.batch_size, progress.round_size, progress.slots)
-        self._batches = 0
+        self._batches = turn
 
     def copy_to(self, top: Blobs, arrays: Sequence[np.ndarray]) -> None:
         for blob, array in zip(top, arrays, strict=True):
@@ -94,11 +95,11 @@ class PrefetchingLayer(DataLayer):
             indices = Order().indices(positions, length)
             self.reader.fill(batch, Request(positions, indices, 0, workers, self.finite_tops))
 
-    def seek(self, position: int) -> None:
+    def seek(self, position: int, turn: int = 0) -> None:
         if self._prefetcher:
             self._prefetcher.close()
         self._prefetcher = None
-        super().seek(position)
+        super().seek(position, turn)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._prefetcher = self._prefetcher or self._start_reading()
@@ -130,10 +131,10 @@ class PrefetchingLayer(DataLayer):
         order = Order(self.progress.key("order") if self.shuffles else None, skip)
         workers = Workers(self.engine.threads if self.may_use_pool else 1)
         reader, sampler, key = self.reader, self._sampler, self.leader.random_key()
-        length, finite_tops = len(self.source), self.finite_tops
+        length, finite_tops, first = len(self.source), self.finite_tops, self._batches
 
         def fill(batch: Batch, number: int) -> None:
-            positions = sampler.positions(number)
+            positions = sampler.positions(first + number)
             batch.indices = order.indices(positions, length)
             reader.fill(batch, Request(positions, batch.indices, key, workers, finite_tops))
 

@@ -9,7 +9,8 @@ from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.schema import HingeLossParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer, register_layer
-from mpicaffe.layers.labels import LabelledLayer, refuse_gradient
+from mpicaffe.layers.labels import LabelledLayer, count_labels, refuse_gradient
+from mpicaffe.layers.needs import Needs
 from mpicaffe.layers.softmax import softmax
 
 # The least probability whose logarithm is taken: Caffe has two.
@@ -34,7 +35,11 @@ def fixed_divisor(
 
 
 def divisor(layer: Layer, fixed: int | None, counted: np.ndarray) -> np.ndarray | int:
-    return fixed or layer.xp.maximum(counted.sum(), 1).astype(layer.engine.dtype)
+    """Of this rank's part of the batch, since the solver averages the parts' losses."""
+    if fixed:
+        return fixed
+    layer.valid_labels, parts = count_labels(layer, counted.sum())
+    return (layer.xp.maximum(layer.valid_labels, 1) / parts).astype(layer.engine.dtype)
 
 
 class _ClassLoss(LabelledLayer):
@@ -75,6 +80,9 @@ class SoftmaxWithLoss(_ClassLoss):
         top[0].reshape()
         if len(top) > 1:
             top[1].reshape(*bottom[0].shape)
+
+    def needs_of_ranks(self) -> Needs:
+        return Needs.NOTHING if self.fixed_divisor else Needs.LABEL_COUNTS
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._probabilities = softmax(self.xp, self.scores(bottom))

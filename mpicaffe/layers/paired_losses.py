@@ -11,6 +11,7 @@ from mpicaffe.formats.schema import LossParameter
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.losses import divisor, fixed_divisor
+from mpicaffe.layers.needs import Needs
 
 _LEAST_DISTANCE = 1e-4  # what Caffe adds before it divides by a distance
 
@@ -110,6 +111,10 @@ class SigmoidCrossEntropyLoss(_PairedLoss):
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
+
+    def needs_of_ranks(self) -> Needs:
+        fixed = fixed_divisor(self.param.loss_param, 1, 1, LossParameter.BATCH_SIZE)
+        return Needs.NOTHING if fixed else Needs.LABEL_COUNTS
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, options, (x, targets) = self.xp, self.param.loss_param, self.pair(bottom)

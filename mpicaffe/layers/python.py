@@ -14,8 +14,13 @@ from mpicaffe.formats import schema
 from mpicaffe.layers import base
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.blob_vec import BlobsAttribute, BlobVec
+from mpicaffe.layers.needs import LayerState, Needs
 from mpicaffe.layers.python_modules import import_layer_module
-from mpicaffe.log import log
+from mpicaffe.layers.user_code.source_state import create_state
+from mpicaffe.layers.user_code.state import needs_of
+
+# The attributes that a Python layer gets from us, which are no part of its state.
+_GIVEN = ("add_parameter", "blobs", "param", "param_propagate_down", "param_str", "phase", "type")
 
 
 class Layer(base.Layer):
@@ -36,6 +41,14 @@ class Layer(base.Layer):
         self.phase = param.phase
         self.type = param.type
         self.param_str = param.python_param.param_str
+        if place_in_net:
+            self.__given = {*vars(self), *_GIVEN, "_Layer__given"}
+
+    def needs_of_ranks(self) -> Needs:
+        return needs_of(self, has_bottoms=bool(self.param.bottom))
+
+    def create_state(self) -> LayerState:
+        return create_state(self, self, self.__given)
 
 
 @register_layer("Python")
@@ -46,13 +59,6 @@ class Python(base.Layer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.blobs = blobs = BlobVec(self)
         self._copies: list[_SetupArray] = []
-        self._next_slot = 0
-        if not bottom and self.phase == schema.TRAIN and self.context.ranks > 1:
-            log.warning(
-                'The Python layer "%s" runs on each rank, and must give each its own data: '
-                "at random, or by caffe.solver_rank() and caffe.solver_count()",
-                self.param.name,
-            )
         with self._users_code([], "its module"):
             self.instance = self._instantiate(blobs)
         with self._users_code([*bottom, *top], "setup"):
@@ -72,8 +78,6 @@ class Python(base.Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         with self._users_code([*bottom, *top], "forward"):
-            if not bottom and self.phase == schema.TEST:
-                self._skip_other_ranks_batches(top)
             self.instance.forward(bottom, top)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
@@ -83,13 +87,11 @@ class Python(base.Layer):
         with self._users_code([*bottom, *top], "backward"):
             self.instance.backward(top, propagate_down, bottom)
 
-    def _skip_other_ranks_batches(self, top: Blobs) -> None:
-        """Caffe tests on one rank, so a data layer expects to be asked for every test batch."""
-        slot, size = self.progress.slot, self.progress.round_size
-        for _ in range((slot - self._next_slot) % size):
-            self.instance.forward([], top)
-            self.instance.reshape([], top)
-        self._next_slot = slot + 1
+    def needs_of_ranks(self) -> Needs:
+        return needs_of(self.instance, has_bottoms=bool(self.param.bottom))
+
+    def create_state(self) -> LayerState:
+        return create_state(self, self.instance, _GIVEN)
 
     def _instantiate(self, blobs: BlobVec) -> Layer:
         options = self.param.python_param

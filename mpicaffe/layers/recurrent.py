@@ -14,7 +14,9 @@ from mpicaffe.engines.pointwise import ActivationSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.carried_state import CarriedState
 from mpicaffe.layers.labels import refuse_gradient
+from mpicaffe.layers.needs import LayerState, Needs
 
 Arrays = Sequence[np.ndarray]
 
@@ -97,6 +99,13 @@ class Recurrent(Layer):
 
     def carried_state(self) -> list[np.ndarray]:
         return [storage.modify() for storage in self._carried]
+
+    def needs_of_ranks(self) -> Needs:
+        # The ranks agree in each pass on whether a sequence goes on.
+        return Needs.EARLIER_BATCHES | Needs.OTHER_RANKS if self._carried else Needs.NOTHING
+
+    def create_state(self) -> LayerState | None:
+        return CarriedState(self) if self._carried else None
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return bottom_index != 1

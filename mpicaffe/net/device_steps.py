@@ -1,12 +1,12 @@
 """Steps that only an engine on a device has."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines.operations import SoftmaxLossSpec
 from mpicaffe.layers.labels import out_of_range, refuse_gradient
-from mpicaffe.layers.losses import SoftmaxWithLoss
+from mpicaffe.layers.losses import SoftmaxWithLoss, divisor
 from mpicaffe.net.node import Node
 from mpicaffe.net.steps import Step
 
@@ -17,6 +17,7 @@ class SoftmaxLoss(Step):
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
         self._layer = cast(SoftmaxWithLoss, nodes[0].layer)
+        self._share: Any = None
         self.reshape()
 
     @staticmethod
@@ -41,8 +42,19 @@ class SoftmaxLoss(Step):
     def forward(self) -> None:
         (scores, labels), (loss, *others) = self.head.bottom, self.head.top
         self._op.forward(scores.values.read(), labels.values.read(), loss.values.write())
+        if not self._layer.fixed_divisor:
+            self._divide_by_whole_count(loss)
         for blob in others:
             blob.values.write()[...] = self._op.probabilities.reshape(blob.shape)
+
+    def _divide_by_whole_count(self, loss: Blob) -> None:
+        """The operation divides by this rank's count of labels alone."""
+        layer, own = self._layer, self._op.valid_labels
+        layer.valid_labels, self._share = own, None
+        if layer.progress.pools_counts:
+            whole = divisor(layer, None, own)
+            self._share = layer.xp.maximum(own, 1) / whole
+            loss.values.modify()[...] *= self._share
 
     def backward_reads(self) -> list[Blob]:
         return self.head.bottom[1:]
@@ -51,4 +63,5 @@ class SoftmaxLoss(Step):
         (scores, labels), loss = self.head.bottom, self.head.top[0]
         refuse_gradient(self._layer, self.head.propagate_down, 1)
         if self.head.propagate_down[0]:
-            self._op.backward(labels.values.read(), loss.grads.read(), scores.grads.write())
+            weight = loss.grads.read() if self._share is None else loss.grads.read() * self._share
+            self._op.backward(labels.values.read(), weight, scores.grads.write())

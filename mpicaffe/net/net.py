@@ -22,6 +22,7 @@ from mpicaffe.net.fusion import plan_steps
 from mpicaffe.net.lifetimes import plan_releases
 from mpicaffe.net.ownership import build_space
 from mpicaffe.net.places import LayerError, in_layer, in_net, placed
+from mpicaffe.net.sharding import Sharding
 from mpicaffe.net.steps import Step
 from mpicaffe.net.stretches import Stretch, plan_stretches
 from mpicaffe.net.wiring import wire
@@ -39,10 +40,12 @@ class Net:
         lender: "Net | None" = None,
         debug: bool = False,
         forward_only: bool = False,
+        is_trained: bool = False,
     ) -> None:
         """`origin` opens error messages. A test net gives its `test_iter` as `round_size`, a
         `stream` name for its random numbers, and the training net as `lender` of parameters.
-        `debug` keeps layers unfused, so that `debug_info` can be switched on.
+        `debug` keeps layers unfused, so that `debug_info` can be switched on. A solver's own net
+        `is_trained`.
         """
         context.engine.activate()
         self.param = param
@@ -53,11 +56,14 @@ class Net:
         self.forwards = 0  # whole passes so far
         self.loss_scale: Any = 1  # backward's factor on the losses: a number, or one on the device
         precision.report_ignored(param, context.engine.precision)
-        self.progress = Progress(context, round_size or context.ranks, stream)
-        with in_net(param, origin):
+        is_test = round_size is not None and not is_trained
+        self.progress = Progress(context, round_size or context.ranks, stream, is_test=is_test)
+        self.sharding = Sharding(context, self.progress, is_active=is_test or is_trained)
+        with in_net(param, origin), self.sharding.setting_up():
             self.nodes, self.blobs = wire(param, context, self.progress, forward_only=forward_only)
             footprint.check_net(self.nodes)
             self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
+            self.sharding.adopt(self.nodes)
         fuse = context.engine.fuses and not (debug or param.debug_info)
         self.steps = plan_steps(self.nodes, fuse=fuse)
         self.outputs = self._unread_blobs()
@@ -135,12 +141,18 @@ class Net:
     def _number(self, loss: Any) -> float:
         return loss if isinstance(loss, float) else float(self.context.engine.to_host(loss))
 
+    def _compute(self, step: Step) -> None:
+        if step.head.needs_reshape:
+            step.reshape()
+        with self.context.trace.span("forward", step.head.name):
+            step.forward()
+
     def _run_step(self, step: Step) -> Sequence[Any]:
         try:
-            if step.head.needs_reshape:
-                step.reshape()
-            with self.context.trace.span("forward", step.head.name):
-                step.forward()
+            if step.head in self.sharding.escorted:
+                self.sharding.forward(step.head, partial(self._compute, step))
+            else:
+                self._compute(step)
         except (UserError, MemoryError) as error:
             raise self._failure(step, error) from error.__cause__
         if self.debug_info:
@@ -177,7 +189,10 @@ class Net:
             with self.context.trace.span("backward", step.head.name):
                 for earlier in step.before_backward:
                     earlier.repeat()
-                step.backward()
+                if step.head in self.sharding.escorted:
+                    self.sharding.backward(step.head, step.backward)
+                else:
+                    step.backward()
         except (UserError, MemoryError) as error:
             raise self._failure(step, error) from error.__cause__
         if self.debug_info:
@@ -213,9 +228,13 @@ class Net:
         for stretch in self._stretches:
             stretch.forget()
 
+    def is_result(self, blob: Blob) -> bool:
+        """An output or a loss, whose values last after a pass."""
+        return blob in self.loss_weights or blob in self.outputs.values()
+
     def position(self) -> NetPosition:
         records = {name: layer.position for name, layer in self.data_layers.items()}
-        return NetPosition(self.progress.rounds, records)
+        return NetPosition(self.progress.rounds, records, states=self.sharding.save())
 
     def seek(self, position: NetPosition, seed: int) -> None:
         """Data layers that `position` does not name go to where whole rounds would have led."""
@@ -223,6 +242,7 @@ class Net:
         for name, layer in self.data_layers.items():
             estimate = position.rounds * self.progress.round_size * layer.batch_size
             layer.seek(position.records.get(name, estimate))
+        self.sharding.load(position.states)
 
     def _publish(self) -> None:
         for blob in self._all_blobs:

@@ -106,8 +106,18 @@ class Communicator:
         """Begin to receive `arrays[r]` from each other rank r."""
         return self._start_with_each(self._group.Irecv, arrays, tag)
 
-    def wait(self, requests: Requests) -> None:
-        self._wait(requests, patient=False)
+    def send_to(self, rank: int, array: np.ndarray, tag: int) -> MPI.Request:
+        with self._lock:
+            return self._group.Isend(array, rank, tag)
+
+    def receive_from(self, rank: int, array: np.ndarray, tag: int, *, patient: bool) -> None:
+        with self._lock:
+            request = self._group.Irecv(array, rank, tag)
+        self._wait([request], patient=patient)
+
+    def wait(self, requests: Requests, *, patient: bool = False) -> None:
+        """`patient` is for a wait that may be long, and sleeps between polls."""
+        self._wait(requests, patient=patient)
 
     def barrier(self) -> None:
         self._run(self._group.Ibarrier, patient=True)

@@ -7,18 +7,17 @@ import secrets
 import signal
 import sys
 import traceback
-from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, cast
 
-import numpy as np
-
 from mpicaffe.core.context import Context
+from mpicaffe.core.peers import Peers
 from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 from mpicaffe.parallel import cgroups, launch, threads
 from mpicaffe.parallel.gpu_sync import GpuSync
 from mpicaffe.parallel.gpu_transports import Transport, choose_transport
+from mpicaffe.parallel.mpi_peers import MpiPeers
 from mpicaffe.parallel.mpi_sync import MpiSync
 from mpicaffe.solvers.sync import Sync
 from mpicaffe.solvers.timing import TimedTrace
@@ -49,17 +48,9 @@ class Job:
             return GpuSync(self._transport, self.trace)
         return MpiSync(world, self.trace, halved=halved) if world else Sync()
 
-    def create_summer(self) -> Callable[[np.ndarray], None] | None:
-        """A Context's `sum_over_ranks`, which may run while buckets are under way."""
-        if self.communicator is None:
-            return None
-        world = self.communicator.duplicate()
-
-        def sum_over_ranks(array: np.ndarray) -> None:
-            with self.trace.span("wait", "exchange"):
-                world.add_up(array)
-
-        return sum_over_ranks
+    @functools.cached_property
+    def _peers(self) -> Peers:
+        return MpiPeers(self.communicator, self.trace) if self.communicator else Peers()
 
     def create_context(
         self,
@@ -85,7 +76,8 @@ class Job:
                 gpu = cast("CudaEngine", created)
                 self._transport = choose_transport(self.communicator, gpu, transport)
             self.sync = self.create_sync()
-        return Context(created, seed, sync.rank, sync.ranks, keep_blobs, self.trace)
+        peers = Peers() if alone else self._peers
+        return Context(created, seed, sync.rank, sync.ranks, keep_blobs, self.trace, peers=peers)
 
     @functools.cached_property
     def threads(self) -> int:

@@ -98,8 +98,9 @@ class Together(Alone):
             _require_one_rate(self._meet("an iteration of the solver", base_lr))
 
     def before_forward(self) -> None:
-        """The ranks meet only if it is not yet known how to read their arrays."""
-        if any(layer.needs_comparing for layer in self._memories) and not self._loans.is_home:
+        """The ranks meet only if a layer needs the others, or to compare their arrays."""
+        compares = any(layer.needs_comparing for layer in self._memories)
+        if (compares or self._net.sharding.is_collective) and not self._loans.is_home:
             self._meet("net.forward()", None)
 
     def after_backward(self) -> None:
@@ -119,6 +120,7 @@ class Together(Alone):
             sync.finish([])
             space.gradients /= sync.ranks
             space.publish()
+            self._net.sharding.end_round()
 
     def compare_batches(self) -> None:
         """After a forward pass. Only the first is looked at, so later ones pay nothing."""

@@ -12,6 +12,7 @@ from mpicaffe.core.progress import random_key
 from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, require
 from mpicaffe.layers.base import LAYERS
+from mpicaffe.layers.user_code import rank_view
 from mpicaffe.log import log as logger
 from mpicaffe.log import log_to_stderr
 from mpicaffe.parallel.job import Job, script_job
@@ -63,16 +64,21 @@ def set_random_seed(seed: int) -> None:
 
 
 def solver_count() -> int:
-    """The number of ranks."""
-    return _settings.solver_count or job().sync.ranks
+    """The number of ranks. To the layers of a solver's test net it is 1."""
+    return (_settings.solver_count or job().sync.ranks) if rank_view.ask() else 1
 
 
 def solver_rank() -> int:
-    return job().sync.rank if _settings.solver_rank is None else _settings.solver_rank
+    return _rank() if rank_view.ask() else 0
 
 
 def root_solver() -> bool:
-    return solver_rank() == 0
+    """True on one rank, also in a test net."""
+    return _rank() == 0
+
+
+def _rank() -> int:
+    return job().sync.rank if _settings.solver_rank is None else _settings.solver_rank
 
 
 def set_solver_count(count: int) -> None:

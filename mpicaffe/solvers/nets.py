@@ -44,7 +44,8 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
     log.info("Creating training net %s", training)
     definition, place = training.read()
     batches = context.ranks * param.iter_size
-    net = Net(definition, context, origin=place, round_size=batches, debug=param.debug_info)
+    debug = param.debug_info
+    net = Net(definition, context, origin=place, round_size=batches, debug=debug, is_trained=True)
 
     test_nets = []
     for index, test in enumerate(tests):

@@ -1,16 +1,19 @@
 """How far the nets have got in their data, their random numbers and their recurrent state."""
 
-import base64
-import io
+import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from mpicaffe.formats.contents import NetPosition, Resume
+from mpicaffe.core.context import Context
+from mpicaffe.formats import plain
+from mpicaffe.formats.contents import NetPosition, Resume, Snapshot
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
+from mpicaffe.net.sharding import saving
 from mpicaffe.solvers.sync import Sync
 
 
@@ -19,26 +22,46 @@ def own_positions(nets: Sequence[Net]) -> list[NetPosition]:
     positions = [net.position() for net in nets]
     for net, position in zip(nets, positions, strict=True):
         if arrays := _carried_state(net):
-            position.carried = [[_encode(net.context.engine.to_host(array)) for array in arrays]]
+            to_host = net.context.engine.to_host
+            position.carried = [[plain.encode_array(to_host(array)) for array in arrays]]
     return positions
 
 
-def gather_positions(nets: Sequence[Net], own: list[NetPosition], sync: Sync) -> list[NetPosition]:
-    if not any(position.carried for position in own):
+def gather_positions(own: list[NetPosition], sync: Sync) -> list[NetPosition]:
+    """Rank 0's, with the other ranks' states in the training net. A test's are all in rank 0."""
+    first = own[0]
+    if sync.ranks == 1 or not (first.carried or first.states):
         return own
-    ranks = sync.gather([position.carried for position in own])
-    return [
-        replace(
-            position,
-            carried=[state for carried in ranks[: net.context.ranks] for state in carried[index]],
-        )
-        for index, (net, position) in enumerate(zip(nets, own, strict=True))
-    ]
+    digests = {key: zlib.crc32(json.dumps(value).encode()) for key, value in first.states.items()}
+    by_rank = sync.gather(digests)
+    apart = [key for key in by_rank[0] if any(d.get(key) != by_rank[0][key] for d in by_rank)]
+    ranks = sync.gather((first.carried, [first.states.get(key, [None])[0] for key in apart]))
+    carried = [state for states, _ in ranks for state in states]
+    states = {key: [values[index] for _, values in ranks] for index, key in enumerate(apart)}
+    return [replace(first, carried=carried, states=first.states | states), *own[1:]]
+
+
+def root_positions(nets: Sequence[Net], sync: Sync) -> list[NetPosition]:
+    """For rank 0 to call alone. The other ranks' states are marked as unknown."""
+    first, *others = own_positions(nets)
+    unknown = [None] * (sync.ranks - 1)
+    return [replace(first, states={k: v + unknown for k, v in first.states.items()}), *others]
 
 
 def global_batches(net: Net, param: SolverParameter) -> dict[str, int]:
     batches = net.context.ranks * param.iter_size
     return {name: layer.batch_size * batches for name, layer in net.data_layers.items()}
+
+
+def prepare_setup(snapshot: Snapshot | None, context: Context, sync: Sync) -> None:
+    """Before the nets are built: let users' layers draw in `setup` what they drew in the first run.
+
+    Rank 0 gives the snapshot.
+    """
+    states = snapshot.state.resume.nets[0].states if snapshot and snapshot.state.resume else {}
+    wanted = saving.GENERATORS_AT_SETUP, saving.SHARING
+    shared = sync.share({key: states[key] for key in wanted if key in states})
+    saving.restore_setup_generators(shared, context)
 
 
 def seek(nets: Sequence[Net], param: SolverParameter, iteration: int, saved: Resume | None) -> None:
@@ -56,7 +79,7 @@ def seek(nets: Sequence[Net], param: SolverParameter, iteration: int, saved: Res
     for net, position in zip(nets, known + estimated[len(known) :], strict=False):
         net.progress.resize(net.progress.round_size)
         net.seek(position, seed)
-        _restore_carried_state(net, position.carried)
+        _restore_carried_state(net, position)
     if saved:
         _log_changes(nets[0], param, saved)
 
@@ -75,9 +98,14 @@ def _log_changes(net: Net, param: SolverParameter, saved: Resume) -> None:
             )
 
 
-def _restore_carried_state(net: Net, carried: list[list[str]]) -> None:
-    targets, context = _carried_state(net), net.context
-    arrays = list(map(_decode, carried[context.rank])) if len(carried) == context.ranks else []
+def _restore_carried_state(net: Net, position: NetPosition) -> None:
+    targets, context, carried = _carried_state(net), net.context, position.carried
+    if net.progress.is_test:
+        carried = carried[:1] * context.ranks
+    elif len(carried) != context.ranks and not saving.had_own_data(position.states):
+        carried = carried[-1:] * context.ranks  # the last rank has had the last batch
+    fits = len(carried) == context.ranks
+    arrays = list(map(plain.decode_array, carried[context.rank])) if fits else []
     if [array.shape for array in arrays] != [target.shape for target in targets]:
         log.warning(
             "%s: the snapshot has no recurrent state for this rank count and batch size; "
@@ -91,13 +119,3 @@ def _restore_carried_state(net: Net, carried: list[list[str]]) -> None:
 
 def _carried_state(net: Net) -> list[np.ndarray]:
     return [array for node in net.nodes for array in node.layer.carried_state()]
-
-
-def _encode(array: np.ndarray) -> str:
-    file = io.BytesIO()
-    np.save(file, array)
-    return base64.b64encode(file.getbuffer()).decode()
-
-
-def _decode(text: str) -> np.ndarray:
-    return np.load(io.BytesIO(base64.b64decode(text)))

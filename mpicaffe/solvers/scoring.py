@@ -1,12 +1,14 @@
 """Test passes, split over the ranks, and the log lines of a net's outputs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from mpicaffe.errors import require
+from mpicaffe.layers.needs import Needs
 from mpicaffe.net import Net
+from mpicaffe.solvers.splitting import Splitting
 from mpicaffe.solvers.sync import Sync
 
 
@@ -17,22 +19,35 @@ class Score:
     loss: float
     outputs: dict[str, np.ndarray]
     batches: int = 1
+    # By the index of a layer that divides by a count of labels: the sum of its results, and the
+    # number of batches that had no label to count.
+    gaps: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, net: Net, loss: float) -> "Score":
+        to_host = net.context.engine.to_host
         outputs = {
-            name: net.context.engine.to_host(blob.values.read()).astype(float).ravel()
+            name: to_host(blob.values.read()).astype(float).ravel()
             for name, blob in net.outputs.items()
         }
-        return cls(loss, outputs)
+        gaps = {
+            node.layer.index: np.array(
+                [to_host(node.top[0].values.read()).sum(), to_host(node.layer.valid_labels) == 0],
+                float,
+            )
+            for node, needs in net.sharding.needs.items()
+            if Needs.LABEL_COUNTS in needs and net.is_result(node.top[0])
+        }
+        return cls(loss, outputs, gaps=gaps)
 
     @classmethod
     def total(cls, scores: Sequence["Score | None"]) -> "Score":
         first, *others = (score for score in scores if score)
-        total = cls(first.loss, dict(first.outputs), first.batches)
+        total = cls(first.loss, dict(first.outputs), first.batches, first.gaps)
         for score in others:
             total.loss += score.loss
             total.batches += score.batches
+            total.gaps = {index: sums + score.gaps[index] for index, sums in total.gaps.items()}
             for name, values in score.outputs.items():
                 require(
                     len(values) == len(total.outputs[name]),
@@ -40,6 +55,19 @@ class Score:
                 )
                 total.outputs[name] = total.outputs[name] + values
         return total
+
+    def without_gaps(self, net: Net) -> "Score":
+        """A batch whose labels are all ignored has no accuracy or loss, though its layer gives 0.
+        It gets the mean of the others.
+        """
+        score = Score(self.loss, dict(self.outputs), self.batches)
+        for index, (total, empty) in self.gaps.items():
+            top = net.nodes[index].top[0]
+            missing = total * empty / max(1, self.batches - empty)
+            score.loss += missing * net.loss_weights.get(top, 0)
+            for name in (name for name, blob in net.outputs.items() if blob is top):
+                score.outputs[name] = score.outputs[name] + missing
+        return score
 
     @property
     def mean_loss(self) -> float:
@@ -65,15 +93,34 @@ def score_round(
     Between batches, all ranks call `pause` equally often.
     """
     sync = sync if net.context.ranks > 1 else Sync()  # a script's net is whole on every rank
-    own = None
-    for first in range(0, net.progress.round_size, sync.ranks):
+    splitting = Splitting(net)
+    with splitting.running():
+        own = _run_batches(net, sync, splitting, on_batch, pause)
+        if splitting.must_repeat():
+            own = _run_batches(net, sync, splitting, on_batch, pause)
+    return Score.total(sync.gather(own)).without_gaps(net)
+
+
+def _run_batches(
+    net: Net,
+    sync: Sync,
+    splitting: Splitting,
+    on_batch: Callable[[int, Score], None] | None,
+    pause: Callable[[], None] | None,
+) -> Score | None:
+    own, size = None, net.progress.round_size
+    for first in range(0, size, sync.ranks):
         if pause and first:
             pause()
-        score = Score.of(net, net.forward()) if first + sync.rank in net.progress.slots else None
-        if score:
-            own = Score.total([own, score])
+        scores = {}
+        for slot in range(first, min(first + sync.ranks, size)):
+            if slot == 1:
+                splitting.after_first_batch()
+            if slot in net.progress.slots:
+                scores[slot] = Score.of(net, net.forward())
+                own = Score.total([own, scores[slot]])
         if on_batch:
-            for batch, gathered in enumerate(sync.gather(score), first):
-                if gathered:
-                    on_batch(batch, gathered)
-    return Score.total(sync.gather(own))
+            for gathered in sync.gather(scores):
+                for slot, score in gathered.items():
+                    on_batch(slot, score)
+    return own

@@ -72,10 +72,10 @@ class Snapshots:
 
     def save(self) -> None:
         """For scripts: the files are on disk when it returns. It does nothing on other ranks than
-        0, which need not call it, and so it saves no recurrent state of theirs.
+        0, which need not call it, and so it saves no state of their layers.
         """
         if self._sync.rank == 0:
-            self._start_writing(positions.own_positions(self._nets))
+            self._start_writing(positions.root_positions(self._nets, self._sync))
             self.writer.join()
             self.writer.check(patient=False)
 
@@ -86,7 +86,7 @@ class Snapshots:
             return
         require_same_weights(training.net, self._sync, training.iteration)
         own = self._held or positions.own_positions(self._nets)
-        gathered = positions.gather_positions(self._nets, own, self._sync)
+        gathered = positions.gather_positions(own, self._sync)
         self._sync.complete_history()
         if self._sync.rank == 0:
             self._start_writing(gathered)

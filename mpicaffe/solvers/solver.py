@@ -152,15 +152,20 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             self.sync.submit(span)
         self.sync.finish([])
         self._update_all()
+        self.net.sharding.end_round()
         self.iter += 1
 
     def _train(self, iterations: int) -> None:
         param = self.param
         self._display = Display(param.average_loss, self.iter)
+        if iterations > 0:
+            for net in (*self.test_nets, self.net):  # they may share a module's variables
+                net.sharding.start()
         for _ in range(iterations):
             if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
                 self._test(listening=True)
             request = self._iterate()
+            self.net.sharding.end_round()
             self.iter += 1
             if not (self._device and self._device.unread):
                 self._divergence.check_weights(self.iter)
@@ -222,6 +227,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self._check_net(gradients_by_hand=bool(inspectors))
         # Clipping needs the whole gradient.
         update_early = param.clip_gradients < 0 and not inspectors
+        net.sharding.begin_round()
         if self._device:
             update_early, request = self._run_on_device(self._device, update_early, displaying)
         else:

@@ -19,7 +19,7 @@ from mpicaffe.log import log
 from mpicaffe.parallel.gpu_transports import TRANSPORTS
 from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
-from mpicaffe.solvers import Solver, create_solver, resuming, settings, snapshot_folder
+from mpicaffe.solvers import Solver, create_solver, positions, resuming, settings, snapshot_folder
 from mpicaffe.solvers.agreement import require_same
 from mpicaffe.solvers.clock import Clock
 from mpicaffe.solvers.timing import TimeReport
@@ -133,12 +133,14 @@ class Train(Command):
             param.ClearField("weights")
         context = job.context(seed, solver=param)
         if self.arguments.switch("sync_batch_norm"):
-            context = replace(context, sum_over_ranks=job.create_summer())
+            context = replace(context, sync_batch_norm=True)
         log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))
         halved = self.arguments.text("exchange") == "bfloat16"
         if halved and job.sync.ranks == 1:
             log.warning("--exchange is ignored: one process sends no gradients")
         sync = job.create_sync(halved=halved)
+        if iteration is not None:
+            positions.prepare_setup(snapshot, context, sync)
         solver = create_solver(param, context, sync, origin=self.arguments.text("solver"))
         if snapshot:
             log.info("Resuming from %s", snapshot.path)

@@ -22,6 +22,7 @@ class SoftmaxLoss(OnDevice, operations.SoftmaxLoss):
         self._predictions = outer * inner
         self.probabilities = zeros(self._predictions * classes)
         self._terms, self._totals = zeros(2 * self._predictions), zeros(2)
+        self.valid_labels = self._totals[1:].reshape(())
         self._fault = self.engine.faults.record(spec.complaint)
         self._settings = classes, inner, math.nan if spec.ignored is None else spec.ignored
         team = _TEAM if inner == 1 and classes >= _TEAM else 1

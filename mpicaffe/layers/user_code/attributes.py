@@ -1,0 +1,224 @@
+"""A user's layer as a table of the values in it: its own, its helpers', its class's and its
+module's.
+"""
+
+import enum
+import io
+import sys
+import sysconfig
+import threading
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from mpicaffe.formats import plain
+
+Path = tuple[str | int, ...]  # a root ("self", "module" or a class's name), then keys
+
+_DEEPEST = 12
+_MOST_KEYS = 64  # a dict with no more is a record of settings, whose entries change apart
+_WORKER_MODULES = ("multiprocessing", "concurrent", "queue", "_queue", "subprocess", "socket")
+_RECORDS = ("SimpleNamespace", "Namespace")
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+class Kind(enum.Enum):
+    PLAIN = enum.auto()  # can be saved
+    HOLDER = enum.auto()  # an object or a container, whose contents have entries of their own
+    FIXED = enum.auto()  # cannot be saved, but does no harm while it stays where it is
+    STREAM = enum.auto()  # cannot be saved, and moves on unseen: an iterator, a worker, a queue
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    value: Any
+    digest: int
+    size: int = 0
+
+    @property
+    def is_sequence(self) -> bool:
+        is_array = isinstance(self.value, np.ndarray) and self.value.ndim > 0
+        return self.kind is Kind.PLAIN and (is_array or isinstance(self.value, list | tuple))
+
+    def differs(self, other: "Entry | None") -> bool:
+        return other is None or (self.kind, self.digest) != (other.kind, other.digest)
+
+
+Table = dict[Path, Entry]
+
+
+def describe(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "mpicaffe"
+
+
+def survey(layer: object, hidden: Collection[str], *, own_only: bool = False) -> Table:
+    """Holders come before their contents. `hidden` names the attributes that are ours."""
+    kind, table = type(layer), Table()
+    walker = _Walker(table, kind.__module__.partition(".")[0], {id(layer)})
+    roots: dict[str, Any] = {"self": layer}
+    if not own_only:
+        roots |= {base.__name__: base for base in kind.__mro__[:-1] if not is_ours(base)}
+        if kind.__module__ != "__main__" and kind.__module__ in sys.modules:
+            roots["module"] = sys.modules[kind.__module__]  # a script's variables are its own
+    for root, owner in roots.items():
+        table[root,] = Entry(Kind.HOLDER, owner, 0)
+        for name, value in _contents(owner).items():
+            if str(name).startswith("__") or (owner is layer and name in hidden):
+                continue
+            if owner is layer or not isinstance(value, type | ModuleType | FunctionType | property):
+                walker.walk((root, name), value, is_foreign=False)
+    return table
+
+
+def assign(holder: Any, key: str | int, value: Any) -> None:
+    """Past any `__setattr__` or property of the user's."""
+    if isinstance(holder, dict | list | deque):
+        holder[key] = value  # type: ignore[index]
+    elif isinstance(holder, type):
+        type.__setattr__(holder, str(key), value)
+    elif isinstance(slot := getattr(type(holder), str(key), None), MemberDescriptorType):
+        slot.__set__(holder, value)
+    elif isinstance(holder, FunctionType):
+        _cells(holder)[str(key)].cell_contents = value
+    else:
+        vars(holder)[key] = value
+
+
+def overwrite(target: Any, value: Any) -> bool:
+    """Put `value` into the object `target`, which others may hold too, if it fits there."""
+    if type(target) is not type(value):
+        return False
+    if isinstance(target, plain.GENERATORS):
+        plain.set_generator_state(target, plain.generator_state(value))
+    elif isinstance(target, np.ndarray):
+        if (target.shape, target.dtype, target.flags.writeable) != (value.shape, value.dtype, True):
+            return False
+        target[...] = value
+    elif isinstance(target, list | deque):
+        target.clear()
+        target.extend(value)
+    elif isinstance(target, dict | set):
+        target.clear()
+        target.update(value)
+    else:
+        return False
+    return True
+
+
+@contextmanager
+def noting_reads(layer: object, names: set[str]) -> Iterator[None]:
+    """Add to `names` the attributes that the body reads before it has assigned to them."""
+    kind, values = type(layer), vars(layer)
+    before, inherited = dict(values), kind.__getattribute__
+    own = vars(kind).get("__getattribute__")
+
+    def note(instance: object, name: str) -> Any:
+        if instance is layer and values.get(name) is before.get(name):
+            names.add(name)
+        return inherited(instance, name)  # type: ignore[call-arg, arg-type]
+
+    kind.__getattribute__ = note  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        del kind.__getattribute__
+        if own:
+            kind.__getattribute__ = own  # type: ignore[method-assign]
+
+
+@dataclass
+class _Walker:
+    table: Table
+    package: str  # the layer's, which may be installed among the libraries
+    seen: set[int]
+
+    def walk(self, path: Path, value: Any, *, is_foreign: bool) -> None:
+        """Inside a library's object only generators and streams count: the rest may be caches."""
+        if self._is_stream(value):
+            self.table[path] = Entry(Kind.STREAM, value, 0)
+            return
+        if isinstance(value, plain.GENERATORS) or not (is_foreign or _is_record(value)):
+            with suppress(plain.NotPlain, RecursionError):
+                self.table[path] = Entry(Kind.PLAIN, value, *plain.digest(value))
+                return
+        is_walked = id(value) not in self.seen and len(path) < _DEEPEST
+        contents = _contents(value) if is_walked and _may_hold(value) else None
+        if contents is None or (is_foreign and len(contents) > _MOST_KEYS):
+            if not is_foreign:
+                self.table[path] = Entry(Kind.FIXED, value, id(value))
+            return
+        self.seen.add(id(value))
+        is_container, count = isinstance(value, dict | list | tuple | deque), len(self.table)
+        outline = type(value).__qualname__, list(contents) if is_container else None
+        self.table[path] = Entry(Kind.HOLDER, value, plain.digest(outline)[0])
+        inside_foreign = is_foreign or self._is_foreign(value)
+        for key, content in contents.items():
+            self.walk((*path, key), content, is_foreign=inside_foreign)
+        if inside_foreign and len(self.table) == count + 1:
+            del self.table[path]
+            if not is_foreign:
+                self.table[path] = Entry(Kind.FIXED, value, id(value))
+
+    def _is_stream(self, value: Any) -> bool:
+        kind = type(value)
+        if isinstance(value, io.IOBase):
+            return not value.closed and value.seekable() and value.readable()
+        if isinstance(value, threading.Thread) or any(
+            base.__module__.partition(".")[0] in _WORKER_MODULES for base in kind.__mro__
+        ):
+            return True
+        # `next` is an LMDB cursor's, and `grab` a video reader's.
+        reads = any(hasattr(kind, name) for name in ("__next__", "next", "grab"))
+        return reads and self._is_foreign(value)
+
+    def _is_foreign(self, value: Any) -> bool:
+        if type(value) in (dict, list, tuple, deque) or type(value).__name__ in _RECORDS:
+            return False
+        module = (value if isinstance(value, FunctionType) else type(value)).__module__ or ""
+        file = getattr(sys.modules.get(module), "__file__", None)
+        is_library = file.startswith(_LIBRARIES) if file else module != "__main__"
+        return is_library and module.partition(".")[0] != self.package
+
+
+def _is_record(value: Any) -> bool:
+    return type(value) is dict and 0 < len(value) <= _MOST_KEYS and _may_hold(value)
+
+
+def _may_hold(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(type(key) in (str, int) for key in list(value))
+    is_code = isinstance(value, type | ModuleType) or type(value).__module__ == "logging"
+    return not (is_code or is_ours(type(value)) or isinstance(value, io.IOBase))
+
+
+def _contents(value: Any) -> dict[str | int, Any]:
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, list | tuple | deque):
+        return dict(enumerate(list(value)))
+    contents: dict[str | int, Any] = {}
+    if isinstance(value, FunctionType):
+        for name, cell in _cells(value).items():
+            with suppress(ValueError):  # an empty cell
+                contents[name] = cell.cell_contents
+        return contents
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            with suppress(AttributeError):  # an empty slot
+                if isinstance(slot, MemberDescriptorType):
+                    contents[name] = slot.__get__(value)
+    return contents | dict(getattr(value, "__dict__", {}))
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))

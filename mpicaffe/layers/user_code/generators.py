@@ -1,0 +1,40 @@
+"""The global random generators of Python and of NumPy, which users' layers draw from."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mpicaffe.formats import plain
+
+States = dict[str, Any]
+
+
+def get_states() -> States:
+    return {"python": random.getstate(), "numpy": np.random.get_state(legacy=False)}
+
+
+def set_states(states: States) -> None:
+    """Of those that are given."""
+    if "python" in states:
+        random.setstate(states["python"])
+    if "numpy" in states:
+        np.random.set_state(states["numpy"])
+
+
+def digests() -> dict[str, int]:
+    return {name: plain.digest(state)[0] for name, state in get_states().items()}
+
+
+@contextmanager
+def seeded(key: int) -> Iterator[None]:
+    """What the body draws depends on `key` alone, and does not move the generators on."""
+    states = get_states()
+    random.seed(key)
+    np.random.seed(divmod(key, 1 << 32))
+    try:
+        yield
+    finally:
+        set_states(states)

@@ -1,0 +1,234 @@
+"""Running a net's layers as their `Needs` ask, in training and in tests."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mpicaffe.core.context import Context
+from mpicaffe.core.progress import Progress
+from mpicaffe.formats import plain
+from mpicaffe.layers.data_base import DataLayer
+from mpicaffe.layers.needs import LayerState, Needs
+from mpicaffe.layers.user_code import generators
+from mpicaffe.layers.user_code.rank_view import RankView
+from mpicaffe.layers.user_code.state import UserState
+from mpicaffe.net.node import Node
+from mpicaffe.net.sharding import saving
+from mpicaffe.net.sharding.dealer import Dealer
+from mpicaffe.net.sharding.relay import Relay
+from mpicaffe.net.sharding.sources import Source
+
+Run = Callable[[], None]
+
+
+class Sharding:
+    """On several ranks, all make each call together, except for `save`."""
+
+    def __init__(self, context: Context, progress: Progress, *, is_active: bool) -> None:
+        """Only a solver's nets and a scored net are active. Any other runs its layers plainly."""
+        self._context, self._progress, self._is_active = context, progress, is_active
+        self._view = RankView(hides_ranks=is_active and progress.is_test)
+        self.needs: dict[Node, Needs] = {}
+        self.states: dict[Node, LayerState] = {}  # of the layers that are no sources
+        self.escorted: set[Node] = set()  # the nodes whose passes must go through this object
+        self.is_watching = not progress.is_test  # the opaque states, for the first round
+        self.is_tested = False  # whether a test has begun
+        self._sources: dict[Node, Source] = {}
+        self._relays: dict[Node, Relay] = {}
+        self._forbidden: set[Node] = set()  # to go on from the last batch
+        self._has_started = self._is_examined = self._is_in_round = False
+        self._pending: saving.Saved | None = None
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        self._generators_at_setup = generators.get_states()
+        with self._view.applied():
+            yield
+
+    def adopt(self, nodes: Sequence[Node]) -> None:
+        for node in nodes if self._is_active else ():
+            self.needs[node] = needs = node.layer.needs_of_ranks()
+            state = node.layer.create_state()
+            if Needs.DEALING in needs:
+                assert isinstance(state, UserState)
+                self._sources[node] = Source(node, state, replace(self._view))
+            elif state:
+                self.states[node] = state
+        self.escorted = {*self._sources, *self.states}
+        self.dealer = Dealer(list(self._sources.values()), self._context, self._progress)
+        self._keys = saving.layer_keys([node for node in nodes if node in self.escorted])
+        self._has_user_code = any(not node.layer.is_built_in for node in self.needs)
+        # Before anything else draws.
+        self.setup_draws = self._has_user_code and (
+            plain.digest(self._generators_at_setup) != plain.digest(generators.get_states())
+        )
+        self._progress.pools_counts = self._is_active and self._is_parallel_training
+
+    @property
+    def is_collective(self) -> bool:
+        """Whether a forward pass on one rank may wait for the others."""
+        if not self._is_parallel_training:
+            return False
+        if self._sources or not self._has_own_data():
+            return any(self.needs.values())
+        return any(needs and Needs.EARLIER_BATCHES not in needs for needs in self.needs.values())
+
+    def start(self) -> None:
+        """Note what the layers begin with, and put back a snapshot's states. That waits until now,
+        because a script may first hand a layer its data, or seed a generator.
+        """
+        if not self._has_started:
+            self._has_started = True
+            for state in (*self.states.values(), *(s.state for s in self._sources.values())):
+                state.start()
+        if self._pending is not None:
+            saved, self._pending = self._pending, None
+            self._restore(saved)
+
+    def begin_round(self) -> None:
+        """Of training: each forward pass until `end_round` has its backward pass."""
+        self._is_in_round = True
+        self.dealer.share_generators()
+
+    def end_round(self) -> None:
+        self._is_in_round = False
+        if self.escorted:
+            self.dealer.catch_up()
+            for relay in self._relays.values():
+                relay.end_round()
+            self.is_watching &= not self._is_examined
+
+    def forward(self, node: Node, run: Run) -> None:
+        self.start()
+        if not self._is_examined:
+            self._examine()
+        if node in self._sources:
+            self.dealer.forward(self._sources[node], run)
+            return
+        run = partial(self._run, node, "forward", run)
+        if node in self._relays:
+            self._relays[node].forward(run, may_hold=self._is_in_round and not self._waits)
+        else:
+            run()
+
+    def backward(self, node: Node, run: Run) -> None:
+        if node in self._sources:
+            run()
+            return
+        self._run(node, "backward", run)
+        if node in self._relays:
+            self._relays[node].after_backward()
+
+    def save(self) -> saving.Saved:
+        """This rank's states, as those of one process."""
+        if self._pending is not None:
+            rank, ranks = self._context.rank, self._context.ranks
+            return {k: [saving.pick(v, rank, ranks)[0]] for k, v in self._pending.items()}
+        saved: dict[str, Any] = {}
+        if self._has_started:
+            self.dealer.catch_up()
+            saved |= {self._keys[node]: source.save() for node, source in self._sources.items()}
+        for node, state in self.states.items():
+            if (self._has_started or not state.is_opaque) and (kept := state.save()) is not None:
+                saved[self._keys[node]] = kept
+        if self.escorted and not self._progress.is_test:
+            saved[saving.SHARING] = {
+                "ranks": self._context.ranks,
+                "generators": self.dealer.shared_generators,
+                "own_data": self._context.ranks > 1 and self._has_own_data(),
+                "pools_counts": self._progress.pools_counts,
+            }
+        if self._has_user_code and not self._progress.is_test:
+            saved[saving.GENERATORS] = plain.encode(generators.get_states())
+            saved[saving.GENERATORS_AT_SETUP] = plain.encode(self._generators_at_setup)
+        return {key: [value] for key, value in saved.items()}
+
+    def load(self, saved: saving.Saved) -> None:
+        """It takes effect with `start`. A script can see most of it at once."""
+        self._pending = saved if self.escorted else None
+        self.dealer.rewind()
+        rank, ranks = self._context.rank, self._context.ranks
+        for node, key in self._keys.items() if self._context.scripted else ():
+            if key in saved and not node.layer.is_built_in:
+                kept, _ = saving.pick(saved[key], rank, ranks)
+                if node in self.states:
+                    self.states[node].load(kept)
+                elif kept["ranks"] == ranks and None not in saved[key]:
+                    self._sources[node].state.load(kept["state"])
+
+    def _restore(self, saved: saving.Saved) -> None:
+        context, progress = self._context, self._progress
+        alike = self.dealer.alike_generators() if saving.GENERATORS in saved else []
+        for node, state in self.states.items():
+            if values := saved.get(self._keys[node]):
+                saving.restore_state(node, state, values)
+            else:
+                state.resume_unsaved()
+        sources = {source: saved.get(self._keys[node]) for node, source in self._sources.items()}
+        saving.restore_sources(sources, context, progress)
+        if saving.GENERATORS in saved:
+            saving.restore_generators(saved, context, alike)
+        sharing = saved.get(saving.SHARING, [{"ranks": 1}])[0]
+        if self._is_parallel_training and sharing["ranks"] > 1:
+            self.dealer.shared_generators = sharing["generators"]
+            progress.pools_counts = sharing["pools_counts"]
+            self.dealer.share_generators()
+            self.dealer.report()
+
+    def _examine(self) -> None:
+        self._is_examined = True
+        if not self._is_parallel_training:
+            return
+        self.dealer.examine_training()
+        if self.dealer.is_dealing:  # one process divides each batch's loss by its own count
+            self._progress.pools_counts = False
+        if self._has_own_data():
+            return  # and so each rank's state is its own as well
+        feeding = _feeding_a_loss(list(self.needs))
+        for node, state in self.states.items():
+            if Needs.EARLIER_BATCHES in self.needs[node]:
+                if state.is_opaque or not self._context.engine.on_device:
+                    self._relays[node] = Relay(node, state, feeds_loss=node in feeding)
+                else:  # the host would have to wait for the device in every pass
+                    self._forbidden.add(node)
+
+    def _has_own_data(self) -> bool:
+        """A script's Input, or a layer that shards itself, and no stream that the ranks share."""
+        layers = [node.layer for node in self.needs]
+        if self.dealer.is_dealing or any(isinstance(layer, DataLayer) for layer in layers):
+            return False
+        return bool(self._sources) or any(layer.param.type == "Input" for layer in layers)
+
+    def _run(self, node: Node, part: str, run: Run) -> None:
+        state = self.states[node]
+        if part == "forward" and node in self._forbidden:
+            state.forbid(node.bottom)
+        elif part == "forward" and self._progress.is_test and self._context.ranks > 1:
+            state.foresee(node.bottom)
+        watch = state.watching() if self.is_watching else nullcontext()
+        with self._view.applied(), state.running(part), watch:
+            run()
+        if self.is_watching and not self._progress.is_test:
+            state.review(part)
+
+    @property
+    def _is_parallel_training(self) -> bool:
+        return self._context.ranks > 1 and not self._progress.is_test
+
+    @property
+    def _waits(self) -> bool:
+        waiting = Needs.OTHER_RANKS
+        if self._progress.pools_counts:
+            waiting |= Needs.LABEL_COUNTS
+        return any(needs & waiting for needs in self.needs.values())
+
+
+def _feeding_a_loss(nodes: Sequence[Node]) -> set[Node]:
+    feeding, wanted = set(), set[str]()
+    for node in reversed(nodes):
+        if any(node.loss_weights) or wanted.intersection(node.layer.param.top):
+            feeding.add(node)
+            wanted.update(node.layer.param.bottom)
+    return feeding

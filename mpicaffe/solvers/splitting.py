@@ -1,0 +1,98 @@
+"""Whether a test is split over the ranks. It is not if a layer keeps state between batches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mpicaffe.layers.needs import Needs
+from mpicaffe.layers.user_code import generators
+from mpicaffe.log import log
+from mpicaffe.net import Net
+
+
+class Splitting:
+    """Of one test. All ranks make each call together."""
+
+    def __init__(self, net: Net) -> None:
+        self._net, self._sharding, self._progress = net, net.sharding, net.progress
+        self._peers = net.context.peers
+        self._stateful = {
+            node.name: state
+            for node, state in net.sharding.states.items()
+            if Needs.EARLIER_BATCHES in net.sharding.needs[node]
+        }
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The other ranks draw from rank 0's generators meanwhile, to see the same stream."""
+        sharding = self._sharding
+        sharding.start()
+        own = generators.get_states() if sharding.dealer.sources and self._is_split else None
+        if own:
+            generators.set_states(self._peers.broadcast(own))
+        try:
+            self._begin()
+            yield
+        finally:
+            sharding.is_watching = False
+            if own and self._peers.rank:
+                generators.set_states(own)
+
+    def after_first_batch(self) -> None:
+        """Rank 0 has run it alone, which most often shows what the layers need."""
+        if self._is_first and self._is_split and self._stateful:
+            self._stop_splitting(self._peers.broadcast(self._find_stateful()))
+
+    def must_repeat(self) -> bool:
+        """After the last batch. If so, the net is back at the test's start."""
+        net, dealer = self._net, self._sharding.dealer
+        if not self._is_split:
+            self._find_stateful()  # a snapshot holds more of such layers
+            dealer.rewind()
+            return False
+        dealer.catch_up(has_begun=True)
+        if not self._stateful:
+            return False
+        if name := next(filter(None, self._peers.all_gather(self._find_stateful())), None):
+            self._stop_splitting(name)
+            log.info("Its results so far are dropped, and the test starts again")
+            net.seek(self._start, self._progress.seed)
+            self._sharding.start()
+            generators.set_states(self._generators)
+            for state, handed in self._carried:
+                state.take_over(handed)
+            return True
+        last = (self._progress.round_size - 1) % net.context.ranks
+        for state, _ in self._carried:  # the next test may go on from this one's last batch
+            state.take_over(self._peers.all_gather(state.hand_over())[last])
+        return False
+
+    def _begin(self) -> None:
+        sharding = self._sharding
+        self._is_first, sharding.is_tested = not sharding.is_tested, True
+        if self._is_first and self._is_split and sharding.escorted:
+            name = sharding.dealer.examine_test(setup_draws=sharding.setup_draws)
+            self._stop_splitting(name, "may give each rank another stream")
+            self._stop_splitting(self._peers.broadcast(self._find_stateful()))
+        states = self._stateful.values()
+        sharding.is_watching = any(state.is_opaque and not state.is_needed for state in states)
+        if self._is_split and states:
+            self._start, self._generators = self._net.position(), generators.get_states()
+            self._carried = [(state, state.hand_over()) for state in states if not state.is_opaque]
+
+    @property
+    def _is_split(self) -> bool:
+        return self._net.context.ranks > 1 and self._progress.is_split
+
+    def _find_stateful(self) -> str | None:
+        for state in self._stateful.values():
+            state.review("forward")
+        return next((name for name, state in self._stateful.items() if state.is_needed), None)
+
+    def _stop_splitting(self, name: str | None, why: str = "keeps state between batches") -> None:
+        if name is None or not self._is_split:
+            return
+        log.info('Rank 0 runs the whole test, because the layer "%s" %s', name, why)
+        positions = {layer: layer.position for layer in self._net.data_layers.values()}
+        self._progress.stop_splitting()
+        for layer, position in positions.items():
+            layer.seek(position, self._progress.turn)
