@@ -99,13 +99,15 @@ class Job:
         return layer("HDF5Data", "", tops, options)
 
 
-def run_jobs(commands, ranks, scratch):
+def run_jobs(commands, ranks, scratch, may_fail=False):
     """`commands` are folders, with a name for the log and the arguments."""
     listing = Path(scratch, "jobs.json")
     listing.write_text(json.dumps([(str(folder), *rest) for folder, *rest in commands]))
     program = [PYTHON, TESTS / "plugins" / "many_jobs.py", listing]
     with started([*(launcher(ranks) if ranks > 1 else []), *program]) as process:
         output, _ = process.communicate(timeout=600)
+    if may_fail:
+        return
     logs = sorted(Path(scratch).rglob("*.log"), key=lambda path: path.stat().st_mtime)[-ranks:]
     assert process.returncode == 0, output + "".join(f"{p}:\n{p.read_text()[-3000:]}" for p in logs)
 

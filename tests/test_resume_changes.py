@@ -22,6 +22,7 @@ from random_job import random_net
 from recurrent_job import RECURRENT_NET, RECURRENT_SOLVER
 
 from mpicaffe.errors import UserError
+from mpicaffe.formats import plain, snapshot_files
 
 pytestmark = pytest.mark.usefixtures("folder")
 RELEASED = FIXTURES / "format_1" / "two_ranks"
@@ -97,12 +98,23 @@ def released_job(suffix, batch_size=4):
 @pytest.mark.parametrize("suffix", [".h5", *slow("")])
 def test_a_job_of_the_first_release_goes_on_to_its_result(suffix):
     released_job(suffix)
+    # That release gave each rank its own recurrent state, so only without it can results agree.
+    write_job(RECURRENT_SOLVER, RECURRENT_NET.replace("filler { value: 1 }", "filler { value: 0 }"))
     log = run(*TRAIN, "--resume", "--snapshot_keep=1", ranks=2)
     assert f"Resuming from solver_iter_4.solverstate{suffix}" in log
     actual = saved("solver_iter_8.caffemodel.h5")
-    for key, array in saved(RELEASED / "solver_iter_8.caffemodel").items():
+    for key, array in saved(RELEASED / "separate_steps.caffemodel").items():
         assert_close(actual[key], array, what=key)
     assert not list(Path().glob("solver_iter_[246].*"))
+
+
+def test_the_first_releases_sequences_go_on_from_its_last_rank():
+    released_job(".h5")
+    solver = make_solver(RECURRENT_SOLVER)
+    solver.snapshots.restore("solver_iter_4.solverstate.h5")
+    first, last = snapshot_files.read_resume("solver_iter_4.solverstate.h5").nets[0].carried
+    state = solver.net.nodes[-1].layer.carried_state()
+    assert first != last and list(map(plain.encode_array, state)) == last
 
 
 @pytest.mark.parametrize("suffix", [".h5", ""])
