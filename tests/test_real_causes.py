@@ -22,7 +22,6 @@ pytestmark = pytest.mark.usefixtures("folder")
 SOLVER = 'net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" max_iter: 9 solver_mode: CPU '
 SOLVER += "snapshot_after_train: false"
 DATA = database("train_lmdb", "batch_size: 4 backend: LMDB", "scale: 0.001")
-COMMANDS = ("check",)
 SCORES = learned("InnerProduct", "data", "scores", 3)
 CLASSIFIER = SCORES + layer("SoftmaxWithLoss", "scores label", "loss")
 REGRESSION = learned("InnerProduct", "data", "y", 1) + layer("EuclideanLoss", "y label", "loss")
@@ -36,7 +35,7 @@ def command(capsys):
         capsys.readouterr()
         status = main(list(argv))
         lines = capsys.readouterr().err.splitlines()
-        return status, "\n".join(line for line in lines if line[0] in "WE")
+        return status, "\n".join(line for line in lines if line.startswith(("W", "E")))
 
     return command
 
@@ -298,11 +297,14 @@ def test_test_data_must_number_the_classes_as_the_training_data_do(command):
             + data_layer(2, "include { phase: TEST }", test)
             + CLASSIFIER,
         )
-        return [command(name, "solver.prototxt") for name in COMMANDS]
+        return command("check", "solver.prototxt")
 
-    for status, said in job("shifted"):
-        assert status == 1 and '"cat" has the label 1 in shifted, but 2 in train_db' in said
-    assert job("val_db") == [(0, "")] * len(COMMANDS)
+    assert job("val_db") == (0, "")
+    cause = '"cat" has the label 1 in shifted, but 2 in train_db'
+    status, said = job("shifted")
+    assert status == 1 and cause in said
+    with pytest.raises(UserError, match=cause):
+        mpicaffe.get_solver("solver.prototxt")
 
 
 def test_gray_is_honoured_for_encoded_files(command):

@@ -8,6 +8,8 @@ from mpicaffe.formats import schema
 from mpicaffe.formats.schema import NetParameter, NetState, SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net, read_net
+from mpicaffe.net.places import in_net
+from mpicaffe.solvers.readiness import check_classes
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
@@ -63,6 +65,8 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
                 forward_only=not context.scripted,
             )
         )
+        with in_net(definition, place):
+            check_classes(net.nodes, test_nets[-1].nodes)
     return net, test_nets
 
 
