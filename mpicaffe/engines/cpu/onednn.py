@@ -4,7 +4,7 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Sequence
-from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from importlib import metadata
 from typing import Any
 
@@ -12,14 +12,18 @@ import numpy as np
 
 from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.log import log
 
 _LIBRARY = "libdnnl.so.3"
 _CPU = _IN_ORDER = _ANY_FORMAT = _USER_SCRATCHPAD = 1
 _FLOAT32 = 3
-_RELU = 0x20
-_QUERY_SCRATCHPAD = 136
+_QUERY_IMPLEMENTATION, _QUERY_SCRATCHPAD = 8, 136
+# oneDNN's ReLU turns NaN into 0. Its hardswish, x * clip(alpha * x + beta, 0, 1), does not, and
+# with this alpha it is a ReLU for all but denormal numbers.
+_RELU = 0x34, c_float(3.4e38), c_float(0)
 _ARG_FROM, _ARG_TO, _ARG_SCRATCHPAD = 1, 17, 80
 _BYTE = np.dtype(np.uint8)
+_GET_LIBGOMP = ". Install GNU OpenMP: the package libgomp1 (apt) or libgomp (dnf, conda)"
 
 
 class OneDnnError(RuntimeError):
@@ -68,13 +72,18 @@ class Library:
         self.call("primitive_attr_set_scratchpad_mode", attributes, _USER_SCRATCHPAD)
         if relu:
             after = self.create("post_ops", "create")
-            self.call("post_ops_append_eltwise", after, _RELU, c_float(0), c_float(0))
+            self.call("post_ops_append_eltwise", after, *_RELU)
             self.call("primitive_attr_set_post_ops", attributes, after)
         return attributes
 
     def query(self, description: c_void_p, what: int) -> c_void_p:
         """The memory format that a primitive chose, valid as long as its description."""
         return c_void_p(self._native.dnnl_primitive_desc_query_md(description, what, 0))
+
+    def implementation(self, description: c_void_p) -> str:
+        name = c_char_p()
+        self.call("primitive_desc_query", description, _QUERY_IMPLEMENTATION, 0, byref(name))
+        return (name.value or b"").decode()
 
     def size(self, memory_format: c_void_p) -> int:
         return self._native.dnnl_memory_desc_get_size(memory_format)
@@ -122,9 +131,12 @@ def load() -> Library | None:
         files = metadata.files("onednn-cpu-gomp") or []
     except metadata.PackageNotFoundError:
         files = []
-    for path in [*(str(file.locate()) for file in files if file.name == _LIBRARY), _LIBRARY]:
+    installed = [str(file.locate()) for file in files if file.name == _LIBRARY]
+    for path in [*installed, _LIBRARY]:
         try:
             return Library(path)
-        except (OSError, OneDnnError):
-            continue
+        except (OSError, OneDnnError) as error:
+            if path in installed:
+                advice = _GET_LIBGOMP if "libgomp" in str(error) else ""
+                log.warning("oneDNN cannot be loaded, so training is slower: %s%s", error, advice)
     return None

@@ -1,6 +1,12 @@
-"""Direct convolution by oneDNN. Weights are repacked into scratch memory for each call."""
+"""Direct convolution by oneDNN. Weights are repacked into scratch memory for each call.
+
+oneDNN 3.2 keeps the code of its `brg` implementations for ever, and reuses it only if a new
+kernel has the same bytes. Those that hold the address of a table never do, so a net whose shapes
+change would grow with every batch. They are avoided: with a ReLU, and with AVX2's table of masks.
+"""
 
 import math
+import re
 from ctypes import c_void_p
 from functools import cached_property
 from typing import Any
@@ -9,7 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu import onednn
+from mpicaffe.engines.cpu import elementwise, onednn
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.onednn import Primitive, dims
 from mpicaffe.engines.cpu.scratch import scratch
@@ -30,6 +36,8 @@ class OneDnnConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
         packed = _packed(size)
         pack(weights, packed)
         convolve(x, packed, y, *([] if bias is None else [bias]))
+        if self.spec.relu and not self._fuses_relu:
+            elementwise.ReLU(operations.ReLUSpec(0.0), self.engine).forward(y, y)
 
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
         convolve, pack, size = self._backward_input
@@ -63,6 +71,7 @@ class OneDnnConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
     def _backward_input(self) -> tuple[Primitive, Primitive, int]:
         library = self._library
         description = self._describe_backward("data", self._input, self._any_weights)
+        self._avoid_masks(description, self.spec.input_shape[1])
         packed = library.query(description, _QUERY_WEIGHTS)
         formats = {_DIFF_SRC: self._input, _WEIGHTS: packed, _DIFF_DST: self._output}
         pack = library.reorder(self._plain_weights, packed)
@@ -78,15 +87,35 @@ class OneDnnConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
         return Primitive(library, description, formats), unpack, library.size(packed)
 
     @cached_property
+    def _fuses_relu(self) -> bool:
+        """Of the other implementations, `brg` would leak, and `gemm` is slow at it."""
+        return self.spec.relu and self._library.implementation(self._with_relu).startswith("jit")
+
+    @cached_property
+    def _with_relu(self) -> c_void_p:
+        return self._describe_forward(relu=True)
+
+    @cached_property
     def _forward_description(self) -> c_void_p:
+        return self._with_relu if self._fuses_relu else self._describe_forward(relu=False)
+
+    def _describe_forward(self, *, relu: bool) -> c_void_p:
         library = self._library
         bias = self._bias if self.spec.bias else None
-        return library.create(
+        description = library.create(
             *("primitive_desc", "create", library.engine, _FORWARD_TRAINING, _DIRECT),
             *(self._input, self._any_weights, bias, self._output, *self._geometry()),
-            library.attributes(relu=self.spec.relu),
+            library.attributes(relu=relu),
             variety="convolution_forward",
         )
+        self._avoid_masks(description, self.spec.outputs)
+        return description
+
+    def _avoid_masks(self, description: c_void_p, channels: int) -> None:
+        """Go on to another implementation if the result's channels fill no whole AVX2 vectors."""
+        library, is_ragged = self._library, channels // self.spec.groups % 8
+        while is_ragged and re.match("brg.*avx2", library.implementation(description)):
+            library.call("primitive_desc_next_impl", description)
 
     def _describe_backward(self, direction: str, *formats: c_void_p | None) -> c_void_p:
         library = self._library
