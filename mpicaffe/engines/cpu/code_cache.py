@@ -16,9 +16,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
+from mpicaffe.log import log
+
 # Numba watches only the file of the function that it caches, not the code inlined into it.
 _VERSION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _PATIENCE = 60  # seconds
+_unwritable: set[Path] = set()  # folders that are full, say
 
 
 def compile_cached(
@@ -36,11 +39,47 @@ def compile_cached(
     except RuntimeError:  # no folder to write a cache in
         return compiler(cache=False)(copy)
 
-    def is_cached() -> bool:
-        return any(folder.glob(f"*.{copy.__qualname__}-*.nbc"))
+    entry = _Entry(folder, copy.__qualname__)
+    if folder not in _unwritable or entry.is_whole():
+        try:
+            with _one_compiler(entry.is_whole), entry.in_use():
+                return compiler(cache=True)(copy)
+        except OSError as error:
+            _unwritable.add(folder)
+            log.warning("Each job compiles kernels again, as %s is unusable: %s", folder, error)
+    return compiler(cache=False)(copy)
 
-    with _one_compiler(is_cached), _light_loading() if is_cached() else nullcontext():
-        return compiler(cache=True)(copy)
+
+class _Entry:
+    """One function's files, and their checksum. Numba would run damaged machine code unchecked."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name, self._seal = folder, name, folder / f"{name}.crc"
+
+    def is_whole(self) -> bool:
+        try:
+            return self._seal.read_bytes() == self._checksum()
+        except OSError:
+            return False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Numba finds whole files or none, and may add to them."""
+        is_whole = self.is_whole()
+        if not is_whole:
+            for path in self._files():
+                path.unlink(missing_ok=True)
+        with _light_loading() if is_whole else nullcontext():
+            yield
+        if not self.is_whole():
+            with suppress(OSError):  # the next job compiles again
+                self._seal.write_bytes(self._checksum())
+
+    def _files(self) -> list[Path]:
+        return sorted(self._folder.glob(f"*.{self._name}-*.nb[ci]"))
+
+    def _checksum(self) -> bytes:
+        return b"%08x" % zlib.crc32(b"".join(map(Path.read_bytes, self._files())))
 
 
 @contextmanager
