@@ -19,7 +19,7 @@ from mpicaffe.engines.cpu.channel_sums import (
     row_width,
 )
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
-from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
+from mpicaffe.engines.cpu.simd import LANES, fma, load, rectify, store, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 
@@ -120,7 +120,7 @@ def _normalize(
             value = _scaled(read(x, at + c, width - c) - _entry(table, MEAN, c), table, c)
             if len(addend):
                 value += read(addend, at + c, width - c)
-            write(y, at + c, where(value < 0, 0, value) if relu else value, width - c)
+            write(y, at + c, rectify(value) if relu else value, width - c)
 
 
 @kernel
@@ -145,7 +145,7 @@ def _gradient_sums(
                 read(x, at + c, rest) - _entry(table, MEAN, c),
             )
             if relu:
-                gradient = where(_scaled(centred, table, c) > 0, gradient, 0)
+                gradient = where(_scaled(centred, table, c) > 0, gradient, gradient * 0)
             store(plain, c, load(plain, c, rest) + gradient, rest)
             store(weighted, c, fma(gradient, centred, load(weighted, c, rest)), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])
@@ -171,7 +171,7 @@ def _input_gradient(
                 read(x, at + c, rest) - _entry(table, MEAN, c),
             )
             if relu:
-                gradient = where(_scaled(centred, table, c) > 0, gradient, 0)
+                gradient = where(_scaled(centred, table, c) > 0, gradient, gradient * 0)
             if rewrite_dy:
                 store(dy, at + c, gradient * _entry(table, GAIN, c), rest)
             correction = fma(centred, _entry(table, TILT, c), _entry(table, OFFSET, c))

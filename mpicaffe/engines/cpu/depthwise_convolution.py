@@ -10,7 +10,7 @@ from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
-from mpicaffe.engines.cpu.simd import LANES, fma, load, prefetch, splat, store, where
+from mpicaffe.engines.cpu.simd import LANES, fma, load, prefetch, rectify, splat, store
 from mpicaffe.engines.cpu.streaming import AHEAD
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import ConvolutionSpec
@@ -33,9 +33,9 @@ class DepthwiseConvolution(ChannelsLastConvolution):
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
         bias = np.zeros(len(weights), x.dtype) if bias is None else bias
-        floor, parts = 0.0 if self.spec.relu else -np.inf, parts_for(self.engine, y.size)
+        relu, parts = self.spec.relu, parts_for(self.engine, y.size)
         forward, _ = self.kernels()
-        forward(parts, flat(x), _by_tap(weights), bias, floor, flat(y), self._geometry)
+        forward(parts, flat(x), _by_tap(weights), bias, relu, flat(y), self._geometry)
 
     def backward(
         self,
@@ -91,7 +91,7 @@ def _filter_pixel(
     arrays: Any, window: Walk, taps: Walk, rows: int, columns: int, at: int, lanes: int
 ) -> None:
     """`lanes` is LANES if the channels fill whole vectors, which spares a test in every load."""
-    x, weights, bias, floor, y = arrays
+    x, weights, bias, relu, y = arrays
     for c in range(0, len(bias), LANES):
         rest = lanes or len(bias) - c
         total = load(bias, c, rest)
@@ -101,7 +101,7 @@ def _filter_pixel(
             for column in range(columns):
                 value = load(x, _at(window, row, column) + c, rest)
                 total = fma(value, load(weights, _at(taps, row, column) + c, rest), total)
-        store(y, at + c, where(total < floor, floor, total), rest)
+        store(y, at + c, rectify(total) if relu else total, rest)
 
 
 @inline
@@ -116,13 +116,13 @@ def _forward(
     x: ndarray,
     weights: ndarray,
     bias: ndarray,
-    floor: float,
+    relu: bool,
     y: ndarray,
     geometry: tuple[int, ...],
 ) -> None:
     images, channels, height, width, out_height, out_width = geometry[:6]
     kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w = geometry[6:]
-    arrays, whole = (x, weights, bias, floor, y), channels % LANES == 0
+    arrays, whole = (x, weights, bias, relu, y), channels % LANES == 0
     start, stop = share(images * out_height, part, parts)
     for line in range(start, stop):
         n, i = divmod(line, out_height)

@@ -6,7 +6,7 @@ from numpy import ndarray
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
-from mpicaffe.engines.cpu.simd import LANES, load, where
+from mpicaffe.engines.cpu.simd import LANES, load, rectify, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.elementwise import DROPOUT_MULTIPLIERS
@@ -78,7 +78,7 @@ def _add(part: int, parts: int, a: ndarray, b: ndarray, relu: bool, out: ndarray
     for i in own_vectors(len(out), part, parts):
         rest = len(out) - i
         total = read(a, i, rest) + read(b, i, rest)
-        write(out, i, where(total < 0, 0, total) if relu else total, rest)
+        write(out, i, rectify(total) if relu else total, rest)
 
 
 @inline

@@ -33,7 +33,11 @@ from mpicaffe.engines.cpu.strip_convolution import (
     suits_strips,
 )
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
-from mpicaffe.engines.cpu.winograd_convolution import WinogradConvolution, choose_tile
+from mpicaffe.engines.cpu.winograd_convolution import (
+    WinogradConvolution,
+    WinogradDeconvolution,
+    choose_tile,
+)
 from mpicaffe.engines.reference import ReferenceEngine
 
 
@@ -70,7 +74,7 @@ class CpuEngine(ReferenceEngine):
         if is_depthwise(spec):
             return SlidingDepthwise if can_slide(spec) else DepthwiseConvolution
         if self.dtype == np.float32 and choose_tile(spec):
-            return WinogradConvolution
+            return WinogradDeconvolution if spec.transposed else WinogradConvolution
         if self.dtype == np.float32 and HAS_AVX2 and suits_strips(spec):
             if self._onednn is None:
                 return StripConvolution

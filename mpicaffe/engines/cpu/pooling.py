@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, fma, splat, where
+from mpicaffe.engines.cpu.simd import LANES, beats, fma, splat, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.reference.pooling import LOWEST
@@ -90,7 +90,7 @@ class AveragePooling(_Pooling):
 def _better(leader: Any, x: ndarray, index: int, count: int, place: Any) -> Any:
     """A leader is each lane's largest value so far, and where in the window it lay."""
     value = read(x, index, count)
-    wins = value > leader[0]
+    wins = beats(value, leader[0])
     return where(wins, value, leader[0]), where(wins, place, leader[1])
 
 
@@ -121,10 +121,11 @@ def _max_forward(
             for j in range(len(columns)):
                 origin = rows[i, 2] * kernel_width + columns[j, 2] - 1
                 top, bottom, left, right = rows[i, 0], rows[i, 1], columns[j, 0], columns[j, 1]
+                least = -math.inf if top < bottom and left < right else LOWEST
                 # Four vectors share each step of the loops, which are too short to unroll.
                 for c in range(0, channels, 4 * LANES):
                     rest = channels - c
-                    v0 = v1 = v2 = v3 = (splat(x, LOWEST), splat(winners, 0))
+                    v0 = v1 = v2 = v3 = (splat(x, least), splat(winners, 0))
                     for row in range(top, bottom):
                         for column in range(left, right):
                             source = ((n * height + row) * width + column) * channels + c

@@ -113,7 +113,7 @@ class Tiles:
                 builder.store(builder.fadd(builder.load(total), extra), total)
         with self._if_flag(RELU):
             for total in sums:
-                builder.store(vector_ir.at_least(builder, builder.load(total), self._zero), total)
+                builder.store(vector_ir.rectify(builder, builder.load(total)), total)
         # Backwards, so that the last real row overwrites those that do not exist.
         cells = self._cells(panel.c, panel.c_row, top, left)
         for total, (pointer, count) in zip(sums[::-1], cells[::-1], strict=True):

@@ -166,6 +166,37 @@ def sqrt(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def magnitude(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, builder, __, values: vector_ir.magnitude(builder, *values)
+
+
+@intrinsic
+def rectify(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, builder, __, values: vector_ir.rectify(builder, *values)
+
+
+@intrinsic
+def lane_sum(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        operands = [kind.element(0), *arguments]
+        return vector_ir.call(builder, "llvm.vector.reduce.fadd.{}", kind.element, operands, kind)
+
+    return vector.element(vector), emit
+
+
+@intrinsic
+def beats(typing: Any, value: Any, leader: Any) -> Any:
+    """Where `value` is greater, or NaN: a running maximum that keeps a NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_nan = builder.fcmp_unordered("uno", arguments[0], arguments[0])
+        return builder.or_(builder.fcmp_ordered(">", *arguments), is_nan)
+
+    return Vector(types.boolean)(value, leader), emit
+
+
+@intrinsic
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     result = _first_vector(chosen, otherwise)
 

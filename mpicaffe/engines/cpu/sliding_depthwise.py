@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from mpicaffe.engines.cpu.depthwise_convolution import BLOCK_PIXELS, DepthwiseConvolution, flush
 from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, share
-from mpicaffe.engines.cpu.simd import LANES, fma, load, prefetch, splat, store, where
+from mpicaffe.engines.cpu.simd import LANES, fma, load, prefetch, rectify, splat, store
 from mpicaffe.engines.cpu.streaming import AHEAD
 from mpicaffe.engines.operations import ConvolutionSpec
 
@@ -65,15 +65,15 @@ def _add_products(sums: ndarray, at: int, a: Any, b: Any) -> None:
 
 
 @inline
-def _store_four(image: ndarray, at: int, values: Any, floor: float, count: int, step: int) -> None:
+def _store_four(image: ndarray, at: int, values: Any, count: int, step: int) -> None:
     if count > 0:
-        store(image, at, where(values[0] < floor, floor, values[0]), LANES)
+        store(image, at, values[0], LANES)
     if count > 1:
-        store(image, at + step, where(values[1] < floor, floor, values[1]), LANES)
+        store(image, at + step, values[1], LANES)
     if count > 2:
-        store(image, at + 2 * step, where(values[2] < floor, floor, values[2]), LANES)
+        store(image, at + 2 * step, values[2], LANES)
     if count > 3:
-        store(image, at + 3 * step, where(values[3] < floor, floor, values[3]), LANES)
+        store(image, at + 3 * step, values[3], LANES)
 
 
 @inline
@@ -90,7 +90,7 @@ def _forward(
     x: ndarray,
     weights: ndarray,
     bias: ndarray,
-    floor: float,
+    relu: bool,
     y: ndarray,
     geometry: tuple[int, ...],
 ) -> None:
@@ -114,7 +114,10 @@ def _forward(
                     totals = _add_scaled(totals, left, load(weights, tap, LANES))
                     totals = _add_scaled(totals, middle, load(weights, tap + channels, LANES))
                     totals = _add_scaled(totals, right, load(weights, tap + 2 * channels, LANES))
-                _store_four(y, at + c, totals, floor, out_width - j, channels)
+                if relu:
+                    first, second, third, fourth = totals
+                    totals = rectify(first), rectify(second), rectify(third), rectify(fourth)
+                _store_four(y, at + c, totals, out_width - j, channels)
 
 
 @kernel
@@ -156,6 +159,6 @@ def _backward(
                     _add_products(sums, tap, left, values)
                     _add_products(sums, tap + channels, middle, values)
                     _add_products(sums, tap + 2 * channels, right, values)
-                _store_four(dx, at + c, changes, -np.inf, width - j if len(dx) else 0, channels)
+                _store_four(dx, at + c, changes, width - j if len(dx) else 0, channels)
         if (stop - 1 - line) % block == 0:
             flush(sums, totals)

@@ -49,6 +49,24 @@ def at_least(builder: Any, value: Any, floor: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", value, floor), floor, value)
 
 
+def rectify(builder: Any, value: Any) -> Any:
+    """A ReLU. As in Caffe, NaN stays and -inf becomes NaN."""
+    return builder.fsub(value, smaller(builder, value, ir.Constant(value.type, None)))
+
+
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    """`b` if either is NaN."""
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def magnitude(builder: Any, value: Any) -> Any:
+    return call(builder, "llvm.fabs.{}", value.type, [value], value.type)
+
+
+def any_lane(builder: Any, mask: Any) -> Any:
+    return cgutils.is_not_null(builder, builder.bitcast(mask, ir.IntType(LANES)))
+
+
 def prefetch(builder: Any, pointer: Any, level: int = 1) -> None:
     """Into that level of cache."""
     pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())

@@ -1,11 +1,13 @@
 """Square filters at stride 1 by Winograd's algorithm, which saves most of the multiplications."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
 
+from mpicaffe.engines import tape
 from mpicaffe.engines.cpu import winograd_kernels
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.jit import Kernel, parts_for
@@ -15,7 +17,7 @@ from mpicaffe.engines.cpu.simd import LANES
 from mpicaffe.engines.cpu.winograd_kernels import Side
 from mpicaffe.engines.cpu.winograd_weights import WeightKernels, weight_kernels
 from mpicaffe.engines.layout import Shape, flat
-from mpicaffe.engines.operations import ConvolutionSpec
+from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 
 # Outputs along a tile, by filter size. These round to about 1e-5, and larger ones worse.
 _TILES = {3: (4, 5), 5: (4,)}
@@ -32,6 +34,8 @@ def choose_tile(spec: ConvolutionSpec) -> int | None:
     """The cheapest tile, or None if direct convolution is about as cheap."""
     r = spec.kernel[0]
     if r not in _TILES or spec.kernel != (r, r) or spec.stride != (1, 1) or spec.dilation != (1, 1):
+        return None
+    if spec.transposed and max(spec.pad) >= r:  # its mirrored convolution would need a negative pad
         return None
     images, _, height, width = spec.output_shape
     inputs, outputs = spec.weight_shape[1], spec.outputs // spec.groups
@@ -57,9 +61,9 @@ class WinogradConvolution(ChannelsLastConvolution):
         parts = parts_for(self.engine, y.size)
         sizes = len(x), self._chunk, self._slices(parts, self._channels[0])
         for group, sides in enumerate(self._sides):
-            packed = self._packed("weights", self._plane)
-            self._convert(self._converters.pack, self._of(group, weights), packed, self._plane)
-            arrays = (flat(x), packed, bias, floor, flat(y), self._space(parts))
+            filters, packed = self._of(group, weights), self._packed("weights", self._plane)
+            self._convert(self._converters.pack, filters, packed, self._plane)
+            arrays = (flat(x), filters, packed, bias, floor, flat(y), self._space(parts))
             self._kernels.forward(parts, *arrays, *sides, *sizes)
 
     def backward(
@@ -178,6 +182,34 @@ class WinogradConvolution(ChannelsLastConvolution):
         parts = parts_for(self.engine, plane * self._planes)
         space = scratch("packed", parts * (self.spec.kernel[0] * LANES) ** 2, source.dtype)
         kernel(parts, source, target, space, (*self._channels, plane))
+
+
+class WinogradDeconvolution(WinogradConvolution):
+    """Here dx is a layer's result, so it comes from a forward pass, which keeps exact zeros."""
+
+    def backward(
+        self,
+        x: ndarray,
+        weights: ndarray,
+        dy: ndarray,
+        dx: ndarray | None,
+        dweights: ndarray | None,
+    ) -> None:
+        if dweights is not None:
+            super().backward(x, weights, dy, None, dweights)
+        if dx is not None:
+            filters = weights.reshape(self.spec.groups, *self._channels, -1)
+            flipped = filters.swapaxes(1, 2)[..., ::-1]
+            copy = scratch("flipped", flipped.shape, weights.dtype)
+            tape.assign(copy, flipped)
+            self._mirrored.forward(dy, copy.reshape(self._mirrored.spec.weight_shape), None, dx)
+
+    @cached_property
+    def _mirrored(self) -> Convolution:
+        spec = self.spec
+        pad = tuple(spec.kernel[0] - 1 - each for each in spec.pad)
+        turned = replace(spec, input_shape=spec.output_shape, outputs=spec.input_shape[1])
+        return self.engine.prepare(replace(turned, pad=pad, transposed=False))
 
 
 def _plane_size(rows: int, columns: int) -> int:

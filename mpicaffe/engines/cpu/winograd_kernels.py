@@ -18,6 +18,7 @@ from mpicaffe.engines.cpu.jit import Kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL, link, multiply_panel, piece_of, run_of
 from mpicaffe.engines.cpu.register_tiles import ADD
 from mpicaffe.engines.cpu.simd import LANES, load, splat, store
+from mpicaffe.engines.cpu.winograd_repair import define_repair
 from mpicaffe.engines.cpu.winograd_transforms import define_transform, matrices
 from mpicaffe.engines.cpu.winograd_weights import panel_width
 
@@ -102,19 +103,21 @@ def _correlate(
 def _define_sweep(matrix: Any, m: int, ragged: bool, finish: str) -> Any:
     """Transform a run of tiles: out of the image with "store", and otherwise into it.
 
-    `activation` is (bias, floor). Only "activate" uses it.
+    `activation` starts with (bias, floor). Only "activate" uses it, and needs x, the plain weights
+    and the inputs' Planes after those.
     """
     inward = finish == "store"
-    adding = finish == "add"
+    adding, activating = finish == "add", finish == "activate"
     extent, n = matrix.shape[::-1] if inward else matrix.shape
     clipped = "source" if inward else "target"
     ahead = (m, _PLANE_AHEAD) if inward else (_PLANE_AHEAD, m)
     transform = define_transform(matrix, clipped=clipped, masked=ragged, finish=finish, ahead=ahead)
+    repair: Any = define_repair(m, n - m + 1) if activating else None
 
     def sweep(
         image: ndarray, space: ndarray, place: Planes, first: int, stop: int, activation: Any
     ) -> None:
-        (at, side), (bias, floor) = place, activation
+        (at, side), (bias, floor) = place, activation[:2]
         line = side.width * side.pixel
         index, i = divmod(first // side.tile_columns, side.tile_rows)
         j = first % side.tile_columns
@@ -135,8 +138,8 @@ def _define_sweep(matrix: Any, m: int, ragged: bool, finish: str) -> Any:
                 edge = (window, rest, load(bias, side.first + c, rest), splat(bias, floor))
                 if inward:
                     transform(image, pixels, space, planes, edge)
-                else:
-                    transform(space, planes, image, pixels, edge)
+                elif transform(space, planes, image, pixels, edge) and activating:
+                    repair(image, side, (index, top, left), c, space, planes, activation)
             j += 1
             if j == side.tile_columns:
                 index, i, j = (index, i + 1, 0) if i + 1 < side.tile_rows else (index + 1, 0, 0)
@@ -158,6 +161,7 @@ def kernels(m: int, r: int, ragged: bool) -> Kernels:
         part: int,
         parts: int,
         x: ndarray,
+        weights: ndarray,
         packed: ndarray,
         bias: ndarray,
         floor: float,
@@ -177,7 +181,7 @@ def kernels(m: int, r: int, ragged: bool) -> Kernels:
             end = min(first + chunk, stop)
             read_x(x, space, inputs, first, end, (x, 0.0))
             _mix(space, inputs, packed, outputs, planes, end - first)
-            write_y(y, space, outputs, first, end, (bias, floor))
+            write_y(y, space, outputs, first, end, (bias, floor, x, weights, inputs))
 
     def backward(
         part: int,

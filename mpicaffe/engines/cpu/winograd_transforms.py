@@ -24,6 +24,9 @@ POINTS = {
     7: (0, 0.5, -0.5, 1, -1, 2),
     8: (0, 0.5, -0.5, 1, -1, 2, -2),
 }
+# A bound on an output's rounding error, over the summed magnitudes of its tile's products, each
+# weighted by its largest coefficient. The worst measured, with 256 channels, is a quarter of this.
+NOISE = 2.0**-20
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,15 @@ def define_transform(
     only in the first lanes. `finish` is "store", "add" (to the target), or "activate": add the
     bias, and raise to at least the floor. `ahead` says for source and target how far to prefetch:
     in an image, the columns from one tile to the next, and otherwise elements.
+
+    It returns whether "activate" has met a result that may be only noise, or is not finite.
     """
 
     @intrinsic
     def transform(
         typing: Any, source: Any, source_place: Any, target: Any, target_place: Any, edge: Any
     ) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             window, lanes, bias, floor = (
                 cgutils.unpack_tuple(builder, values[4]) if clipped else [None] * 4
             )
@@ -84,21 +89,57 @@ def define_transform(
                     if side == clipped
                     else Tile(*place)
                 )
-            span = range(matrix.shape[1])
-            half = [
-                _apply(builder, matrix, [sides["source"].load(i, j) for i in span]) for j in span
-            ]
+            doubt = _Doubt(builder, matrix, bias) if finish == "activate" else None
+            span, half = range(matrix.shape[1]), []
+            for j in span:
+                column = [sides["source"].load(i, j) for i in span]
+                if doubt:
+                    doubt.note_products(j, column)
+                half.append(_apply(builder, matrix, column))
             for i, line in enumerate(zip(*half, strict=True)):
                 for j, value in enumerate(_apply(builder, matrix, list(line))):
                     if finish == "add":
                         value = builder.fadd(value, sides["target"].load(i, j))
-                    if finish == "activate":
+                    if doubt:
+                        doubt.note_result(value)
                         value = vector_ir.at_least(builder, builder.fadd(value, bias), floor)
                     sides["target"].store(i, j, value)
+            return doubt.arises(mask) if doubt else cgutils.false_bit
 
-        return types.none(source, indices(3), target, indices(3), edge), emit
+        return types.boolean(source, indices(3), target, indices(3), edge), emit
 
     return transform
+
+
+class _Doubt:
+    """Emits the comparison of a tile's smallest result with its noise, lane by lane.
+
+    One of two opposite points stands for both, which saves most of the work. The smaller sum errs
+    on the side of trust by about 2.5, which NOISE has to spare.
+    """
+
+    def __init__(self, builder: Any, matrix: np.ndarray, bias: Any) -> None:
+        self._builder, self._reach = builder, np.abs(matrix).max(axis=0)
+        self._reach[[second for _, second in _twins(matrix.T)]] = 0
+        self._zero = ir.Constant(bias.type, None)
+        self._noise = builder.fmul(bias, self._zero)  # NaN unless the bias is finite
+        self._least = ir.Constant(bias.type, [np.inf] * LANES)
+
+    def note_products(self, j: int, column: list[Any]) -> None:
+        builder = self._builder
+        if self._reach[j]:
+            sizes = [vector_ir.magnitude(builder, value) for value in column]
+            terms = [self._noise, _combine(builder, self._reach, sizes)]
+            self._noise = _combine(builder, np.array([1, NOISE * self._reach[j]]), terms)
+
+    def note_result(self, value: Any) -> None:
+        size = vector_ir.magnitude(self._builder, value)
+        self._least = vector_ir.smaller(self._builder, size, self._least)
+
+    def arises(self, mask: Any) -> Any:
+        builder = self._builder
+        lanes = builder.fcmp_unordered("<", builder.fsub(self._least, self._noise), self._zero)
+        return vector_ir.any_lane(builder, lanes if mask is None else builder.and_(lanes, mask))
 
 
 def _apply(builder: Any, matrix: np.ndarray, values: list[Any]) -> list[Any]:
