@@ -176,6 +176,14 @@ def rectify(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def falls_short(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return vector_ir.falls_short(builder, *arguments)
+
+    return types.boolean(vector), emit
+
+
+@intrinsic
 def lane_sum(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = arguments[0].type

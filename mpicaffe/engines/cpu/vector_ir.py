@@ -63,8 +63,11 @@ def magnitude(builder: Any, value: Any) -> Any:
     return call(builder, "llvm.fabs.{}", value.type, [value], value.type)
 
 
-def any_lane(builder: Any, mask: Any) -> Any:
-    return cgutils.is_not_null(builder, builder.bitcast(mask, ir.IntType(LANES)))
+def falls_short(builder: Any, value: Any, mask: Any = None) -> Any:
+    """Whether any lane is negative or NaN."""
+    lanes = builder.fcmp_unordered("<", value, ir.Constant(value.type, None))
+    lanes = lanes if mask is None else builder.and_(lanes, mask)
+    return cgutils.is_not_null(builder, builder.bitcast(lanes, ir.IntType(LANES)))
 
 
 def prefetch(builder: Any, pointer: Any, level: int = 1) -> None:

@@ -11,7 +11,17 @@ from typing import Any
 from numpy import ndarray, uintp
 
 from mpicaffe.engines.cpu.jit import inline, subroutine
-from mpicaffe.engines.cpu.simd import LANES, fma, lane_sum, load, magnitude, splat, store, where
+from mpicaffe.engines.cpu.simd import (
+    LANES,
+    falls_short,
+    fma,
+    lane_sum,
+    load,
+    magnitude,
+    splat,
+    store,
+    where,
+)
 from mpicaffe.engines.cpu.winograd_transforms import NOISE, define_transform, matrices
 
 _MOST_CANCELLED = 1024  # a channel that is smaller still has small weights
@@ -83,41 +93,39 @@ def define_repair(m: int, r: int) -> Any:
         activation: Any,
     ) -> None:
         bias, floor, x, weights, (free, source) = activation
-        transform(space, planes, space, (free + LANES, m * LANES, LANES), None)
-        scale = load(bias, target.first + c, target.channels - c) * 0
+        count = min(LANES, target.channels - c)
+        shift = load(bias, target.first + c, count)
+        scale = shift - shift
         for i in range(n):
             for j in range(n):
-                product = load(space, planes[0] + i * planes[1] + j * planes[2], LANES)
+                product = load(space, planes[0] + i * planes[1] + j * planes[2], count)
                 scale = fma(magnitude(product), reach[i] * reach[j], scale)
         # Where the inputs' terms happen to cancel, the products understate the noise: the other
         # channels tell it better.
-        count = min(LANES, target.channels - c)
-        store(space, free, scale, LANES)
-        usual = splat(space, lane_sum(load(space, free, count)) / count)
-        most = scale * _MOST_CANCELLED
-        scale = where(scale < usual, where(most < usual, most, usual), scale)
-        store(space, free, scale * NOISE, LANES)
-        noise, results = space[free:], space[free + LANES :]
-        patch = results[m * m * LANES :][: source.channels * r * r]
+        usual, most = splat(space, lane_sum(scale) / count), scale * _MOST_CANCELLED
+        noise = where(scale < usual, where(most < usual, most, usual), scale) * NOISE
+        transform(space, planes, space, (free + LANES, m * LANES, LANES), None)
+        patch = space[free + (1 + m * m) * LANES :][: source.channels * r * r]
         (image, top, left), (rows, columns) = corner, _inside((*corner, m), target)
         for row in rows:
             for column in columns:
+                at = free + (1 + (row - top) * m + column - left) * LANES
+                margin = magnitude(load(space, at, count)) - noise
+                if not falls_short(margin):
+                    continue
                 window = (image, row - source.pad_h, column - source.pad_w, r)
-                at, size, is_gathered = ((row - top) * m + column - left) * LANES, -1.0, False
-                for lane in range(count):
-                    if abs(results[at + lane]) - noise[lane] >= 0:
-                        continue
-                    if size < 0:
-                        size = _sum_of_magnitudes(x, source, window)
-                    if math.isnan(size) or (size == 0 and math.isfinite(noise[lane])):
-                        value = size
-                    else:
-                        if not is_gathered:
-                            _gather(x, source, window, patch)
-                            is_gathered = True
-                        value = _dot(patch, weights, (target.skipped + c + lane) * len(patch))
-                    value += bias[target.first + c + lane]
-                    value = value - value if value < floor else value
-                    y[_pixel(target, image, row, column) + c + lane] = value
+                size = _sum_of_magnitudes(x, source, window)
+                if math.isnan(size) or (size == 0 and not falls_short(noise - noise)):
+                    store(space, at, splat(space, size), LANES)
+                else:
+                    _gather(x, source, window, patch)
+                    store(space, free, margin, LANES)
+                    for lane in range(count):
+                        if not space[free + lane] >= 0:
+                            start = (target.skipped + c + lane) * len(patch)
+                            space[at + lane] = _dot(patch, weights, start)
+                value = load(space, at, count) + shift
+                value = where(value < floor, value - value, value)
+                store(y, _pixel(target, image, row, column) + c, value, count)
 
     return subroutine(repair, f"_{m}_{r}")

@@ -5,6 +5,7 @@ A'[(G g) * (B' d)]: a product of polynomials, evaluated at a few points and at i
 """
 
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ def define_transform(
                     if side == clipped
                     else Tile(*place)
                 )
-            doubt = _Doubt(builder, matrix, bias) if finish == "activate" else None
+            doubt = _Doubt(builder, matrix, window, bias) if finish == "activate" else None
             span, half = range(matrix.shape[1]), []
             for j in span:
                 column = [sides["source"].load(i, j) for i in span]
@@ -97,11 +98,13 @@ def define_transform(
                     doubt.note_products(j, column)
                 half.append(_apply(builder, matrix, column))
             for i, line in enumerate(zip(*half, strict=True)):
-                for j, value in enumerate(_apply(builder, matrix, list(line))):
+                row = _apply(builder, matrix, list(line))
+                if doubt:
+                    doubt.note_results(i, row)
+                for j, value in enumerate(row):
                     if finish == "add":
                         value = builder.fadd(value, sides["target"].load(i, j))
                     if doubt:
-                        doubt.note_result(value)
                         value = vector_ir.at_least(builder, builder.fadd(value, bias), floor)
                     sides["target"].store(i, j, value)
             return doubt.arises(mask) if doubt else cgutils.false_bit
@@ -118,11 +121,11 @@ class _Doubt:
     on the side of trust by about 2.5, which NOISE has to spare.
     """
 
-    def __init__(self, builder: Any, matrix: np.ndarray, bias: Any) -> None:
+    def __init__(self, builder: Any, matrix: np.ndarray, window: Any, bias: Any) -> None:
         self._builder, self._reach = builder, np.abs(matrix).max(axis=0)
         self._reach[[second for _, second in _twins(matrix.T)]] = 0
-        self._zero = ir.Constant(bias.type, None)
-        self._noise = builder.fmul(bias, self._zero)  # NaN unless the bias is finite
+        _, self._bottom, _, self._right = cgutils.unpack_tuple(builder, window)
+        self._noise = builder.fsub(bias, bias)  # NaN unless the bias is finite
         self._least = ir.Constant(bias.type, [np.inf] * LANES)
 
     def note_products(self, j: int, column: list[Any]) -> None:
@@ -132,14 +135,26 @@ class _Doubt:
             terms = [self._noise, _combine(builder, self._reach, sizes)]
             self._noise = _combine(builder, np.array([1, NOISE * self._reach[j]]), terms)
 
-    def note_result(self, value: Any) -> None:
-        size = vector_ir.magnitude(self._builder, value)
-        self._least = vector_ir.smaller(self._builder, size, self._least)
+    def note_results(self, i: int, row: list[Any]) -> None:
+        builder, smaller = self._builder, partial(vector_ir.smaller, self._builder)
+        sizes = [vector_ir.magnitude(builder, value) for value in row]
+        least = reduce(
+            smaller, [self._unless_past(self._right, *each) for each in enumerate(sizes)]
+        )
+        self._least = smaller(self._unless_past(self._bottom, i, least), self._least)
 
     def arises(self, mask: Any) -> Any:
         builder = self._builder
-        lanes = builder.fcmp_unordered("<", builder.fsub(self._least, self._noise), self._zero)
-        return vector_ir.any_lane(builder, lanes if mask is None else builder.and_(lanes, mask))
+        return vector_ir.falls_short(builder, builder.fsub(self._least, self._noise), mask)
+
+    def _unless_past(self, end: Any, index: int, size: Any) -> Any:
+        """Results two or more past the image's edge see only padding, and would all be in doubt."""
+        if index < 2:
+            return size
+        builder, number = self._builder, size.type.element
+        is_inside = builder.icmp_signed("<", end.type(index), end)
+        excuse = builder.select(is_inside, number(0), number(np.inf))
+        return builder.fadd(size, vector_ir.broadcast(builder, excuse))
 
 
 def _apply(builder: Any, matrix: np.ndarray, values: list[Any]) -> list[Any]:
