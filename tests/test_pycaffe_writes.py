@@ -261,7 +261,6 @@ SIDE = product("side", "y", "s", 2)
         (product(weight=3) + loss(), 'net.backward()["x"]', 9),
         (product(weight=3) + loss(), 'net.backward(end="f")["x"]', 9),
         (product(weight=3) + loss(), 'list(net.backward(["x"]).values())[0]', 9),
-        (product(weight=3) + loss(), 'net.backward() and 0 or net.blobs["x"].diff', 9),
         (product(weight=3) + loss(), 'net.forward_backward_all(x=ONE, t=0 * ONE)[1]["x"]', 9),
         (product() + SIDE + loss(), 'net.backward(["y"], s=ONE, loss=np.array(1))["y"]', 3),
     ],
@@ -274,6 +273,15 @@ def test_a_gradient_that_needs_force_backward_says_so(text, question, answer):
     with pytest.raises(UserError, match=r"net\.prototxt: add `force_backward: true`"):
         ask(make_net(text))
     assert ask(make_net(text + "force_backward: true")).item() == answer
+
+
+def test_reading_a_diff_that_backward_skipped_names_the_cause(logged):
+    net = make_net(product(weight=3) + loss())
+    net.forward()
+    net.backward()
+    assert net.blobs["y"].diff.any() and "force_backward" not in logged.text
+    assert not net.blobs["x"].diff.any()
+    assert "add `force_backward: true`" in logged.text and 'no gradient for "x"' in logged.text
 
 
 def test_backward_on_a_training_net_needs_no_force():

@@ -8,6 +8,7 @@ from mpicaffe.core.storage import Storage
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Layout, Shape
 from mpicaffe.errors import UserError, format_shape, require
+from mpicaffe.log import log
 
 
 class Blob:
@@ -17,7 +18,7 @@ class Blob:
     """
 
     shape: Shape = (0,)
-    lacks_gradient = ""  # after a script's backward pass that skipped this blob: the error
+    lacks_gradient = ""  # after a script's backward pass that skipped this blob: why
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -45,7 +46,8 @@ class Blob:
     def diff(self) -> np.ndarray:
         """The gradient, on the same terms as `data`."""
         if self.lacks_gradient:
-            raise UserError(self.lacks_gradient)
+            # Not an error, since scripts print the diffs of all blobs to debug a net.
+            log.warning("%s", self.lacks_gradient)
         return self.grads.expose().reshape(self.shape)
 
     @diff.setter

@@ -67,7 +67,7 @@ class Skipped:
                 )
 
     def mark(self) -> None:
-        """After that pass, so that reading a gradient that it has left at zero raises."""
+        """After that pass, so that reading a gradient that it has left at zero says why."""
         for blob in self._unreached:
             if blob.grads.is_cleared or not blob.grads.read().any():
                 blob.lacks_gradient = (
