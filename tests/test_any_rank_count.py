@@ -19,9 +19,9 @@ INGREDIENTS = {
 
 
 def has_an_equal(job):
-    """Whether some job of one process is this one. docs/ranks.md lists those that have none."""
-    if job.source == "Sharded":  # its ranks count labels together, and each keeps its own state
-        return not job.ignores and job.inner in ("", "Through", "Noise")
+    """Whether some job of one process is this one: see the table in docs/ranks.md."""
+    if job.source == "Sharded":  # its ranks count labels together, and have their own sequences
+        return job.inner == "Annealed" or not (job.ignores or job.inner == "LSTM")
     return not (job.source == "HDF5Data" and job.ignores and job.inner in ("Noise", "Centred"))
 
 

@@ -134,6 +134,15 @@ def test_a_resumed_layer_goes_on_where_it_was(kind, logged):
     assert ("The resume is not exact" in logged.text) == (kind in WOUND)
 
 
+def test_a_snapshot_leaves_a_test_net_that_a_script_has_begun_where_it_is():
+    start(*SAVED["a number"])
+    solver = make_solver(SOLVER + "test_iter: 5 test_interval: 9")
+    (net,) = solver.test_nets
+    assert [net.forward(), net.forward()] == [1, 2]
+    solver.snapshots.save()
+    assert net.forward() == 3
+
+
 def test_what_has_not_changed_is_not_saved_and_may_be_edited():
     setup = "self.n, self.step = 0, {}; self.table = np.random.RandomState(0).rand(500, 1000)"
     run_past_a_snapshot(setup.format(1), "self.n += self.step; value = self.n")

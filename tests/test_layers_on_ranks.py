@@ -26,6 +26,7 @@ JOBS = {name: Job(source=name) for name in SOURCES} | {
     "unseeded test": Job(test_source="UnseededEpochs"),
     "centres and counts": Job(inner="Centred", ignores=True),
     "output": Job(),
+    "drawing test": Job(source="Shuffled", test_source="Shuffled", metric="Metric"),
 }
 SNAPSHOT_BY_HAND = """import caffe
 solver = caffe.get_solver("solver.prototxt")
@@ -66,7 +67,7 @@ def test_the_log_says_which_kind_of_stream_a_data_layer_gives(ran):
         log = log_of(ran / name, "run")
         assert f'The layer "{name}" {verdict}' in log and "\nW" not in log, name
         pulls = 6 * 6 if verdict == DEALT else 6 * 3  # in 6 iterations of 6 batches
-        assert [len(notes(ran / name, "pulled", rank)) for rank in (0, 1)] == [pulls] * 2, name
+        assert [len(notes(ran / name, "trained", rank)) for rank in (0, 1)] == [pulls] * 2, name
 
 
 def test_a_layer_with_its_own_data_loses_no_batch_to_the_comparison(ran):
@@ -95,6 +96,11 @@ def test_only_a_test_with_state_is_left_to_rank_0(ran):
     assert batches("stateless") == [4 * 3, 4 * 2] and batches("metric") == [4 * 5, 0]
     assert 'because the layer "Metric" keeps state' in log_of(ran / "metric", "run")
     assert "may give each rank another stream" in log_of(ran / "unseeded test", "run")
+
+
+def test_a_test_that_draws_on_rank_0_alone_leaves_the_ranks_one_stream(ran):
+    first, second = (notes(ran / "drawing test", "trained", rank) for rank in (0, 1))
+    assert len(first) == 6 * 6 and first == second
 
 
 def test_what_cannot_be_right_is_refused(ran):

@@ -27,6 +27,7 @@ class DataLayer(SourceLayer):
     source: Sized
     source_name = ""  # its file
     shuffles = False
+    is_shared = True  # whether the ranks read slices of one sequence of records
     finite_tops: frozenset[int] = frozenset()  # set by the net: those where NaN cannot be meant
 
     def sample_labels(self, top: int) -> Iterable[float | None]:

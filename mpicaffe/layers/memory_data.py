@@ -27,6 +27,7 @@ class MemoryData(DataLayer):
     source: np.ndarray
     _labels: np.ndarray
     _fingerprint: int | None = None
+    is_shared = False  # until the ranks have found their arrays to agree
     _is_whole: bool | None = None  # unknown until the ranks have compared their arrays
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -85,7 +86,7 @@ class MemoryData(DataLayer):
         )
         how = "differ, so each reads all of its own" if whole else "agree, so each reads a slice"
         log.info('The ranks\' arrays for the layer "%s" %s', self.param.name, how)
-        self._is_whole = whole
+        self._is_whole, self.is_shared = whole, not whole
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         require(len(self.source), "has no data: call set_input_arrays first")

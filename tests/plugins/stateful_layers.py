@@ -45,7 +45,7 @@ class Source(caffe.Layer):
     def forward(self, bottom, top):
         rows = self.choose()
         top[0].data[...], top[1].data[...] = self.x[rows], self.labels[rows]
-        note("pulled", [int(row) for row in rows])
+        note("tested" if self.phase == caffe.TEST else "trained", [int(row) for row in rows])
 
 
 class Sequential(Source):

@@ -194,8 +194,12 @@ class ObservedState(UserState):
         table, paths = self.survey(), changes.paths_of(recorded)
         if self.first and (later := changes.differing(table, self.first) - paths):
             added = [{"path": path} for path in later - self.first.keys()]
-            undone = [change for change in self._undo if tuple(change["path"]) in later]
-            changes.apply([{**change, "in_place": False} for change in undone] + added, table)
+            undone = [
+                change | {"in_place": path in table and table[path].value is self.first[path].value}
+                for change in self._undo
+                if (path := change["path"]) in later
+            ]
+            changes.apply(undone + added, table)
             table = self.survey()
         missing = changes.misfits(recorded, table)
         changes.apply(recorded, table)

@@ -22,7 +22,7 @@ class Dealer:
         self._context, self._progress = context, progress
         self._given = 0  # batches of this turn of all ranks, or of this test
         for source in sources:
-            source.is_dealt = True if progress.is_test else None
+            source.is_dealt = True if progress.is_test and context.ranks > 1 else None
 
     @property
     def is_dealing(self) -> bool:
@@ -41,7 +41,7 @@ class Dealer:
                 break
         for source, comparison in zip(sources, found, strict=True):
             source.is_dealt = comparison.has_same_records
-        if any(source.is_dealt and source.draws for source in sources):
+        if self.is_dealing:
             self.shared_generators = alike
         self.report()
 

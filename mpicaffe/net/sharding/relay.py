@@ -21,7 +21,7 @@ class Relay:
         self._context, self._peers = node.layer.context, node.layer.context.peers
         self._last = self._context.ranks - 1
         # An opaque layer's state is handed on until the first round has shown that it has none.
-        self._is_on = self._is_on_trial = state.is_opaque
+        self.is_on = self._is_on_trial = state.is_opaque
         self._is_home = state.is_opaque  # whether rank 0 has the latest state, or the last rank
         self._is_holding = False  # until backward
         self._is_needed_first = False  # by rank 0, which all ranks know within the pass
@@ -29,9 +29,9 @@ class Relay:
     def forward(self, run: Callable[[], None], *, may_hold: bool) -> None:
         """`may_hold` says that backward follows, and that nothing before it waits for all ranks."""
         state, rank = self._state, self._context.rank
-        if not (self._is_on or state.is_opaque):
+        if not (self.is_on or state.is_opaque):
             self._agree_to_begin()
-        if not self._is_on:
+        if not self.is_on:
             run()
             return
         self._bring_home()
@@ -60,14 +60,14 @@ class Relay:
 
     def end_round(self) -> None:
         state = self._state
-        if self._is_on:
+        if self.is_on:
             self._bring_home()
             self._peers.flush()
         if self._is_on_trial:
             found = self._peers.all_gather((state.is_needed, state.changes_in_backward))
             state.is_needed, state.changes_in_backward = map(any, zip(*found, strict=True))
-            self._is_on, self._is_on_trial = state.is_needed, False
-            if self._is_on:
+            self.is_on, self._is_on_trial = state.is_needed, False
+            if self.is_on:
                 self._is_needed_first = True
                 self._announce()
 
@@ -76,7 +76,7 @@ class Relay:
         votes = np.array([float(self._state.is_needed)])
         self._peers.all_reduce(votes)
         if votes[0]:
-            self._is_on = self._is_needed_first = self._state.is_needed = True
+            self.is_on = self._is_needed_first = self._state.is_needed = True
             self._announce()
 
     def _announce(self) -> None:

@@ -91,7 +91,7 @@ def _restore_source(
     source: Source, values: Sequence[Any], context: Context, progress: Progress
 ) -> None:
     saved, is_own = pick(values, context.rank, context.ranks)
-    is_dealt, ranks = saved["is_dealt"], saved["ranks"]
+    is_dealt, ranks = progress.is_test or saved["is_dealt"], saved["ranks"]
     if is_dealt is None and context.ranks > 1 and _has_shards(source, context):
         is_dealt = False
     if not progress.is_test:

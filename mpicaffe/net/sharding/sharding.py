@@ -10,6 +10,7 @@ from mpicaffe.core.context import Context
 from mpicaffe.core.progress import Progress
 from mpicaffe.formats import plain
 from mpicaffe.layers.data_base import DataLayer
+from mpicaffe.layers.inputs import Input
 from mpicaffe.layers.needs import LayerState, Needs
 from mpicaffe.layers.user_code import generators
 from mpicaffe.layers.user_code.rank_view import RankView
@@ -48,18 +49,23 @@ class Sharding:
             yield
 
     def adopt(self, nodes: Sequence[Node]) -> None:
-        for node in nodes if self._is_active else ():
-            self.needs[node] = needs = node.layer.needs_of_ranks()
+        self._nodes = nodes if self._is_active else ()
+        for node in self._nodes:
+            if needs := node.layer.needs_of_ranks():
+                self.needs[node] = needs
             state = node.layer.create_state()
             if Needs.DEALING in needs:
                 assert isinstance(state, UserState)
                 self._sources[node] = Source(node, state, replace(self._view))
             elif state:
                 self.states[node] = state
+        if self._sources or self._context.scripted:
+            generators.reserve()
         self.escorted = {*self._sources, *self.states}
+        self._unseen = set(self.states)  # a script's pass may be partial
         self.dealer = Dealer(list(self._sources.values()), self._context, self._progress)
         self._keys = saving.layer_keys([node for node in nodes if node in self.escorted])
-        self._has_user_code = any(not node.layer.is_built_in for node in self.needs)
+        self._has_user_code = any(not node.layer.is_built_in for node in self._nodes)
         # Before anything else draws.
         self.setup_draws = self._has_user_code and (
             plain.digest(self._generators_at_setup) != plain.digest(generators.get_states())
@@ -71,9 +77,9 @@ class Sharding:
         """Whether a forward pass on one rank may wait for the others."""
         if not self._is_parallel_training:
             return False
-        if self._sources or not self._has_own_data():
-            return any(self.needs.values())
-        return any(needs and Needs.EARLIER_BATCHES not in needs for needs in self.needs.values())
+        if not self._is_examined:
+            return bool(self._sources) or self._waits or any(map(self._shares_state, self.states))
+        return self._waits or any(relay.is_on for relay in self._relays.values())
 
     def start(self) -> None:
         """Note what the layers begin with, and put back a snapshot's states. That waits until now,
@@ -96,9 +102,10 @@ class Sharding:
         self._is_in_round = False
         if self.escorted:
             self.dealer.catch_up()
-            for relay in self._relays.values():
-                relay.end_round()
-            self.is_watching &= not self._is_examined
+            for node, relay in self._relays.items():
+                if node not in self._unseen:
+                    relay.end_round()
+            self.is_watching &= bool(self._unseen)
 
     def forward(self, node: Node, run: Run) -> None:
         self.start()
@@ -184,22 +191,26 @@ class Sharding:
         self.dealer.examine_training()
         if self.dealer.is_dealing:  # one process divides each batch's loss by its own count
             self._progress.pools_counts = False
-        if self._has_own_data():
-            return  # and so each rank's state is its own as well
-        feeding = _feeding_a_loss(list(self.needs))
-        for node, state in self.states.items():
-            if Needs.EARLIER_BATCHES in self.needs[node]:
-                if state.is_opaque or not self._context.engine.on_device:
-                    self._relays[node] = Relay(node, state, feeds_loss=node in feeding)
-                else:  # the host would have to wait for the device in every pass
-                    self._forbidden.add(node)
+        feeding = _feeding_a_loss(self._nodes)
+        for node in filter(self._shares_state, self.states):
+            state = self.states[node]
+            if state.is_opaque or not self._context.engine.on_device:
+                self._relays[node] = Relay(node, state, feeds_loss=node in feeding)
+            else:  # the host would have to wait for the device in every pass
+                self._forbidden.add(node)
+
+    def _shares_state(self, node: Node) -> bool:
+        """Sequences in a rank's own data go on in that rank's next batch."""
+        needs = Needs.EARLIER_BATCHES in self.needs[node]
+        return needs and (self.states[node].is_opaque or not self._has_own_data())
 
     def _has_own_data(self) -> bool:
         """A script's Input, or a layer that shards itself, and no stream that the ranks share."""
-        layers = [node.layer for node in self.needs]
-        if self.dealer.is_dealing or any(isinstance(layer, DataLayer) for layer in layers):
+        layers = [node.layer for node in self._nodes if not node.bottom]
+        shared = [layer.is_shared for layer in layers if isinstance(layer, DataLayer)]
+        if self.dealer.is_dealing or any(shared):
             return False
-        return bool(self._sources) or any(layer.param.type == "Input" for layer in layers)
+        return bool(self._sources or shared) or any(isinstance(layer, Input) for layer in layers)
 
     def _run(self, node: Node, part: str, run: Run) -> None:
         state = self.states[node]
@@ -212,6 +223,7 @@ class Sharding:
             run()
         if self.is_watching and not self._progress.is_test:
             state.review(part)
+            self._unseen.discard(node)
 
     @property
     def _is_parallel_training(self) -> bool:
@@ -219,10 +231,14 @@ class Sharding:
 
     @property
     def _waits(self) -> bool:
-        waiting = Needs.OTHER_RANKS
-        if self._progress.pools_counts:
-            waiting |= Needs.LABEL_COUNTS
-        return any(needs & waiting for needs in self.needs.values())
+        """Whether a layer needs all ranks at once."""
+        for node, needs in self.needs.items():
+            if Needs.LABEL_COUNTS in needs and self._progress.pools_counts:
+                return True
+            is_alone = Needs.EARLIER_BATCHES in needs and not self._shares_state(node)
+            if Needs.OTHER_RANKS in needs and not is_alone:
+                return True
+        return False
 
 
 def _feeding_a_loss(nodes: Sequence[Node]) -> set[Node]:
