@@ -36,14 +36,18 @@ def remove_snapshots():
 
 
 def train_here(*flags):
-    """The exit status of `train` on solver.prototxt, run in this process and without MPI."""
+    return command_here("train", "solver.prototxt", *flags)
+
+
+def command_here(*words):
+    """The exit status of `train` or `run`, in this process and without MPI."""
     import plugins.probes  # noqa: F401
 
-    arguments = parse(["train", "solver.prototxt", *map(str, flags)])
+    arguments = parse(list(map(str, words)))
     caught = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1)
     handlers, latest = {number: signal.getsignal(number) for number in caught}, job.Job.latest
     try:
-        return find_command("train")(arguments, Job(arguments, None)).run()
+        return find_command(words[0])(arguments, Job(arguments, None)).run()
     finally:
         job.Job.latest = latest
         for number, handler in handlers.items():

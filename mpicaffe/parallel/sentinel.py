@@ -13,16 +13,17 @@ import time
 from contextlib import suppress
 
 _TICK = 0.5  # seconds
+BEAT, PAUSE = b".", b"-"  # after PAUSE, any silence is borne until the next BEAT
 
 
 def main(parent: int, seconds: float, message: str) -> None:
-    silence = 0.0
+    silence, heard = 0.0, BEAT
     while silence < seconds:
         if select.select([0], [], [], _TICK)[0]:
             silence = 0.0
-            if not os.read(0, 4096):
+            if not (heard := os.read(0, 4096)):
                 return
-        elif not _is_stopped(parent):
+        elif not (heard.endswith(PAUSE) or _is_stopped(parent)):
             silence += _TICK
         if os.getppid() != parent:
             return

@@ -12,7 +12,7 @@ from mpicaffe.log import log
 from mpicaffe.solvers.requests import Request
 
 EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.NONE}
-_TOGETHER = 1.0  # seconds, within which one signal to a whole job reaches all its processes
+TOGETHER = 1.0  # seconds, within which one signal to a whole job reaches all its processes
 
 
 class SignalRequests:
@@ -54,13 +54,13 @@ class SignalRequests:
         elif number == signal.SIGTERM:
             threading.Thread(target=self._end_worker, args=(time.monotonic(),), daemon=True).start()
         self._pending.append(signal.Signals(number))
-        self._is_stopping |= self._effects[signal.Signals(number)] is Request.STOP
+        self._is_stopping |= Request.STOP in self._effects[signal.Signals(number)]
 
     def _end_worker(self, received: float) -> None:
         """A forked worker inherits the handler. A TERM for it alone must end it, but after one for
         the whole job the rank still needs its data, until it has stopped.
         """
-        time.sleep(_TOGETHER)
-        while self._terminated[0] > received - _TOGETHER and os.getppid() == self._process:
+        time.sleep(TOGETHER)
+        while self._terminated[0] > received - TOGETHER and os.getppid() == self._process:
             time.sleep(0.05)
         os._exit(128 + signal.SIGTERM)

@@ -67,6 +67,8 @@ class Watchdog:
         self._sending: list[Any] = []
         self._launcher = os.getppid()
         self._sentinel: subprocess.Popen[bytes] | None = None
+        self._is_paused, self._is_armed = False, True
+        self._arming = threading.Lock()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
@@ -85,6 +87,15 @@ class Watchdog:
             with self._sentinel:
                 self._sentinel.kill()
 
+    def pause(self) -> None:
+        """Until `resume`, this rank may take any time, also with the interpreter's lock."""
+        with self._arming:
+            self._is_paused = True
+            self._disarm()
+
+    def resume(self) -> None:
+        self._is_paused = False
+
     def _watch(self) -> None:
         seen = None
         while not self._done.wait(self._tick):
@@ -95,7 +106,7 @@ class Watchdog:
             self._show_life()
             # At the start, importing a library from a slow file server is progress too.
             now = self.progress(), len(sys.modules), self._world and self._world.failures.steps
-            if now != seen or _any_thread_in(_COMPILES_IN):
+            if now != seen or self._is_paused or _any_thread_in(_COMPILES_IN):
                 seen, self._idle, self._since_asking = now, 0.0, None
             else:
                 self._idle += self._tick
@@ -117,11 +128,25 @@ class Watchdog:
         """If native code hangs with the interpreter's lock, this thread cannot report it. Then
         the stacks are dumped, and the sentinel ends the process.
         """
-        if sys.__stderr__:
-            faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__)
+        with self._arming:
+            if self._is_paused:
+                self._disarm()
+                return
+            self._is_armed = True
+            if sys.__stderr__:
+                faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__)
+            self._tell_sentinel(sentinel.BEAT)
+
+    def _disarm(self) -> None:
+        if self._is_armed and self._sentinel:
+            self._is_armed = False
+            faulthandler.cancel_dump_traceback_later()
+            self._tell_sentinel(sentinel.PAUSE)
+
+    def _tell_sentinel(self, word: bytes) -> None:
         assert self._sentinel and self._sentinel.stdin
         with suppress(OSError):
-            self._sentinel.stdin.write(b".")
+            self._sentinel.stdin.write(word)
 
     def _converse(self) -> None:
         """Take in questions and answers, and ask if it is time to. None is the question."""

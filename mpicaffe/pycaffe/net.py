@@ -24,6 +24,7 @@ from mpicaffe.pycaffe.containers import EDIT_PROTOTXT, ByName, Params, as_script
 from mpicaffe.pycaffe.gradients import Diffs
 from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.passes import Hook, Passes, publish
+from mpicaffe.pycaffe.resuming import Resumption
 from mpicaffe.pycaffe.sharing import Loans
 
 FileName = str | os.PathLike[str]
@@ -43,6 +44,7 @@ class Net:
     inputs = SetOnce[list[str]]()
     outputs = SetOnce[list[str]]()
     _ranks = ranks.Alone()
+    _resumption: Resumption | None = None  # of a solver's net, under --resume
 
     @overload
     def __init__(
@@ -175,6 +177,7 @@ class Net:
 
     def share_with(self, other: Net) -> None:
         """From now on, use the parameters of the layers of `other` that match by name."""
+        other._before_use()
         found = self._loans.borrow(self._core, other._core)
         missing = [node.name for node in self._core.nodes if node.layer not in found]
         self._report_unset(missing, "Not in the net to share with")
@@ -197,15 +200,22 @@ class Net:
     _set_input_arrays = set_input_arrays
 
     def _forward(self, start: int, end: int) -> float:
+        self._before_use()
         self._ranks.before_forward()
         loss = self._passes.forward(start, end)
         publish(self._loans.assigned())
         return loss
 
     def _backward(self, start: int, end: int) -> None:
+        if self._resumption:
+            self._resumption.before_backward(self._core)
         self._passes.backward(end, start)
         self._ranks.after_backward()
         publish(self._loans.assigned())
+
+    def _before_use(self) -> None:
+        if self._resumption:
+            self._resumption.before_use()
 
     def _top_ids(self, layer: int) -> list[int]:
         return self._ids(self._core.nodes[layer].layer.param.top)
@@ -298,6 +308,7 @@ class Net:
         return batches.split(arrays, first.shape[0])
 
     def _write(self, filename: FileName, writer: Callable[[str, Weights], None]) -> None:
+        self._before_use()
         self._ranks.before_saving()
         with replacing(os.fspath(filename)) as partial:
             writer(partial, export_weights(self._core.name, self._core.nodes))

@@ -1,8 +1,9 @@
 """pycaffe's solvers."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import ClassVar
 
 from mpicaffe import solvers as core
@@ -12,12 +13,14 @@ from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.pycaffe import settings
+from mpicaffe.pycaffe.batch import BatchJob
 from mpicaffe.pycaffe.containers import EDIT_PROTOTXT
 from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.net import FileName, Net
 from mpicaffe.pycaffe.passes import publish
 from mpicaffe.pycaffe.ranks import Together
 from mpicaffe.pycaffe.sharing import Loans
+from mpicaffe.pycaffe.solver_job import SolverJob
 from mpicaffe.solvers.observer import Observer
 from mpicaffe.solvers.scoring import Score
 
@@ -45,37 +48,55 @@ class ScriptSolver:
 
     @property
     def iter(self) -> int:
+        if self._resumption:
+            self._resumption.note_iter_read()
         return self._core.iter
 
     @property
     def lr(self) -> float:
         """The rate of the next update."""
-        return self._core.schedule.rate(self.iter)
+        return self._core.schedule.rate(self._core.iter)
 
     def step(self, iters: int) -> None:
         with self._together(f"step({iters})"), self._script.running():
-            self._core.step(iters)
+            if iters := self._allow(iters):
+                with self._training("step"):
+                    self._core.step(iters)
 
     def solve(self, resume_file: FileName | None = None) -> None:
         """Train up to `max_iter`."""
         if resume_file is not None:
             self.restore(resume_file)
         with self._together("solve()"), self._script.running():
-            self._core.solve()
+            if self._resumption:
+                self._resumption.begin_solving()
+            with self._training("solve"):
+                self._core.solve()
 
     def apply_update(self) -> None:
         """Make one update from the diffs of `net.params`, averaged over the ranks."""
         with self._together("apply_update()"):
-            self._core.apply_update()
+            if self._allow(1):
+                with self._training("apply_update"):
+                    self._core.apply_update()
+            if self._resumption:
+                self._resumption.hold_statistics()
 
     def restore(self, filename: FileName, *, edited: bool = False) -> None:
         """`edited` says that the snapshot's weights file has been changed on purpose."""
         with self._together("restore()"):
+            if self._resumption and self._resumption.outranks_restore:
+                log.info("restore(%s) is ignored: it says where a first run starts", filename)
+                return
             self._core.snapshots.restore(os.fspath(filename), is_edited=edited)
+            if self._job:
+                self._job.rewind_records()
 
     def snapshot(self) -> None:
         """Only rank 0 writes, and the other ranks need not call this."""
         self._script.require_same_param()
+        if self._resumption and self._resumption.outranks_restore:
+            return  # it has been resumed from this very snapshot
         with self._loans.at_home():
             self._core.snapshots.save()
 
@@ -105,19 +126,38 @@ class ScriptSolver:
             log.warning("%s: solver_mode is ignored: a script calls set_mode_gpu() or not", path)
         if param.HasField("device_id"):
             log.warning("%s: device_id is ignored: a script calls set_device()", path)
-        self._core = core.create_solver(param, context, settings.job().create_sync(), origin=path)
-        self._loans = loans = Loans(self._core.net, self._core.test_nets)
+        self._job: SolverJob | None = None  # under `mpicaffe run`
+        if batch := BatchJob.current():
+            self._core, loans, self._job = batch.create(param, context, path)
+            weakref.finalize(self, setattr, self._job, "is_dropped", True)
+        else:
+            sync = settings.job().create_sync()
+            self._core = core.create_solver(param, context, sync, origin=path)
+            loans = Loans(self._core.net, self._core.test_nets)
+        self._loans, self._resumption = loans, self._job.resumption if self._job else None
         self.net = Net._around(self._core.net, loans)
         self.test_nets = FixedList(
             (Net._around(net, loans) for net in self._core.test_nets),
             f"solver.test_nets cannot be changed; {EDIT_PROTOTXT}",
         )
-        self._script = _Script(self._core, [self.net, *self.test_nets])
+        for net in (self.net, *self.test_nets):
+            net._resumption = self._resumption
+        self._script = _Script(self._core, [self.net, *self.test_nets], self._job)
         self._core.observers.append(self._script)
+
+    def _allow(self, iterations: int) -> int:
+        if not self._resumption or iterations <= 0:
+            return iterations
+        return self._resumption.allow(iterations, has_callbacks=bool(self._script.callbacks))
+
+    def _training(self, call: str) -> AbstractContextManager[None]:
+        return self._job.training(call) if self._job else nullcontext()
 
     @contextmanager
     def _together(self, call: str) -> Iterator[None]:
         script = self._script
+        if self._job:
+            self._job.require_running()
         script.check()
         with self._loans.at_home():
             if script.ranks:
@@ -131,7 +171,8 @@ class ScriptSolver:
 class _Script(Observer):
     """Carries changes between a script and its solver, at each call and around each callback."""
 
-    def __init__(self, solver: core.Solver, nets: list[Net]) -> None:
+    def __init__(self, solver: core.Solver, nets: list[Net], job: SolverJob | None) -> None:
+        self._unwatched = job.in_callback if job else nullcontext
         self.callbacks: list[tuple[Callback, Callback]] = []
         self._nets, self._net, self._loans = nets, nets[0], nets[0]._loans
         self._param, self._fixed = solver.param, SolverParameter()
@@ -192,7 +233,7 @@ class _Script(Observer):
     def _call(self, callback: Callback) -> None:
         publish(self._net._parameters())
         self._show_loss_weights()
-        with self._loans.as_the_script_left_them():
+        with self._loans.as_the_script_left_them(), self._unwatched():
             callback()
             self.check()
         self._take_loss_weights()

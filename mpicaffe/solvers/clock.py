@@ -42,14 +42,24 @@ class Clock:
         self._longest_gap = 0.0
         self._asked = self._reported = self._began = time.monotonic()
 
+    def is_near_deadline(self, next_chance: float) -> bool:
+        """Whether to stop now, and not in `next_chance` seconds. Never before any progress."""
+        if self._timetable.deadline == math.inf or self._solver.iter == self._first:
+            return False
+        needed = _SAFETY_FACTOR * (next_chance + self._solver.snapshots.seconds_to_save)
+        return time.monotonic() + needed + _START_AND_EXIT_SECONDS > self._timetable.deadline
+
+    def leave_out_pause(self) -> None:
+        """The time that a script has spent on its own says nothing of the next iteration's."""
+        self._asked = time.monotonic()
+
     def take(self) -> Request:
         now, timetable, snapshots = time.monotonic(), self._timetable, self._solver.snapshots
         gap, self._asked = now - self._asked, now
         if self._solver.iter == self._first:
             return Request.NONE  # every run makes progress, and its warm-up predicts nothing
         self._longest_gap = max(self._longest_gap, gap)
-        needed = self._longest_gap + snapshots.seconds_to_save
-        if now + _SAFETY_FACTOR * needed + _START_AND_EXIT_SECONDS > timetable.deadline:
+        if self.is_near_deadline(self._longest_gap):
             log.info("The time limit is near: stopping")
             return Request.STOP
         if now - self._reported > timetable.report_interval:

@@ -14,6 +14,7 @@ class Request(enum.Flag):
     SNAPSHOT = enum.auto()
     STOP = enum.auto()
     REPORT = enum.auto()
+    INTERRUPT = enum.auto()  # with STOP: Ctrl-C has asked for it
 
 
 _KINDS = tuple(Request)

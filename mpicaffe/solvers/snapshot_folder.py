@@ -43,7 +43,7 @@ def claiming(prefix: str) -> Iterator[None]:
     check_writable(prefix)
     path = os.path.join(create_folder(prefix), f".{os.path.basename(prefix)}.lock")
     with _explaining(prefix):
-        lock = _lock(path, prefix)
+        lock, owner = _lock(path, prefix), os.getpid()
     try:
         with suppress(OSError):
             os.ftruncate(lock, 0)
@@ -52,7 +52,7 @@ def claiming(prefix: str) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            if _is_at(lock, path):
+            if os.getpid() == owner and _is_at(lock, path):  # a forked child may exit this way
                 os.remove(path)
         os.close(lock)
 

@@ -65,24 +65,31 @@ class Snapshots:
         """A cautious guess at when a snapshot that is begun now would be on disk."""
         return (self.writer.longest_seconds or self._size / _SLOW_DISK) * (1 + self.writer.is_busy)
 
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether the ranks have begun a snapshot of this iteration, or gone on from one."""
+        return self._training.iteration == self._saved_iteration
+
     def start_from(self, weight_paths: Sequence[str]) -> None:
         for path in weight_paths:
             log.info("Finetuning from %s", path)
         start_nets(self._nets, weight_paths, self._sync)
 
-    def save(self) -> None:
+    def save(self, *, with_tests: bool = True) -> None:
         """For scripts: the files are on disk when it returns. It does nothing on other ranks than
-        0, which need not call it, and so it saves no state of their layers.
+        0, which need not call it, and so it saves no state of their layers. Test nets that are in
+        the middle of a test are better left out.
         """
         if self._sync.rank == 0:
-            self._start_writing(positions.root_positions(self._nets, self._sync))
+            nets = self._nets if with_tests else self._nets[:1]
+            self._start_writing(positions.root_positions(nets, self._sync))
             self.writer.join()
             self.writer.check(patient=False)
 
     def save_in_background(self) -> None:
         """Begin the snapshot of this iteration, unless there is one. Needs `finishing`."""
         training = self._training
-        if training.iteration == self._saved_iteration:
+        if self.is_up_to_date:
             return
         require_same_weights(training.net, self._sync, training.iteration)
         own = self._held or positions.own_positions(self._nets)

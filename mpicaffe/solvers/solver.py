@@ -150,10 +150,13 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             for parameter in span.parameters:
                 parameter.blob.grads.read()  # an untouched gradient becomes zeros
             self.sync.submit(span)
-        self.sync.finish([])
+        request = self.requests.outcome(self.sync.finish(self.requests.votes()))
         self._update_all()
         self.net.sharding.end_round()
         self.iter += 1
+        if request:
+            with self.snapshots.finishing(), suppress(_StopRequested):
+                self._obey(request)
 
     def _train(self, iterations: int) -> None:
         param = self.param

@@ -24,15 +24,20 @@ _SPEED_SECONDS = 10  # about how far back the speed looks
 
 def monitor(solver: Solver, *, metrics: str = "", tensorboard: str = "") -> None:
     """Have rank 0 show the progress of `solve`, and write to the file and the folder named."""
-    if solver.sync.rank:
-        return
-    pace = _Pace(solver)
-    solver.observers += [pace, _Progress(solver, pace)]
-    for path, open_sink in ((metrics, MetricsFile), (tensorboard, EventFile)):
-        if path:
-            solver.observers.append(_Recorder(solver, pace, path, open_sink))
-    if (metrics or tensorboard) and not solver.param.display:
+    if solver.sync.rank == 0:
+        pace = _Pace(solver)
+        solver.observers += [pace, _Progress(solver, pace)]
+        solver.observers += recorders(solver, metrics=metrics, tensorboard=tensorboard)
+
+
+def recorders(solver: Solver, *, metrics: str, tensorboard: str) -> list[Observer]:
+    """The observers that write to the file and the folder, between `on_solve` and `on_solved`."""
+    if solver.sync.rank or not (metrics or tensorboard):
+        return []
+    if not solver.param.display:
         log.warning("The solver has no display interval, so only its tests are recorded")
+    pace, sinks = _Pace(solver), ((metrics, MetricsFile), (tensorboard, EventFile))
+    return [pace, *(_Recorder(solver, pace, path, open_sink) for path, open_sink in sinks if path)]
 
 
 class _Pace(Observer):

@@ -8,7 +8,7 @@ from itertools import groupby
 from google.protobuf import text_format
 
 from mpicaffe import __version__
-from mpicaffe.cli.batch_flags import BATCH_FLAGS, BatchOptions
+from mpicaffe.cli.batch_flags import BATCH_FLAGS, read_batch_options
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag
 from mpicaffe.errors import located, require
@@ -21,12 +21,10 @@ from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
 from mpicaffe.solvers import Solver, create_solver, positions, resuming, settings, snapshot_folder
 from mpicaffe.solvers.agreement import require_same
-from mpicaffe.solvers.clock import Clock
 from mpicaffe.solvers.timing import TimeReport
+from mpicaffe.tools.batch_job import STOPPED, BatchOptions, seed_of
 from mpicaffe.tools.monitor import monitor
 
-STOPPED = os.EX_TEMPFAIL  # 75: there is a snapshot, and more to do
-_FAILED_WRITES_BORNE = 2  # in a row, under --resume
 _FLAGS_OF_ALL_RANKS = (
     "dtype",
     "precision",
@@ -50,17 +48,16 @@ class Train(Command):
         "weights": WEIGHTS,
         "set": SET,
         **BATCH_FLAGS,
+        "report_minutes": Flag("the time between reports of each rank's time; 0: at the end", "30"),
         "sync_batch_norm": Flag("take BatchNorm's statistics over all ranks", is_switch=True),
         "exchange": Flag("the precision of gradients in transit", "full", ("full", "bfloat16")),
         "transport": Flag("how gradients travel between GPUs", "auto", TRANSPORTS),
-        "metrics": Flag("a file for the losses and outputs, as JSON Lines"),
-        "tensorboard": Flag("a folder for TensorBoard event files"),
         "trace": Flag("a file for a Chrome trace of every rank's threads"),
     } | NET_FLAGS
 
     def run(self) -> int:
         arguments, job = self.arguments, self.job
-        options = BatchOptions.read(arguments)
+        options = read_batch_options(arguments)
         with ExitStack() as stack:
             signals = stack.enter_context(SignalRequests(options.effects))
             watchdog = Watchdog(job.communicator, job.sync.places, options.stall_timeout)
@@ -79,8 +76,9 @@ class Train(Command):
                 return 0
             nets = solver.net, *solver.test_nets
             watchdog.progress = lambda: [net.progress.batches for net in nets]
-            solver.requests.sources.append(signals.take)
-            self._equip(solver, options)
+            options.equip(solver, signals)
+            monitor(solver, metrics=options.metrics, tensorboard=options.tensorboard)
+            solver.observers.append(TimeReport(solver, job.trace))
             log.info("Starting Optimization")
             if arguments.text("trace"):
                 stack.enter_context(job.tracing(arguments.text("trace")))
@@ -111,9 +109,7 @@ class Train(Command):
         self.job.apply_state_flags(param.train_state)
         if weights:
             param.weights[:] = weights
-        if options.resume and not param.snapshot_after_train:
-            log.warning("snapshot_after_train is ignored: --resume needs a last snapshot")
-            param.snapshot_after_train = True
+        options.adapt(param)
         return param
 
     def _start_solver(self, param: SolverParameter, options: BatchOptions) -> Solver | None:
@@ -126,12 +122,9 @@ class Train(Command):
                 settings.log_solver_changes(snapshot.state.resume.settings, param)
             log.info("Nothing to do: there is a snapshot of iteration %d already", iteration)
             return None
-        seed = param.random_seed
-        if snapshot and snapshot.state.resume and seed < 0:
-            seed = snapshot.state.resume.seed
         if iteration is not None:
             param.ClearField("weights")
-        context = job.context(seed, solver=param)
+        context = job.context(seed_of(param, snapshot), solver=param)
         if self.arguments.switch("sync_batch_norm"):
             context = replace(context, sync_batch_norm=True)
         log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))
@@ -159,15 +152,6 @@ class Train(Command):
             return snapshot, True
         path, is_edited = self.arguments.text("snapshot"), bool(self.arguments.items("weights"))
         return snapshot_files.read_snapshot(path, is_edited=is_edited) if path else None, False
-
-    def _equip(self, solver: Solver, options: BatchOptions) -> None:
-        solver.snapshots.writer.keep = options.keep
-        solver.snapshots.writer.patience = _FAILED_WRITES_BORNE * options.resume
-        if solver.sync.rank == 0:
-            solver.requests.sources.append(Clock(solver, options.timetable).take)
-        text = self.arguments.text
-        monitor(solver, metrics=text("metrics"), tensorboard=text("tensorboard"))
-        solver.observers.append(TimeReport(solver, self.job.trace))
 
 
 def _log_global_batch(solver: Solver) -> None:

@@ -1,0 +1,159 @@
+"""A script as a batch job, under `mpicaffe run`. See docs/pycaffe.md."""
+
+import os
+import time
+import weakref
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import ClassVar
+
+from mpicaffe.core.context import Context
+from mpicaffe.errors import located, require
+from mpicaffe.formats.schema import SolverParameter
+from mpicaffe.parallel.job import Job
+from mpicaffe.parallel.watchdog import Watchdog
+from mpicaffe.pycaffe.sharing import Loans
+from mpicaffe.pycaffe.solver_job import SolverJob
+from mpicaffe.pycaffe.stopping import ScriptSignals
+from mpicaffe.solvers import Solver, create_solver, positions, resuming, snapshot_folder
+from mpicaffe.tools.batch_job import BatchOptions, seed_of
+
+_SHORT_PAUSE = 1.0  # seconds between calls, within which the time limit is left to the solver
+
+
+class BatchJob:
+    """All ranks enter it, and make their solvers, together."""
+
+    _running: ClassVar["BatchJob | None"] = None
+
+    def __init__(self, options: BatchOptions, job: Job) -> None:
+        self.options, self._job, self._process = options, job, os.getpid()
+        self.signals = ScriptSignals(options.effects, self, job.sync.rank, job.sync.ranks)
+        self.calls = self.solver_count = 0
+        self.has_trained = False
+        self.left_at = 0.0  # when the last call ended
+        self.watchdog: Watchdog | None = None  # from the first solver on
+        # Trained solvers that the script may drop before their last snapshot is written.
+        self.held: dict[SolverJob, Solver] = {}
+        self._solvers: list[weakref.ref[SolverJob]] = []
+        self._locks = weakref.WeakValueDictionary[str, ExitStack]()
+        self._resumed_prefixes: set[str] = set()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> "BatchJob":
+        self._stack.enter_context(self.signals)
+        BatchJob._running = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        BatchJob._running = None
+        if self.is_here:
+            for solver in self.solvers:
+                solver.close()
+            self._stack.close()
+
+    @classmethod
+    def current(cls) -> "BatchJob | None":
+        """For a new solver. A worker process that makes one is on its own."""
+        job = cls._running
+        if job and not job.is_here:
+            job.signals.leave_to_worker(wholly=True)
+            return None
+        return job
+
+    @classmethod
+    def after_fork(cls) -> None:
+        if cls._running and not cls._running.solver_count:
+            cls._running.signals.leave_to_worker(wholly=False)
+
+    @property
+    def is_here(self) -> bool:
+        """False in a forked child."""
+        return os.getpid() == self._process
+
+    @property
+    def solvers(self) -> list[SolverJob]:
+        return [solver for reference in self._solvers if (solver := reference())]
+
+    @property
+    def is_unsaved(self) -> bool:
+        return any(solver.is_unsaved for solver in self.solvers)
+
+    @property
+    def is_mid_iteration(self) -> bool:
+        return any(solver.is_mid_iteration for solver in self.solvers)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        clocks = (solver.clock for solver in self.solvers if solver.clock)
+        is_away = time.monotonic() - self.left_at > _SHORT_PAUSE
+        return is_away and any(clock.is_near_deadline(_SHORT_PAUSE) for clock in clocks)
+
+    def create(
+        self, param: SolverParameter, context: Context, path: str
+    ) -> tuple[Solver, Loans, SolverJob]:
+        self.signals.require_running()
+        self.conclude(is_final=False)
+        self.solver_count += 1
+        self._start_watchdog()
+        self.options.adapt(param)
+        sync, lock, snapshot = self._job.create_sync(), None, None
+        if self.options.resume:
+            prefix = os.path.realpath(param.snapshot_prefix)
+            require(
+                prefix not in self._resumed_prefixes,
+                f"{path}: an earlier solver of the script has the snapshot_prefix "
+                f"{param.snapshot_prefix} too; under --resume each needs its own",
+            )
+            self._resumed_prefixes.add(prefix)
+            if sync.rank == 0:
+                lock = self.lock(param.snapshot_prefix, path)
+                snapshot = resuming.newest_whole(param)
+        is_resumed, seed = sync.share((snapshot is not None, seed_of(param, snapshot)))
+        if is_resumed:
+            param.ClearField("weights")
+            context = replace(context, seed=seed) if seed >= 0 else context
+            positions.prepare_setup(snapshot, context, sync)
+        solver = create_solver(param, context, sync, origin=path)
+        loans = Loans(solver.net, solver.test_nets)
+        job = SolverJob(self, solver, loans, path, lock)
+        if self.options.resume:
+            job.resume(snapshot, is_resumed=is_resumed)
+        self._solvers = [*map(weakref.ref, self.solvers), weakref.ref(job)]
+        return solver, loans, job
+
+    def lock(self, prefix: str, path: str) -> ExitStack:
+        """It ends with the last reference to it. One process's solvers share a prefix's lock."""
+        key = os.path.realpath(prefix)
+        if (lock := self._locks.get(key)) is None:
+            self._locks[key] = lock = ExitStack()
+            with located(path):
+                lock.enter_context(snapshot_folder.claiming(os.path.join(os.getcwd(), prefix)))
+        return lock
+
+    def save_together(self) -> None:
+        for solver in self.solvers:
+            solver.save()
+
+    def save_alone(self) -> None:
+        """Without the other ranks, which may be anywhere in the script."""
+        for solver in self.solvers:
+            solver.save_alone()
+
+    def conclude(self, *, is_final: bool = True) -> None:
+        """A rerun must not repeat the solvers that the script is done with."""
+        for solver in [each for each in self.held if is_final or each.is_dropped]:
+            solver.save_alone()
+            if solver.resumption:
+                solver.resumption.note_end()
+            del self.held[solver]
+
+    def _start_watchdog(self) -> None:
+        if self.watchdog is None:
+            job = self._job
+            self.watchdog = Watchdog(job.communicator, job.sync.places, self.options.stall_timeout)
+            self.watchdog.pause()
+            self._stack.enter_context(self.watchdog)
+
+
+os.register_at_fork(after_in_child=BatchJob.after_fork)
