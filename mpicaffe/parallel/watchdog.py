@@ -67,14 +67,13 @@ class Watchdog:
         self._sending: list[Any] = []
         self._launcher = os.getppid()
         self._sentinel: subprocess.Popen[bytes] | None = None
-        self._is_paused, self._is_armed = False, True
+        self._is_paused = self._is_armed = False
         self._arming = threading.Lock()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
     def __enter__(self) -> "Watchdog":
         if self._limit:
-            self._start_sentinel()
             self._show_life()
         self._thread.start()
         return self
@@ -133,12 +132,14 @@ class Watchdog:
                 self._disarm()
                 return
             self._is_armed = True
+            if not self._sentinel:
+                self._start_sentinel()
             if sys.__stderr__:
                 faulthandler.dump_traceback_later(self._limit + 1, file=sys.__stderr__)
             self._tell_sentinel(sentinel.BEAT)
 
     def _disarm(self) -> None:
-        if self._is_armed and self._sentinel:
+        if self._is_armed:
             self._is_armed = False
             faulthandler.cancel_dump_traceback_later()
             self._tell_sentinel(sentinel.PAUSE)

@@ -32,7 +32,8 @@ class BatchJob:
         self.calls = self.solver_count = 0
         self.has_trained = False
         self.left_at = 0.0  # when the last call ended
-        self.watchdog: Watchdog | None = None  # from the first solver on
+        self.watchdog = Watchdog(job.communicator, job.sync.places, options.stall_timeout)
+        self.watchdog.pause()  # but for the solvers' calls
         # Trained solvers that the script may drop before their last snapshot is written.
         self.held: dict[SolverJob, Solver] = {}
         self._solvers: list[weakref.ref[SolverJob]] = []
@@ -42,6 +43,7 @@ class BatchJob:
 
     def __enter__(self) -> "BatchJob":
         self._stack.enter_context(self.signals)
+        self._stack.enter_context(self.watchdog)
         BatchJob._running = self
         return self
 
@@ -95,7 +97,6 @@ class BatchJob:
         self.signals.require_running()
         self.conclude(is_final=False)
         self.solver_count += 1
-        self._start_watchdog()
         self.options.adapt(param)
         sync, lock, snapshot = self._job.create_sync(), None, None
         if self.options.resume:
@@ -147,13 +148,6 @@ class BatchJob:
             if solver.resumption:
                 solver.resumption.note_end()
             del self.held[solver]
-
-    def _start_watchdog(self) -> None:
-        if self.watchdog is None:
-            job = self._job
-            self.watchdog = Watchdog(job.communicator, job.sync.places, self.options.stall_timeout)
-            self.watchdog.pause()
-            self._stack.enter_context(self.watchdog)
 
 
 os.register_at_fork(after_in_child=BatchJob.after_fork)

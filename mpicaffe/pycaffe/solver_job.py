@@ -56,7 +56,6 @@ class SolverJob(Observer):
     def training(self, call: str) -> Iterator[None]:
         """Around `step`, `solve` or `apply_update`, once the ranks have met there."""
         job, solver = self._job, self._solver
-        assert job.watchdog
         self._prepare(call)
         before, self._request = solver.iter, Request.NONE
         job.calls += 1
@@ -80,7 +79,6 @@ class SolverJob(Observer):
     @contextmanager
     def in_callback(self) -> Iterator[None]:
         """A callback is the script's own code, which may take any time."""
-        assert self._job.watchdog
         self._job.watchdog.pause()
         try:
             yield
