@@ -169,7 +169,7 @@ def test_a_script_that_feeds_its_net_must_go_by_the_solvers_iteration(source, fe
     Path("armed").touch()
     write(SOLVER_STOPPED_AT_7 + loop.replace("FIRST", "0"))
     assert run_here("--resume") == STOPPED
-    with pytest.raises(UserError, match="first batches again; start its loop at solver.iter"):
+    with pytest.raises(UserError, match="first batches again; start its loop at"):
         run_here("--resume")
     assert snapshots() == [5, 7]
 

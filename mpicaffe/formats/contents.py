@@ -40,6 +40,7 @@ class NetPosition:
     records: dict[str, int]  # records consumed over all ranks, by the data layer's first top
     carried: list[list[str]] = field(default_factory=list)  # each rank's recurrent state
     states: dict[str, list[Any]] = field(default_factory=dict)  # see net/sharding/saving.py
+    turn: int = 0  # each rank's batches of a round that a script's own forward pass has begun
 
 
 @dataclass

@@ -234,14 +234,16 @@ class Net:
 
     def position(self) -> NetPosition:
         records = {name: layer.position for name, layer in self.data_layers.items()}
-        return NetPosition(self.progress.rounds, records, states=self.sharding.save())
+        turn = 0 if self.progress.is_test else self.progress.turn
+        return NetPosition(self.progress.rounds, records, states=self.sharding.save(), turn=turn)
 
     def seek(self, position: NetPosition, seed: int) -> None:
         """Data layers that `position` does not name go to where whole rounds would have led."""
         self.progress.seed, self.progress.rounds = seed, position.rounds
+        self.progress.turn = turn = position.turn if position.turn < len(self.progress.slots) else 0
         for name, layer in self.data_layers.items():
             estimate = position.rounds * self.progress.round_size * layer.batch_size
-            layer.seek(position.records.get(name, estimate))
+            layer.seek(position.records.get(name, estimate), turn)
         self.sharding.load(position.states)
 
     def _publish(self) -> None:
