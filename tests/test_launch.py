@@ -5,11 +5,13 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import cases
 import pytest
 import slurm as cluster
 from helpers import (
     PYTHON,
     TESTS,
+    assert_close,
     assert_same_bits,
     command,
     execute,
@@ -35,11 +37,9 @@ def slurm():
         yield running
 
 
-def submit(slurm, options=("--ntasks=2", "--output=log"), flags=()):
+def submit(slurm, options=("--ntasks=2", "--output=log"), flags=(), job=TRAIN[1:]):
     programs = {"PYTHON": PYTHON, "MPIRUN": launcher(1)[0], "RETRIES": "1"}
-    return slurm(
-        "sbatch", "--parsable", *options, LAUNCH / "slurm.sh", *TRAIN[1:], *flags, **programs
-    )
+    return slurm("sbatch", "--parsable", *options, LAUNCH / "slurm.sh", *job, *flags, **programs)
 
 
 def log(name="log"):
@@ -50,9 +50,9 @@ def write_long_job():
     write_job(LONG_SOLVER + "random_seed: 1", random_net(4) + probe("Brake", "loss", "copy"))
 
 
-def start_slowly(slurm):
+def start_slowly(slurm, words=TRAIN[1:]):
     Path("brake").touch()
-    job = submit(slurm)
+    job = submit(slurm, job=words)
     wait_until(lambda: "Iteration 5 (" in log(), pause=0.1)
     return job
 
@@ -70,6 +70,35 @@ def test_slurm_warns_the_job_which_requeues_and_ends_on_the_same_bits(slurm):
     assert "Restarts=1" in slurm("scontrol", "show", "job", job)
     assert f"Resuming from solver_iter_{stop}." in log() and "trying again" not in log()
     assert_same_bits(saved(LAST), expected)
+
+
+def test_a_requeued_script_on_two_ranks_ends_on_the_weights_of_one_unbroken_process(slurm):
+    images = 'python_param { module: "__main__" layer: "Images" }'
+    net = (
+        f'layer {{ name: "data" type: "Python" top: "data" top: "label" {images} }}'
+        + cases.learned("Convolution", "data", "conv", 4, "kernel_size: 3 pad: 1")
+        + cases.layer("Dropout", "conv", "conv", name="drop")
+        + cases.learned("Convolution", "conv", "score", 3, "kernel_size: 1")
+        + cases.layer("SoftmaxWithLoss", "score label", "loss", "loss_param { ignore_label: 255 }")
+    )
+    options = BASIC + "momentum: 0.9 max_iter: 100 display: 1 random_seed: 1 "
+    write_job(options, net)
+    Path("alone.prototxt").write_text(options + "iter_size: 2")
+    script = TESTS / "plugins" / "segmentation_script.py"
+    for _ in ("making the first weights", "training"):
+        run("run", script, "alone.prototxt", "first")
+    expected = saved("final")
+    os.remove("final")
+    job = start_slowly(slurm, ["--snapshot_keep=1", script, "solver.prototxt", "first"])
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    wait_until(lambda: "has been stopped" in log(), pause=0.1)
+    assert not os.path.exists("final")
+    os.remove("brake")
+    assert slurm.see_through(job) == "COMPLETED" and slurm.state_and_restarts(job)[1] == 1, log()
+    assert "Resuming from solver_iter_" in log() and "trying again" not in log()
+    assert [path.name for path in Path().glob("*.solverstate")] == ["solver_iter_100.solverstate"]
+    for name, array in saved("final").items():
+        assert_close(array, expected[name], 1e-5, name)
 
 
 def test_a_cancelled_job_leaves_a_snapshot_and_stays_cancelled(slurm):
@@ -159,3 +188,15 @@ def test_the_pbs_script_submits_its_successor_until_the_job_is_done(folder):
     assert (
         len(submissions(1, SOLVER="none")) == len(submissions(1, SOLVER="none", FAILURES="2")) == 2
     )
+    Path("solve.py").write_text("import sys; open('given', 'w').write(str(sys.argv[1:]))")
+    submissions(0, SOLVER="", SCRIPT="solve.py", ARGUMENTS="0 -x", FLAGS="--snapshot_keep=1")
+    assert log("given") == "['0', '-x']"
+
+
+def test_the_hosts_script_tells_a_script_from_a_plugin():
+    def launched(*words):
+        argv = ["bash", LAUNCH / "hosts.sh", "a", "1", *words]
+        return execute(argv, env=os.environ | {"MPIRUN": "echo", "PYTHON": PYTHON})
+
+    assert launched("--resume", "solve.py", "0").endswith(" run --resume solve.py 0\n")
+    assert launched("solver", "--plugin", "a.py").endswith(" train solver --plugin a.py\n")
