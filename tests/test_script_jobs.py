@@ -249,6 +249,15 @@ solver.step(9)""")
 
 
 @pytest.mark.slow
+def test_a_rank_that_has_ended_outlasts_a_signal_until_rank_0_has_saved():
+    write("""solver = make(); solver.step(2)
+if not caffe.root_solver(): open("pid", "w").write(str(os.getpid()))
+else: time.sleep(3); os.kill(int(open("pid").read()), 15); send("SIGTERM"); time.sleep(300)""")
+    run("run", "--resume", "script.py", ranks=2, status=STOPPED)
+    assert snapshots() == [2]
+
+
+@pytest.mark.slow
 def test_only_a_solvers_own_work_can_stall():
     hold = "__import__('ctypes').PyDLL(None).sleep(15)"
     write(f"solver = make(); solver.step(6)\nif caffe.root_solver(): {hold}\nsolver.step(1)")

@@ -118,9 +118,9 @@ class Resumption:
         solver = self._solver
         if self._is_resumed and not self._knows_iter and 0 < self._asked < self._end:
             log.warning(
-                "The script's loop began again when it was resumed, and has ended at iteration "
-                "%d, where an unbroken run ends at %d; set max_iter to that",
-                *(solver.iter, self._asked),
+                "The resumed script has asked for %d iterations, and has ended at "
+                "%d; if its loop counts from 0, set max_iter to where an unbroken run ends",
+                *(self._asked, solver.iter),
             )
         if solver.sync.rank == 0 and self._asked and solver.iter < solver.param.max_iter:
             with replacing(str(_end_file(solver.param.snapshot_prefix))) as partial:

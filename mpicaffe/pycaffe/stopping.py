@@ -52,6 +52,7 @@ class ScriptSignals(SignalRequests):
         super().__init__(effects)
         self.stop: Stopped | None = None  # the last that was raised
         self.is_agreed = False  # whether all ranks have raised it
+        self.has_ended = False  # once the script has, nothing is left to stop
         self._work, self._rank, self._is_alone = work, rank, ranks == 1
         self._received: dict[int, float] = {}  # when each signal to stop first came
         self._is_due = False
@@ -91,10 +92,14 @@ class ScriptSignals(SignalRequests):
             self._wake_main_thread()
         self._raise(is_interrupt=Request.INTERRUPT in request, is_agreed=True)
 
+    @property
+    def _is_ending(self) -> bool:
+        return self.has_ended or not isinstance(self.stop, Interrupted | None)
+
     def _receive(self, number: int, frame: object) -> None:
         if self._is_due:
             self._is_due = False
-            if not self._work.calls or self.stop:
+            if not (self._work.calls or self.has_ended):
                 self._raise(is_interrupt=signal.SIGINT in self._received, is_agreed=self.is_agreed)
             return
         now, work = time.monotonic(), self._work
@@ -110,7 +115,7 @@ class ScriptSignals(SignalRequests):
         super()._receive(number, frame)
         if now - self._received.setdefault(number, now) > TOGETHER:
             self._insist(number)
-        elif self.stop and not isinstance(self.stop, Interrupted):
+        elif self._is_ending:
             return
         elif not (work.calls or work.is_unsaved):
             self._raise(is_interrupt=is_interrupt)
@@ -143,8 +148,7 @@ class ScriptSignals(SignalRequests):
     def _watch(self) -> None:
         work = self._work
         while not self._done.wait(_TICK):
-            is_ending = self.stop and not isinstance(self.stop, Interrupted)
-            if is_ending or work.calls or work.is_mid_iteration:
+            if self._is_ending or work.calls or work.is_mid_iteration:
                 continue
             since = min(self._received.copy().values(), default=None)
             if since is not None and time.monotonic() - since > _GRACE_SECONDS:

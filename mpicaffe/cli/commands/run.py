@@ -52,6 +52,8 @@ class Run(Command):
         sys.path.insert(1, os.path.dirname(children.__file__))
         with BatchJob(options, self.job) as batch:
             code = self._run_script(script, batch)
+            if self.job.communicator and not code:
+                self.job.communicator.failures.leave()  # a signal must not kill the first to end
         if batch.is_here and isinstance(code, Stopped):
             return self._stop(batch)
         if batch.is_here and not batch.solver_count:
@@ -67,6 +69,8 @@ class Run(Command):
                 runpy.run_path(script, run_name="__main__")
             except SystemExit as request:
                 code = request.code
+            finally:
+                batch.signals.has_ended = True
             batch.signals.require_running()
             if batch.is_here and not code:
                 batch.conclude()
