@@ -232,3 +232,27 @@ def test_a_later_pair_of_unequal_size_is_named():
     assert net.forward() == 0
     with pytest.raises(UserError, match=r"odd: record 5 .* partner in a differ in size"):
         net.forward()
+
+
+def unpaired(text):
+    return text.replace("type:", "paired: false type:", 1)
+
+
+def test_a_bank_of_noise_may_say_that_it_is_not_paired():
+    clean, bank = source("a", "x"), source("short", "y", "mirror: true", "shuffle: true")
+    rest = layer("Eltwise", "x y", "noisy") + convolution("noisy", "map")
+    rest += layer("EuclideanLoss", "map x", "gap")
+    with pytest.raises(UserError, match="paired: false"):
+        make_net(clean + bank + rest)
+    assert make_net(clean + unpaired(bank) + rest).forward() > 0
+
+
+def test_an_unpaired_source_keeps_the_order_and_draws_its_own_crops():
+    first, second = (source(n, f"{t} {t}_id", CROP, "shuffle: true") for n, t in ("ax", "by"))
+    net = make_net(first + unpaired(second) + GAP)
+    assert agree(net, "x_id", "y_id") and not agree(net)
+
+
+def test_paired_is_reported_where_it_means_nothing(logged):
+    make_net(source("a", "x") + unpaired(convolution("x", "map")))
+    assert 'Layer "map": paired is ignored' in logged.text

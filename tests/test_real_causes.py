@@ -163,6 +163,29 @@ def test_frozen_batch_norm_may_share_the_statistics_of_another():
     assert solver.net.params["norm"][2].data == 1
 
 
+def named_by_phase(kind, options=""):
+    rules = {"trained": "include { phase: TRAIN } ", "tested": "include { phase: TEST } "}
+    layers = (layer(kind, "data", "data", rule + options, name=n) for n, rule in rules.items())
+    return DATA + "".join(layers) + CLASSIFIER
+
+
+def test_a_test_nets_batch_norm_needs_a_namesake_that_measures(command):
+    solver = SOLVER + " test_iter: 1 test_interval: 5"
+    write_job(solver, named_by_phase("BatchNorm"))
+    for verb in ("check", "train"):
+        status, said = command(verb, "solver.prototxt")
+        assert status == 1 and 'layer "tested" (BatchNorm): has no namesake' in said
+    write_job(solver, DATA + layer("BatchNorm", "data", "data", name="norm") + CLASSIFIER)
+    assert command("check", "solver.prototxt") == (0, "")
+
+
+@pytest.mark.parametrize("rate", [0, 1])
+def test_a_test_nets_layer_that_is_never_trained_is_named_unless_it_is_fixed(rate, logged):
+    net = named_by_phase("Scale", f"param {{ lr_mult: {rate} }}")
+    make_solver(SOLVER + " test_iter: 1 test_interval: 5", net).step(1)
+    assert ("tested untrained: tested\n" in logged.text) == bool(rate)
+
+
 def test_a_run_that_has_trained_without_statistics_may_go_on(logged):
     solver = make_solver(SOLVER, normalised("true"))
     solver.iter = 8

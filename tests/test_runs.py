@@ -86,6 +86,18 @@ def test_what_was_moved_aside_can_be_resumed(suffix):
     )
 
 
+@pytest.mark.parametrize(("suffix", "flags"), [(".h5", []), ("", ["--weights=best.caffemodel"])])
+def test_a_renamed_pair_is_resumed_though_another_run_has_its_old_names(suffix, flags):
+    train(3, suffix=suffix)
+    expected = saved(f"out/s_iter_3.caffemodel{suffix}")
+    for kind in ("caffemodel", "solverstate"):
+        os.rename(f"out/s_iter_2.{kind}{suffix}", f"best.{kind}{suffix}")
+    train(2, SLOWER, suffix=suffix)
+    state = f"--snapshot=best.solverstate{suffix}"
+    train(3, state, *flags, "--set=snapshot_prefix=again", suffix=suffix)
+    assert_same_bits(saved(f"again_iter_3.caffemodel{suffix}"), expected)
+
+
 def test_a_start_from_an_earlier_snapshot_is_another_run(logged):
     train(8)
     before = files()

@@ -78,12 +78,12 @@ def read_state(path: str) -> SolverState:
     if isinstance(state, Weights):
         raise UserError(f"{path}: holds weights, not a solver state; start from it with --weights")
     if state.weights_path:
-        # The pair may have been moved or copied since it was written.
+        # The pair may have been renamed or moved, and its old names be another run's by now.
         beside = os.path.join(os.path.dirname(path), os.path.basename(state.weights_path))
-        if os.path.exists(beside):
-            state.weights_path = beside
-        elif not os.path.exists(state.weights_path):
-            raise UserError(f"{path}: its weights, {state.weights_path}, are missing")
+        places = weights_beside(path), beside, state.weights_path
+        found = [place for place in places if place != path and os.path.exists(place)]
+        require(found, f"{path}: its weights, {state.weights_path}, are missing")
+        state.weights_path = found[0]
     return state
 
 

@@ -24,13 +24,16 @@ def link_sources(nodes: Sequence[Node]) -> Iterator[LayerError]:
         first, second = pair
         if not (isinstance(first, PrefetchingLayer) and isinstance(second, PrefetchingLayer)):
             continue
+        if not (first.param.paired and second.param.paired):
+            continue
         is_overlaid = pair in flow.overlaid
         is_paired = pair in flow.paired and not flow.self_labelled.issuperset(pair)
         if is_paired and (fault := _misfit(first, second, is_overlaid)):
             yield LayerError(
                 second.param,
                 f'its records are paired with those of layer "{first.param.name}" in '
-                f"{_name(flow.paired[pair])}, but {fault}",
+                f"{_name(flow.paired[pair])}, but {fault}; if that is meant, "
+                "give one of the layers `paired: false`",
             )
         # One source that is read twice, and never overlaid, is there to give two views.
         is_one_view = is_overlaid or first.source_name != second.source_name

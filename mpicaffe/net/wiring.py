@@ -9,6 +9,7 @@ from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import LAYERS, MANY, Layer
+from mpicaffe.layers.data_base import PrefetchingLayer
 from mpicaffe.net import footprint, graph
 from mpicaffe.net.backward import mark_backward
 from mpicaffe.net.fork_options import follow_fork
@@ -140,6 +141,8 @@ def _check_count(kind: str, count: int, fewest: int, most: float) -> None:
 
 
 def _report_unread_options(layer: Layer) -> None:
+    if not isinstance(layer, PrefetchingLayer):
+        layer.report_ignored(layer.param, ["paired"], "it is for data layers that read files")
     if layer.reads is not None:
         given = (field.name for field, _ in layer.param.ListFields())
         unread = [name for name in given if name.endswith("_param") and name not in layer.reads]

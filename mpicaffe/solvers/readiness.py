@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.label_order import is_sorted_by_label
 from mpicaffe.errors import UserError
+from mpicaffe.layers.base import Layer
 from mpicaffe.layers.batch_norm import BatchNorm
 from mpicaffe.layers.data_base import DataLayer
 from mpicaffe.log import log
@@ -31,11 +32,27 @@ def check_losses(nodes: Sequence[Node]) -> None:
 
 def check_statistics(nodes: Sequence[Node], *, resumed: bool) -> None:
     """A `resumed` run has learned to live without them, and may go on."""
-    layers = [node.layer for node in nodes if isinstance(node.layer, BatchNorm)]
-    measured = {layer.blobs[2].values for layer in layers if layer.statistic_count}
+    fault = "has use_global_stats: true, but no statistics"
+    advice = "load weights that hold them, or leave use_global_stats out"
+    _require_statistics([node.layer for node in nodes], fault, advice, resumed)
+
+
+def check_test_net(training: Sequence[Node], test: Sequence[Node], *, resumed: bool) -> None:
+    """It gets what the training net learns by the layers' names."""
+    lent = {blob.values for node in training for blob in node.layer.blobs}
+    own = [node.layer for node in test if any(blob.values not in lent for blob in node.layer.blobs)]
+    fault = "has no namesake in the training net, and no statistics"
+    _require_statistics(own, fault, "give both layers one name", resumed)
+    if idle := [layer.param.name for layer in own if any(layer.param_propagate_down)]:
+        log.warning("Not in the training net, and so tested untrained: %s", ", ".join(idle))
+
+
+def _require_statistics(layers: Sequence[Layer], fault: str, advice: str, resumed: bool) -> None:
+    norms = [layer for layer in layers if isinstance(layer, BatchNorm)]
+    measured = {layer.blobs[2].values for layer in norms if layer.statistic_count}
     empty = [
         layer
-        for layer in layers
+        for layer in norms
         if layer.blobs[2].values not in measured
         and not layer.parameter(2).any()
         and layer.param.batch_norm_param.eps < 1  # otherwise it blows nothing up
@@ -43,14 +60,10 @@ def check_statistics(nodes: Sequence[Node], *, resumed: bool) -> None:
     if not empty:
         return
     others = f" (and {len(empty) - 1} more)" * (len(empty) > 1)
-    error = LayerError(
-        empty[0].param,
-        f"has use_global_stats: true, but no statistics{others}, so it would divide by the root "
-        "of eps; load weights that hold them, or leave use_global_stats out",
-    )
+    cause = f"{fault}{others}, so it would divide by the root of eps; {advice}"
     if not resumed:
-        raise error
-    log.warning("%s", error)
+        raise LayerError(empty[0].param, cause)
+    log.warning("%s", LayerError(empty[0].param, cause))
 
 
 def check_classes(training: Sequence[Node], test: Sequence[Node]) -> None:

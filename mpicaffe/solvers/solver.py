@@ -257,6 +257,9 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             readiness.check_statistics(net.nodes, resumed=self.iter > 0)
             if not self.sync.rank:
                 readiness.warn_of_sorted_data(net.nodes)
+        for test in self.test_nets:
+            with in_net(test.param, test.origin):
+                readiness.check_test_net(net.nodes, test.nodes, resumed=self.iter > 0)
         self._is_checked = True
 
     def _run_on_host(self, update_early: bool, displaying: bool) -> Request:

@@ -52,6 +52,7 @@ class Checker:
                 check_writable(param.snapshot_prefix)
         wired: list[list[Node]] = []
         training = None  # if all its layers could be set up
+        tests = []
         with self._noting():
             for index, definition in enumerate(nets.definitions(param, origin)):
                 with self._noting():
@@ -63,6 +64,7 @@ class Checker:
                     if not index and _is_whole(wired[0], net):
                         training = net, place
                     elif training:
+                        tests.append((wired[-1], net, place))
                         with in_net(net, place):
                             readiness.check_classes(wired[0], wired[-1])
         paths = [path.strip() for entry in param.weights for path in entry.split(",")]
@@ -74,6 +76,9 @@ class Checker:
             if has_weights:
                 with self._noting(), in_net(*training):
                     readiness.check_statistics(wired[0], resumed=False)
+                for nodes, net, place in tests:
+                    with self._noting(), in_net(net, place):
+                        readiness.check_test_net(wired[0], nodes, resumed=False)
             with self._noting(), in_net(*training):
                 readiness.warn_of_sorted_data(wired[0])
 
