@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import inputs, layer
-from helpers import assert_close, make_net, make_solver, parameters
+from helpers import FIXTURES, assert_close, make_net, make_solver, parameters, saved
 
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
@@ -112,8 +112,17 @@ def test_intels_sums_load_as_they_were_saved():
     forward(trained)
     import_weights(fresh.nodes, export_weights("", trained.nodes))
     assert parameters(fresh)["norm/2"].data == pytest.approx([1.999])
-    with pytest.raises(UserError, match="use_weight_bias: false"):
-        import_weights(fresh.nodes, export_weights("", build(norm()).nodes))
+
+
+def test_the_first_releases_snapshot_of_intels_batch_norm_gets_a_neutral_gain():
+    released = FIXTURES / "format_1" / "intel_batch_norm"
+    solver = make_solver((released / "solver.prototxt").read_text())
+    solver.snapshots.restore(str(released / "solver_iter_3.solverstate"))
+    gain, shift = solver.net.nodes[1].layer.blobs[3:]
+    assert (gain.data == 1).all() and not shift.data.any()
+    solver.step(1)
+    for key, array in saved(released / "solver_iter_4.caffemodel").items():
+        assert_close(parameters(solver.net)[key].data, array, what=key)
 
 
 @pytest.mark.parametrize("mark", ["scale_bias: true", "scale_bias: false", "bias_filler {}"])

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from mpicaffe.core.parameters import ParameterSpace
 from mpicaffe.errors import require
 from mpicaffe.formats.contents import LayerWeights, Weights
 from mpicaffe.layers.batch_norm import STATISTICS, BatchNorm
+from mpicaffe.log import log
 from mpicaffe.net.node import Node
 
 
@@ -33,11 +35,10 @@ def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
                     f'does not say which Scale belongs to "{layer.name}"; load a .caffemodel',
                 )
                 blobs += _affine(following, blobs[0].size, len(node.layer.blobs))
-            require(
-                options.scale_bias or len(blobs) > STATISTICS,
-                f'has no gain for "{layer.name}", which Intel Caffe\'s BatchNorm has; '
-                "use_weight_bias: false takes it out of the net",
-            )
+            if len(blobs) == STATISTICS and not options.scale_bias:
+                log.info('The weights have no gain for "%s": it starts at 1', layer.name)
+                neutral = np.ones_like(blobs[0]), np.zeros_like(blobs[0])
+                blobs += neutral[: len(node.layer.blobs) - STATISTICS]
             blobs = _as_averages(blobs) if options.scale_bias else blobs
         elif len(blobs) > STATISTICS and (scale := _scale_after(node, nodes)):
             if scale.name not in saved_names:
@@ -45,6 +46,24 @@ def regroup(nodes: Sequence[Node], weights: Weights) -> list[LayerWeights]:
             blobs = blobs[:STATISTICS]
         regrouped.append(replace(layer, blobs=dict(enumerate(blobs))))
     return regrouped
+
+
+def with_gains(
+    history: list[np.ndarray], nodes: Sequence[Node], space: ParameterSpace, weights: Weights
+) -> list[np.ndarray]:
+    """The history of a snapshot from the first release, whose Intel BatchNorm had no gain."""
+    counts = {layer.name: len(layer.blobs) for layer in weights.layers}
+    added = {
+        blob
+        for node in nodes
+        if isinstance(node.layer, BatchNorm) and counts.get(node.name) == STATISTICS
+        for blob in node.layer.blobs[STATISTICS:]
+    }
+    blobs = [parameter.blob for parameter in space.parameters] * len(space.history)
+    if len(history) != sum(blob not in added for blob in blobs):
+        return history
+    saved = iter(history)
+    return [np.zeros(blob.shape) if blob in added else next(saved) for blob in blobs]
 
 
 def _in_usual_order(blobs: list[np.ndarray], is_nvcaffes: bool) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from mpicaffe.formats.contents import NetPosition, Resume, Snapshot, SolverState
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
+from mpicaffe.net.batch_norm_weights import with_gains
 from mpicaffe.net.weights import export_weights, load_weights
 from mpicaffe.solvers import positions, settings, snapshot_folder
 from mpicaffe.solvers.agreement import require_same_weights
@@ -210,7 +211,10 @@ class Snapshots:
     def _load(self, snapshot: Snapshot) -> SolverState:
         """Load weights and history on this rank, and return the rest of the state."""
         training, state, path = self._training, snapshot.state, snapshot.path
-        history = training.net.space.history_blobs()
+        net = training.net
+        history = net.space.history_blobs()
+        if snapshot.weights:
+            state.history = with_gains(state.history, net.nodes, net.space, snapshot.weights)
         if state.resume and state.resume.settings:
             settings.log_changes(state.resume.settings, self._settings())
         with located(path):
