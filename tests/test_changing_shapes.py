@@ -61,7 +61,7 @@ def test_a_devices_pool_does_not_keep_a_buffer_of_each_size(monkeypatch):
     monkeypatch.setattr("mpicaffe.net.net.create_pool", Pool)
 
     def pooled(sizes):
-        net = make_net(NET, keep_blobs=False)
+        net = make_net(NET, "reference", keep_blobs=False)
         for size in sizes:
             step(net, size, size)
         return sum(map(len, net._pool.buffers.values()))
