@@ -29,7 +29,8 @@ class BatchJob:
     def __init__(self, options: BatchOptions, job: Job) -> None:
         self.options, self._job, self._process = options, job, os.getpid()
         self.signals = ScriptSignals(options.effects, self, job.sync.rank, job.sync.ranks)
-        self.calls = self.solver_count = 0
+        self.calls: int = 0
+        self.solver_count: int = 0
         self.has_trained = False
         self.left_at = 0.0  # when the last call ended
         self.watchdog = Watchdog(job.communicator, job.sync.places, options.stall_timeout)

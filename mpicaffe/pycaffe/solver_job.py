@@ -71,10 +71,10 @@ class SolverJob(Observer):
             job.calls, job.left_at = job.calls - 1, time.monotonic()
         if self._request:
             job.save_together()
+            if Request.STOP in self._request:
+                job.signals.obey(self._request)
         elif self.resumption and self.is_unsaved and solver.iter == solver.param.max_iter:
             self.save()
-        if Request.STOP in self._request:
-            job.signals.obey(self._request)
 
     @contextmanager
     def in_callback(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 from dataclasses import dataclass
+from functools import cached_property
 
 from mpicaffe.formats.contents import Snapshot
 from mpicaffe.formats.schema import SolverParameter
@@ -27,7 +28,7 @@ class BatchOptions:
     metrics: str
     tensorboard: str
 
-    @property
+    @cached_property
     def needs_snapshots(self) -> bool:
         times = self.timetable.deadline, self.timetable.snapshot_interval
         return self.resume or any(map(math.isfinite, times))
@@ -43,7 +44,7 @@ class BatchOptions:
         solver.snapshots.writer.patience = _FAILED_WRITES_BORNE * self.resume
         clock = Clock(solver, self.timetable)
         solver.requests.sources.append(signals.take)
-        if solver.sync.rank == 0:
+        if solver.sync.rank == 0 and self.timetable != Timetable():
             solver.requests.sources.append(clock.take)
         return clock
 
