@@ -141,8 +141,8 @@ def _targets(node: Node, inputs: list[_Flow]) -> list[_Flow]:
         return [flow for flow in inputs if compares and not flow.is_learned]
     # With features of two sources, a user's layer may well compare them as sets, as MMD does.
     raw = [flow for flow in inputs if flow.is_raw]
-    predictions = len(inputs) - len(raw)
-    return raw if predictions == 1 or (not predictions and _scores(node)) else []
+    origins = {_sources(*flow.rows) for flow in inputs if not flow.is_raw}
+    return raw if len(origins) == 1 or (not origins and _scores(node)) else []
 
 
 def _scores(node: Node) -> bool:
