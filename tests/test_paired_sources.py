@@ -154,6 +154,7 @@ PAIRINGS = {
     "labels": lambda: classifier("x", "y_label"),
     "two streams": lambda: concat("x y", "both", 1) + classifier("both", "x_label"),
     "a loss made of parts": lambda: convolution("x", "map") + layer("Eltwise", "map y", "gap"),
+    "two embeddings": lambda: features() + layer("EuclideanLoss", "u v", "gap"),
     "a Python loss": lambda: convolution("x", "map") + python("map y", "gap", "loss_weight: 1"),
     "a Python loss on two heads": lambda: (
         convolution("x", "map") + convolution("x", "edges") + python("map edges y", "gap")

@@ -137,8 +137,10 @@ def _note_meeting(node: Node, inputs: list[_Flow], found: DataFlow) -> None:
 def _targets(node: Node, inputs: list[_Flow]) -> list[_Flow]:
     """The bottoms that the others are held against."""
     if node.layer.is_built_in:
-        compares = _scores(node) or any(flow.is_learned for flow in inputs)
-        return [flow for flow in inputs if compares and not flow.is_learned]
+        fixed = [flow for flow in inputs if not flow.is_learned]
+        if _scores(node):
+            return fixed or inputs[1:]  # it compares two learned features row by row too
+        return fixed if len(fixed) < len(inputs) else []
     # With features of two sources, a user's layer may well compare them as sets, as MMD does.
     raw = [flow for flow in inputs if flow.is_raw]
     origins = {_sources(*flow.rows) for flow in inputs if not flow.is_raw}
