@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from cases import layer
 from helpers import (
     FIXTURES,
     assert_close,
@@ -87,6 +88,26 @@ def test_clipping_stays_the_same_when_the_global_batch_is_split_anew(logged):
     logged.clear()
     train_clipped(9, 3, 1, "--resume")  # another global batch: Caffe's formula again
     assert "Clipping as with" not in logged.text
+
+
+def test_a_layer_that_only_the_test_net_has_gets_its_weights_again(logged):
+    def judge(value, phase=""):
+        options = f"num_output: 1 bias_term: false weight_filler {{ value: {value} }}"
+        return layer(
+            "InnerProduct", "one", "verdict", f"inner_product_param {{ {options} }} {phase}"
+        )
+
+    options = "dummy_data_param { shape { dim: [1, 1] } data_filler { value: 1 } }"
+    one = layer("DummyData", "", "one", options)
+    make_solver(BASIC, one + judge(7)).snapshots.save()
+    Path("solver_iter_0.caffemodel.h5").rename("judge.h5")
+    Path("solver_iter_0.solverstate.h5").unlink()
+    solver = BASIC + 'test_iter: 1 test_interval: 2 weights: "judge.h5"'
+    write_job(solver, one + judge(1, "include { phase: TEST }"))
+    train_here("--resume", "--set=max_iter=1")
+    logged.clear()
+    train_here("--resume", "--set=max_iter=2")
+    assert "Resuming from" in logged.text and "verdict = 7" in logged.text
 
 
 def released_job(suffix, batch_size=4):

@@ -112,11 +112,14 @@ class BatchJob:
                 lock = self.lock(param.snapshot_prefix, path)
                 snapshot = resuming.newest_whole(param)
         is_resumed, seed = sync.share((snapshot is not None, seed_of(param, snapshot)))
+        weights = list(param.weights)
         if is_resumed:
             param.ClearField("weights")
             context = replace(context, seed=seed) if seed >= 0 else context
             positions.prepare_setup(snapshot, context, sync)
         solver = create_solver(param, context, sync, origin=path)
+        if is_resumed:
+            solver.snapshots.start_test_layers(weights)
         loans = Loans(solver.net, solver.test_nets)
         job = SolverJob(self, solver, loans, path, lock)
         if self.options.resume:

@@ -71,10 +71,17 @@ class Snapshots:
         """Whether the ranks have begun a snapshot of this iteration, or gone on from one."""
         return self._training.iteration == self._saved_iteration
 
-    def start_from(self, weight_paths: Sequence[str]) -> None:
+    def start_from(self, weights: Sequence[str]) -> None:
+        """`weights` is the solver's field, whose entries are lists of paths."""
+        weight_paths = [path.strip() for entry in weights for path in entry.split(",")]
         for path in weight_paths:
             log.info("Finetuning from %s", path)
         start_nets(self._nets, weight_paths, self._sync)
+
+    def start_test_layers(self, weights: Sequence[str]) -> None:
+        """Before a resume, which needs the first weights only for what the test nets alone have."""
+        if weights and any(net.space.parameters for net in self._nets[1:]):
+            self.start_from(weights)
 
     def save(self, *, with_tests: bool = True) -> None:
         """For scripts: the files are on disk when it returns. It does nothing on other ranks than

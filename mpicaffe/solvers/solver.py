@@ -81,9 +81,7 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self._state = TrainingState(param, nets, self.schedule, self._clipper)
         with located(origin):
             self.snapshots = Snapshots(self._state, sync)
-        self.snapshots.start_from(
-            [path.strip() for entry in param.weights for path in entry.split(",")]
-        )
+        self.snapshots.start_from(param.weights)
         buckets = self.net.param.reduce_buckets if param.layer_wise_reduce else 1
         sync.attach(space, backward_work(self.net.nodes), buckets, divisible=self._is_divisible())
         self._device = DevicePasses(self.net, sync, param) if context.engine.on_device else None

@@ -122,6 +122,7 @@ class Train(Command):
                 settings.log_solver_changes(snapshot.state.resume.settings, param)
             log.info("Nothing to do: there is a snapshot of iteration %d already", iteration)
             return None
+        weights = list(param.weights)
         if iteration is not None:
             param.ClearField("weights")
         context = job.context(seed_of(param, snapshot), solver=param)
@@ -138,6 +139,7 @@ class Train(Command):
         if snapshot:
             log.info("Resuming from %s", snapshot.path)
         if iteration is not None:
+            solver.snapshots.start_test_layers(weights)
             solver.snapshots.go_on_from(snapshot, is_own=is_own)
         _log_global_batch(solver)
         return solver
