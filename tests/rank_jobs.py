@@ -39,11 +39,12 @@ class Job:
     test_source: str = "HDF5Data"
     metric: str = ""
     driver: str = "train"
+    test_iter: int = 5
 
     @property
     def splits_batch(self):
         """Otherwise ranks take the place of iter_size."""
-        return self.source == "HDF5Data" and self.inner in ("", "Through")
+        return self.source == "HDF5Data" and self.inner in ("", "Through", "Buffered")
 
     def write(self, folder, ranks):
         folder.mkdir(parents=True)
@@ -57,8 +58,8 @@ class Job:
         (folder / "net.prototxt").write_text(self.net(batches * BATCH))
         (folder / "solver.prototxt").write_text(
             f"""net: "net.prototxt" lr_policy: "fixed" base_lr: 0.1 momentum: 0.9 random_seed: 1
-            iter_size: {passes} max_iter: 6 snapshot: 3 test_iter: 5 test_interval: 2
-            snapshot_format: HDF5"""
+            iter_size: {passes} max_iter: 6 snapshot: 3 test_iter: {self.test_iter}
+            test_interval: 2 snapshot_format: HDF5"""
         )
         for driver, text in SCRIPTS.items():
             header = "import caffe, sys\nresume = sys.argv[1] if sys.argv[1:] else None\n"

@@ -1,6 +1,7 @@
 """Saving what a user's layer keeps between batches, and putting it back."""
 
 import json
+import os
 import random
 import sys
 import textwrap
@@ -10,13 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import layer
-from helpers import make_solver
+from helpers import TESTS, make_solver
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from rank_jobs import Job
 
 from mpicaffe import UserError
 from mpicaffe.formats import plain, snapshot_files
+from mpicaffe.layers.user_code import changes
 
 SOLVER = 'net: "net.prototxt" lr_policy: "fixed" base_lr: 0 snapshot_after_train: false '
 STATE = "solver_iter_3.solverstate.h5"
@@ -68,6 +71,14 @@ SAVED = {
     "its class": ("pass", "Source.made += 1; value = Source.made"),
     "a generator without a seed": ("self.r = np.random.default_rng()", "value = self.r.random()"),
     "the global generators": ("pass", "value = random.gauss(0, 1) + np.random.randn()"),
+    "a dict of another class": (
+        "self.seen = collections.defaultdict(lambda: 0)",
+        "self.seen[1, 2] += 1; value = self.seen[1, 2]",
+    ),
+    "a shuffle of objects": (
+        "self.all = [(n, itertools.count) for n in range(50)]",
+        "random.shuffle(self.all); value = self.all[0][0]",
+    ),
     "a shuffle without a seed": (
         "self.order = np.random.default_rng().permutation(50); self.n = 0",
         "self.n += 1; value = self.order[self.n]",
@@ -152,6 +163,25 @@ def test_what_has_not_changed_is_not_saved_and_may_be_edited():
     assert values(solver, 2) == [13, 23]
 
 
+def test_a_shuffled_data_set_is_saved_as_its_order(logged):
+    setup = "self.all = [np.full(30_000, n) for n in range(50)]"
+    code = setup, "self.all = self.all[1:] + self.all[:1]; value = self.all[0][0]"
+    assert run_past_a_snapshot(*code)[1] == [4, 5, 6, 7]
+    assert Path(STATE).stat().st_size < 100_000
+    solver = start(*code)
+    solver.snapshots.restore(STATE)
+    assert values(solver, 2) == [4, 5] and "not exact" not in logged.text
+
+
+def test_many_small_changes_count_towards_the_limit(logged, monkeypatch):
+    monkeypatch.setattr(changes, "LARGEST", 1000)
+    code = "self.a, self.b = np.zeros((2, 100))", "self.a += 1; self.b += 1; value = self.b[0]"
+    run_past_a_snapshot(*code)
+    solver = start(*code)
+    solver.snapshots.restore(STATE)
+    assert values(solver, 2) == [4, 5] and "self.b cannot be saved" in logged.text
+
+
 def test_a_list_of_other_records_is_not_replaced_by_the_snapshots(logged):
     forward = "self.names.append(self.names.pop(0)); value = self.names[0]"
     run_past_a_snapshot("self.names = list(range(20))", forward)
@@ -202,6 +232,17 @@ def test_a_snapshot_cannot_replace_code(path, logged):
     assert values(solver, 4) == expected
     assert f"{'.'.join(path)} cannot be put back" in logged.text
     assert callable(sys.modules["kept"].counter) and callable(np.arange)
+
+
+def test_an_iterator_between_layers_is_not_taken_for_plain_data(monkeypatch):
+    monkeypatch.syspath_prepend(TESTS / "plugins")
+    Job(inner="Counting").write(Path("job"), 1)
+    os.chdir("job")
+    solver = make_solver(Path("solver.prototxt").read_text())
+    solver.step(1)
+    (state,) = solver.net.sharding.states.values()
+    with pytest.raises(UserError, match=r"carries self\.counter from batch to batch"):
+        state.hand_over()
 
 
 def test_half_a_declaration_or_one_that_is_not_plain_is_refused():

@@ -1,16 +1,20 @@
 """What two ranks make of each kind of Python layer. One launch runs all the jobs."""
 
+import random
+
 import h5py
 import numpy as np
 import pytest
 from cases import layer
-from helpers import assert_same_bits
-from rank_jobs import TEST, TRAIN, Job, final_weights, log_of, notes, run_jobs
+from helpers import assert_close, assert_same_bits
+from rank_jobs import TEST, TRAIN, Job, final_weights, log_of, notes, python, run_jobs, scores_in
 
 DEALT, OWN = "gives every rank the same stream", "gives each rank its own data"
 SOURCES = {
     "Sequential": DEALT,
     "Augmented": DEALT,
+    "Rotating": DEALT,
+    "Threaded": DEALT,
     "Working": DEALT,
     "Sharded": OWN,
     "ShardedAfterOneBatch": OWN,
@@ -19,15 +23,26 @@ SOURCES = {
     "UnseededEpochs": OWN,
 }
 RESUMED = "Augmented", "Working", "Sharded", "Unseeded", "UnseededEpochs"
-JOBS = {name: Job(source=name) for name in SOURCES} | {
-    "stateless": Job(metric="Stateless"),
-    "metric": Job(metric="Metric"),
-    "secret test": Job(test_source="ShardedInSecret"),
-    "unseeded test": Job(test_source="UnseededEpochs"),
-    "centres and counts": Job(inner="Centred", ignores=True),
-    "output": Job(),
-    "drawing test": Job(source="Shuffled", test_source="Shuffled", metric="Metric"),
+AS_ALONE = {
+    "short test": Job(metric="Metric", test_iter=2),
+    "short Python test": Job(test_source="Sequential", metric="Tally", test_iter=2),
+    "buffers and counts": Job(inner="Buffered", ignores=True),
+    "grid and counts": Job(ignores=True),
 }
+JOBS = (
+    {name: Job(source=name) for name in SOURCES}
+    | AS_ALONE
+    | {
+        "pictures": Job(),
+        "stateless": Job(metric="Stateless"),
+        "metric": Job(metric="Metric"),
+        "secret test": Job(test_source="ShardedInSecret"),
+        "unseeded test": Job(test_source="UnseededEpochs"),
+        "centres and counts": Job(inner="Centred", ignores=True),
+        "output": Job(),
+        "drawing test": Job(source="Shuffled", test_source="Shuffled", metric="Metric"),
+    }
+)
 SNAPSHOT_BY_HAND = """import caffe
 solver = caffe.get_solver("solver.prototxt")
 solver.step(2)
@@ -45,6 +60,14 @@ def ran(tmp_path_factory):
         if name in RESUMED:
             job.write(root / f"{name} resumed", 2)
             commands.append((root / f"{name} resumed", "run", job.arguments(resume=root / name)))
+    for name, job in AS_ALONE.items():
+        job.write(root / f"{name} alone", 1)
+    for name, kind in ("grid and counts", "Grid"), ("pictures", "Pictures"):
+        with (root / name / "net.prototxt").open("a") as file:
+            file.write(python(kind, "", "more", TRAIN))
+    run_jobs(
+        [(root / f"{n} alone", "run", job.arguments()) for n, job in AS_ALONE.items()], 1, root
+    )
     with (root / "output" / "net.prototxt").open("a") as file:
         for name, phase in ("train", TRAIN), ("test", TEST):
             options = f'hdf5_output_param {{ file_name: "{name}.h5" }} {phase}'
@@ -75,6 +98,25 @@ def test_a_layer_with_its_own_data_loses_no_batch_to_the_comparison(ran):
     assert_same_bits(final_weights(ran / "ShardedInSecret"), sharded)
     assert_same_bits(final_weights(ran / "Sequential"), sharded)
     assert_same_bits(final_weights(ran / "Working"), sharded)
+
+
+@pytest.mark.parametrize("name", AS_ALONE)
+def test_two_ranks_give_one_process_s_result(ran, name):
+    alone, log = ran / f"{name} alone", log_of(ran / name, "run")
+    for key, array in final_weights(alone).items():
+        assert_close(final_weights(ran / name)[key], array, what=key)
+    np.testing.assert_allclose(scores_in(log), scores_in(log_of(alone, "run")), 1e-4)
+    assert "in turn" not in log
+
+
+def test_a_thread_that_draws_is_not_disturbed(ran):
+    draw = random.Random(10)
+    expected = [[draw.randrange(42), draw.randrange(42)] for _ in range(6 * 6)]
+    assert [notes(ran / "Threaded", "trained", rank) for rank in (0, 1)] == [expected] * 2
+
+
+def test_a_stream_that_hides_its_place_stays_in_step_with_the_labels(ran):
+    assert f'The layer "Pictures" {DEALT}' in log_of(ran / "pictures", "run")
 
 
 def test_random_numbers_without_a_seed_go_on_after_a_resume(ran):

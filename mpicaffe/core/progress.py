@@ -43,11 +43,11 @@ class Progress:
             self.slots = range(0 if self._rank else round_size)
         self.turn = 0  # this rank's batches so far in the round
 
-    def stop_splitting(self) -> None:
-        """Only rank 0 may have begun the round. The data layers must seek afterwards."""
-        turn, self.is_split = self.turn, False
+    def stop_splitting(self, rounds: int, turn: int) -> None:
+        """Rank 0 goes on alone from that place. The data layers must seek afterwards."""
+        self.is_split = False
         self.resize(self.round_size)
-        self.turn = turn
+        self.rounds, self.turn = rounds, 0 if self._rank else turn
 
     def advance(self) -> None:
         self.has_pooled = False

@@ -5,6 +5,7 @@ Unlike a pickle, it names no class but those listed here, so reading it runs no 
 
 import base64
 import io
+import mmap
 import random
 import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -26,7 +27,8 @@ _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict)
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
-_LARGEST_MAPPED = 64 << 20  # bytes; a larger memmap is a data set, which is not to be read whole
+_LARGEST_MAPPED = 64 << 20  # bytes
+_PIECE = 1 << 20  # elements that a digest copies at a time
 
 
 class NotPlain(Exception):
@@ -97,7 +99,9 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
     kind, content = _take_apart(value)
     if isinstance(content, np.ndarray):
         yield f"{kind} {content.dtype} {content.shape}".encode()
-        yield np.ascontiguousarray(content).reshape(-1).view(np.uint8).data
+        rows = max(1, _PIECE * len(content) // content.size) if content.size > _PIECE else None
+        for piece in np.split(content, range(rows, len(content), rows)) if rows else [content]:
+            yield np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
     elif set(map(type, content)) <= _SCALARS:
         yield f"{kind} {content!r}".encode()
     else:
@@ -109,7 +113,7 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
 def _take_apart(value: Any) -> tuple[str, list[Any] | np.ndarray]:
     """Subclasses are not plain, since they could not be put together again."""
     kind, name = type(value), type(value).__name__
-    if kind is np.ndarray or (kind is np.memmap and value.nbytes <= _LARGEST_MAPPED):
+    if kind is np.ndarray or (kind is np.memmap and not _is_data_set(value)):
         if value.dtype == object:
             return "objects", [value.shape, *value.flat]
         if not value.dtype.hasobject:
@@ -137,6 +141,12 @@ def _take_apart(value: Any) -> tuple[str, list[Any] | np.ndarray]:
     elif kind in GENERATORS:
         return name, [generator_state(value)]
     raise NotPlain(name)
+
+
+def _is_data_set(mapped: np.memmap) -> bool:
+    """One that is not to be read whole."""
+    is_file = mapped.mode == "r" and isinstance(mapped.base, mmap.mmap)
+    return is_file or mapped.nbytes > _LARGEST_MAPPED
 
 
 def _put_together(kind: str, parts: list[Any]) -> Any:

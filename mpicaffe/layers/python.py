@@ -91,7 +91,12 @@ class Python(base.Layer):
         return needs_of(self.instance, has_bottoms=bool(self.param.bottom))
 
     def create_state(self) -> LayerState:
-        return create_state(self, self.instance, _GIVEN)
+        parameters = [
+            name
+            for name, value in vars(self.instance).items()
+            if any(copy.holds(value) for copy in self._copies)
+        ]
+        return create_state(self, self.instance, (*_GIVEN, *parameters))
 
     def _instantiate(self, blobs: BlobVec) -> Layer:
         options = self.param.python_param
@@ -136,6 +141,9 @@ class _SetupArray:
     def __init__(self, blob: Blob, kind: str) -> None:
         self._blob, self._kind = blob, kind
         self._array: np.ndarray = getattr(blob, kind)
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, np.ndarray) and np.may_share_memory(value, self._array)
 
     def refresh(self) -> bool:
         """Returns whether it is a copy by now."""

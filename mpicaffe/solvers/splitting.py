@@ -28,7 +28,9 @@ class Splitting:
         sharding.start()
         own = generators.get_states() if sharding.dealer.sources and self._is_split else None
         if own:
-            generators.set_states(self._peers.broadcast(own))
+            shared = self._peers.broadcast(own)
+            if self._peers.rank:
+                generators.set_states(shared)
         try:
             self._begin()
             yield
@@ -40,7 +42,7 @@ class Splitting:
     def after_first_batch(self) -> None:
         """Rank 0 has run it alone, which most often shows what the layers need."""
         if self._is_first and self._is_split and self._stateful:
-            self._stop_splitting(self._peers.broadcast(self._find_stateful()))
+            self._stop_splitting(self._peers.broadcast(self._find_stateful()), done=1)
 
     def must_repeat(self) -> bool:
         """After the last batch. If so, the net is back at the test's start."""
@@ -69,6 +71,9 @@ class Splitting:
     def _begin(self) -> None:
         sharding = self._sharding
         self._is_first, sharding.is_tested = not sharding.is_tested, True
+        # Noted now, because in a short test rank 0's first batch ends its round.
+        self._rounds, self._turn = self._progress.rounds, self._progress.turn
+        self._positions = {layer: layer.position for layer in self._net.data_layers.values()}
         if self._is_first and self._is_split and sharding.escorted:
             name = sharding.dealer.examine_test(setup_draws=sharding.setup_draws)
             self._stop_splitting(name, "may give each rank another stream")
@@ -88,11 +93,12 @@ class Splitting:
             state.review("forward")
         return next((name for name, state in self._stateful.items() if state.is_needed), None)
 
-    def _stop_splitting(self, name: str | None, why: str = "keeps state between batches") -> None:
+    def _stop_splitting(
+        self, name: str | None, why: str = "keeps state between batches", done: int = 0
+    ) -> None:
         if name is None or not self._is_split:
             return
         log.info('Rank 0 runs the whole test, because the layer "%s" %s', name, why)
-        positions = {layer: layer.position for layer in self._net.data_layers.values()}
-        self._progress.stop_splitting()
-        for layer, position in positions.items():
+        self._progress.stop_splitting(self._rounds, self._turn + done)
+        for layer, position in self._positions.items():
             layer.seek(position, self._progress.turn)

@@ -3,10 +3,15 @@
 The data layers give batches of the table that `records` makes.
 """
 
+import collections
+import itertools
 import json
 import multiprocessing
 import os
 import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import caffe
 import numpy as np
@@ -207,6 +212,62 @@ class Augmented(Sequential):
         top[0].data[:, 1:] += np.random.randn(BATCH, WIDTH - 1)
 
 
+class Rotating(Augmented):
+    """Its place is the order of a queue, and it keeps the batch's flips."""
+
+    def begin(self):
+        self.left = collections.deque(range(COUNT))
+
+    def choose(self):
+        self.flips = np.random.randint(2, size=32)
+        self.left.rotate(-BATCH)
+        return [self.left[-2], self.left[-1]]
+
+
+class Threaded(Source):
+    """A thread draws the next batch, slowly, while the net runs."""
+
+    def begin(self):
+        random.seed(10)
+        self.dispatch()
+
+    def dispatch(self):
+        self.rows = []
+        self.thread = threading.Thread(target=self.draw)
+        self.thread.start()
+
+    def draw(self):
+        for _ in range(BATCH):
+            time.sleep(0.002)
+            self.rows.append(random.randrange(COUNT))
+
+    def choose(self):
+        self.thread.join()
+        rows = self.rows
+        self.dispatch()
+        return rows
+
+
+class Pictures(caffe.Layer):
+    """In order, with noise, from an iterator. Another layer gives their labels."""
+
+    def setup(self, bottom, top):
+        self.batches = endless(0)
+        top[0].reshape(BATCH, WIDTH)
+
+    def forward(self, bottom, top):
+        rows = next(self.batches)
+        top[0].data[...] = records()[0][rows] + np.random.default_rng().random((BATCH, WIDTH))
+
+
+class Grid(caffe.Layer):
+    def setup(self, bottom, top):
+        top[0].reshape(3)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = np.arange(3)
+
+
 class Through(caffe.Layer):
     """Keeps nothing but what backward needs."""
 
@@ -238,6 +299,38 @@ class Annealed(Through):
     def choose_gain(self, x):
         self.passes += 1
         return 1 / self.passes + self.random.rand()
+
+
+class Buffered(Through):
+    """Keeps nothing, though its passes write into arrays that they have not made."""
+
+    def setup(self, bottom, top):
+        self.pool = ThreadPoolExecutor(1)
+        self.gain, self.last = np.zeros(bottom[0].shape), np.zeros(bottom[0].shape)
+        self.blobs.add_blob(1)
+        self.step = self.blobs[0].diff
+
+    def reshape(self, bottom, top):
+        super().reshape(bottom, top)
+        self.diff = np.zeros(bottom[0].shape)
+
+    def forward(self, bottom, top):
+        self.gain[...] = self.pool.submit(self.choose_gain, bottom[0].data).result()
+        top[0].data[...] = self.gain * bottom[0].data + self.blobs[0].data
+
+    def backward(self, top, propagate_down, bottom):
+        self.diff += self.gain * top[0].diff
+        self.last[:] = self.diff
+        bottom[0].diff[...] = self.last
+        self.step += top[0].diff.sum()
+
+
+class Counting(Through):
+    def setup(self, bottom, top):
+        self.counter = itertools.count(1)
+
+    def choose_gain(self, x):
+        return 1 / next(self.counter)
 
 
 class Centred(Through):
@@ -278,6 +371,15 @@ class LateMetric(Metric):
     def add(self, x):
         if x[0, 0] > 5 / COUNT:
             super().add(x)
+
+
+class Tally(Metric):
+    def setup(self, bottom, top):
+        self.counts = collections.defaultdict(lambda: 0)
+
+    def forward(self, bottom, top):
+        self.counts[np.sign(bottom[0].data[0, 1])] += 1
+        top[0].data[...] = max(self.counts.values())
 
 
 class Stateless(Metric):

@@ -4,6 +4,8 @@ module's.
 
 import enum
 import io
+import linecache
+import re
 import sys
 import sysconfig
 import threading
@@ -11,7 +13,8 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import FunctionType, MemberDescriptorType, ModuleType
+from functools import cache
+from types import FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,7 @@ Path = tuple[str | int, ...]  # a root ("self", "module" or a class's name), the
 _DEEPEST = 12
 _MOST_KEYS = 64  # a dict with no more is a record of settings, whose entries change apart
 _WORKER_MODULES = ("multiprocessing", "concurrent", "queue", "_queue", "subprocess", "socket")
+_THREAD_MODULES = ("threading", "queue", "_queue", "concurrent.futures.thread")
 _RECORDS = ("SimpleNamespace", "Namespace")
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -46,6 +50,17 @@ class Entry:
         is_array = isinstance(self.value, np.ndarray) and self.value.ndim > 0
         return self.kind is Kind.PLAIN and (is_array or isinstance(self.value, list | tuple))
 
+    @property
+    def is_iterator(self) -> bool:
+        """Unlike a pool or a log, it is certain to keep a place."""
+        is_written = isinstance(self.value, io.IOBase) and self.value.writable()
+        return self.kind is Kind.STREAM and _iterates(type(self.value)) and not is_written
+
+    @property
+    def has_threads(self) -> bool:
+        bases = type(self.value).__mro__ if self.kind is Kind.STREAM else ()
+        return any(b.__module__ in _THREAD_MODULES or b.__name__ == "Pool" for b in bases)
+
     def differs(self, other: "Entry | None") -> bool:
         return other is None or (self.kind, self.digest) != (other.kind, other.digest)
 
@@ -61,12 +76,16 @@ def is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == "mpicaffe"
 
 
-def survey(layer: object, hidden: Collection[str], *, own_only: bool = False) -> Table:
-    """Holders come before their contents. `hidden` names the attributes that are ours."""
+def survey(layer: object, hidden: Collection[str], outside: Collection[Path] | None) -> Table:
+    """Holders come before their contents. `hidden` names the attributes that are ours.
+
+    Of the class's and the module's variables, it has those that lead to `outside`, or else all.
+    """
+    wanted = {path[:2] for path in outside or ()}
     kind, table = type(layer), Table()
     walker = _Walker(table, kind.__module__.partition(".")[0], {id(layer)})
     roots: dict[str, Any] = {"self": layer}
-    if not own_only:
+    if outside is None or wanted:
         roots |= {base.__name__: base for base in kind.__mro__[:-1] if not is_ours(base)}
         if kind.__module__ != "__main__" and kind.__module__ in sys.modules:
             roots["module"] = sys.modules[kind.__module__]  # a script's variables are its own
@@ -75,9 +94,21 @@ def survey(layer: object, hidden: Collection[str], *, own_only: bool = False) ->
         for name, value in _contents(owner).items():
             if str(name).startswith("__") or (owner is layer and name in hidden):
                 continue
+            if not (owner is layer or outside is None or (root, name) in wanted):
+                continue
             if owner is layer or not isinstance(value, type | ModuleType | FunctionType | property):
                 walker.walk((root, name), value, is_foreign=False)
     return table
+
+
+def follow(holder: Any, keys: Path) -> Any:
+    """None if there is no such value."""
+    for key in keys:
+        if isinstance(holder, list | tuple | deque):
+            holder = holder[key] if isinstance(key, int) and key < len(holder) else None
+        else:
+            holder = (holder if isinstance(holder, dict) else _contents(holder)).get(key)
+    return holder
 
 
 def assign(holder: Any, key: str | int, value: Any) -> None:
@@ -96,7 +127,7 @@ def assign(holder: Any, key: str | int, value: Any) -> None:
 
 def overwrite(target: Any, value: Any) -> bool:
     """Put `value` into the object `target`, which others may hold too, if it fits there."""
-    if type(target) is not type(value):
+    if type(target) is not type(value) and not (isinstance(target, dict) and type(value) is dict):
         return False
     if isinstance(target, plain.GENERATORS):
         plain.set_generator_state(target, plain.generator_state(value))
@@ -116,15 +147,18 @@ def overwrite(target: Any, value: Any) -> bool:
 
 
 @contextmanager
-def noting_reads(layer: object, names: set[str]) -> Iterator[None]:
-    """Add to `names` the attributes that the body reads before it has assigned to them."""
+def noting_uses(layer: object, read: set[str], written: set[str]) -> Iterator[None]:
+    """Add the attributes that the body uses to `read` or `written`, by what it does first."""
     kind, values = type(layer), vars(layer)
     before, inherited = dict(values), kind.__getattribute__
     own = vars(kind).get("__getattribute__")
 
+    firsts: dict[str, set[str]] = {}
+
     def note(instance: object, name: str) -> Any:
-        if instance is layer and values.get(name) is before.get(name):
-            names.add(name)
+        if instance is layer and name not in firsts:
+            is_new = values.get(name) is not before.get(name) or _fills(sys._getframe(1), name)
+            firsts[name] = written if is_new else read
         return inherited(instance, name)  # type: ignore[call-arg, arg-type]
 
     kind.__getattribute__ = note  # type: ignore[method-assign, assignment]
@@ -134,6 +168,16 @@ def noting_reads(layer: object, names: set[str]) -> Iterator[None]:
         del kind.__getattribute__
         if own:
             kind.__getattribute__ = own  # type: ignore[method-assign]
+        written.update(n for n in values.keys() - firsts if values[n] is not before.get(n))
+        for name, names in firsts.items():
+            names.add(name)
+
+
+def _fills(frame: FrameType, name: str) -> bool:
+    """Whether the running line replaces all of a buffer, as `self.diff[...] = a - b` does."""
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    whole = rf"\s*self\.{name}(\[(\.\.\.|:)(, ?:)*\]\s*=(?!=)|\.fill\()"
+    return len(re.findall(rf"\.{name}\b", line)) == 1 and bool(re.match(whole, line))
 
 
 @dataclass
@@ -155,7 +199,7 @@ class _Walker:
         contents = _contents(value) if is_walked and _may_hold(value) else None
         if contents is None or (is_foreign and len(contents) > _MOST_KEYS):
             if not is_foreign:
-                self.table[path] = Entry(Kind.FIXED, value, id(value))
+                self.table[path] = _fixed(value)
             return
         self.seen.add(id(value))
         is_container, count = isinstance(value, dict | list | tuple | deque), len(self.table)
@@ -167,27 +211,44 @@ class _Walker:
         if inside_foreign and len(self.table) == count + 1:
             del self.table[path]
             if not is_foreign:
-                self.table[path] = Entry(Kind.FIXED, value, id(value))
+                self.table[path] = _fixed(value)
 
     def _is_stream(self, value: Any) -> bool:
         kind = type(value)
         if isinstance(value, io.IOBase):
             return not value.closed and value.seekable() and value.readable()
-        if isinstance(value, threading.Thread) or any(
-            base.__module__.partition(".")[0] in _WORKER_MODULES for base in kind.__mro__
-        ):
-            return True
-        # `next` is an LMDB cursor's, and `grab` a video reader's.
-        reads = any(hasattr(kind, name) for name in ("__next__", "next", "grab"))
-        return reads and self._is_foreign(value)
+        return _is_worker(kind) or (_iterates(kind) and self._is_foreign(value))
 
     def _is_foreign(self, value: Any) -> bool:
-        if type(value) in (dict, list, tuple, deque) or type(value).__name__ in _RECORDS:
+        if isinstance(value, dict | list | tuple | deque) or type(value).__name__ in _RECORDS:
             return False
         module = (value if isinstance(value, FunctionType) else type(value)).__module__ or ""
         file = getattr(sys.modules.get(module), "__file__", None)
         is_library = file.startswith(_LIBRARIES) if file else module != "__main__"
         return is_library and module.partition(".")[0] != self.package
+
+
+@cache
+def _is_worker(kind: type) -> bool:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return issubclass(kind, threading.Thread) or any(name in _WORKER_MODULES for name in packages)
+
+
+@cache
+def _iterates(kind: type) -> bool:
+    # `next` is an LMDB cursor's, and `grab` a video reader's.
+    return any(hasattr(kind, name) for name in ("__next__", "next", "grab"))
+
+
+def _fixed(value: Any) -> Entry:
+    """A container that is not plain, as a masked array is not, still shows when it changes."""
+    digest = id(value)
+    with suppress(plain.NotPlain, RecursionError):
+        if isinstance(value, dict):
+            digest = plain.digest(dict(value))[0]
+        elif isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
+            digest = plain.digest(np.asarray(value))[0]
+    return Entry(Kind.FIXED, value, digest)
 
 
 def _is_record(value: Any) -> bool:

@@ -11,6 +11,8 @@ from mpicaffe.layers.user_code.attributes import Kind, Path, Table, assign, over
 # or nothing more if the attribute is gone.
 Change = dict[str, Any]
 
+LARGEST = 256 << 20  # bytes that a snapshot takes of one layer
+
 
 def differing(table: Table, before: Table) -> set[Path]:
     changed = {path for path, entry in table.items() if entry.differs(before.get(path))}
@@ -21,29 +23,36 @@ def record(
     table: Table, before: Table, paths: Collection[Path], limit: int
 ) -> tuple[list[Change], list[Path]]:
     """The changes that give `paths` their values in `table`, and the paths that none can, being
-    no plain data or larger than `limit` bytes.
+    no plain data, larger than `limit` bytes, or beyond `LARGEST` in all.
     """
     changes: list[Change] = []
     lost: list[Path] = []
     whole: set[Path] = set()
+    room = LARGEST
     for path, entry in table.items():
         if path[:-1] in whole:
             whole.add(path)
         if path not in paths or path in whole or len(path) == 1:
             continue
-        size = entry.size
-        if entry.kind is Kind.HOLDER:
-            try:
-                size = plain.digest(entry.value)[1]
-            except (plain.NotPlain, RecursionError):
+        value, size = entry.value, entry.size
+        in_place = path in before and before[path].value is value
+        if in_place and isinstance(value, dict) and entry.kind is not Kind.PLAIN:
+            value = dict(value)  # one of any class can be filled again
+        try:
+            if entry.kind is not Kind.PLAIN:
+                size = plain.digest(value)[1]
+        except (plain.NotPlain, RecursionError):
+            if entry.kind is Kind.HOLDER:
                 changes.append({"path": path, "holder": entry.digest})
-                continue
-        if entry.kind in (Kind.FIXED, Kind.STREAM) or size > limit:
+            else:
+                lost.append(path)
+            continue
+        if size > min(limit, room):
             lost.append(path)
             continue
+        room -= size
         whole.add(path)
-        in_place = path in before and before[path].value is entry.value
-        changes.append({"path": path, "value": plain.encode(entry.value), "in_place": in_place})
+        changes.append({"path": path, "value": plain.encode(value), "in_place": in_place})
     gone = (path for path in paths if path not in table and path[:-1] not in whole)
     return changes + [{"path": path} for path in sorted(gone, key=repr)], lost
 

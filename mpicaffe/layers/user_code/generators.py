@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from mpicaffe.formats import plain
 States = dict[str, Any]
 
 _is_reserved = False
+# The data layers whose threads may be drawing at any time. Setting a generator would take effect at
+# another of their draws in each run and on each rank.
+threaded: WeakSet[object] = WeakSet()
 
 
 def reserve() -> None:

@@ -1,5 +1,6 @@
 """Where a user's data layer has got to, and the signs of how its stream differs among ranks."""
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from mpicaffe.formats import plain
 from mpicaffe.layers.base import Layer
 from mpicaffe.layers.user_code import changes
 from mpicaffe.layers.user_code.attributes import Entry, Kind, Path, Table, describe
-from mpicaffe.layers.user_code.state import LARGEST, DeclaredState, ObservedState, UserState
+from mpicaffe.layers.user_code.changes import LARGEST
+from mpicaffe.layers.user_code.orders import LARGEST_COPIED, Orders
+from mpicaffe.layers.user_code.state import DeclaredState, ObservedState, UserState
 
 _MOST_LISTED = 256  # sequences, or numbers
-_SMALL_SEQUENCE, _LARGEST_ORDER = 1 << 16, 8 << 20  # bytes
+_SMALL_SEQUENCE = 1 << 16  # bytes
 _SHORTEST_ORDER = 16  # a shorter sequence is more likely a shape, or a batch's random offsets
 
 
@@ -31,9 +34,10 @@ class Signs:
     settings: int  # what the batch has left as it was, and the orders that it has drawn
     records: int  # its sequences, in any order
     generators: int | None  # its own, if it has any
-    cursors: frozenset[tuple[Path, int]]  # the integers that have grown
+    cursors: frozenset[tuple[Path, int]]  # the integers that have grown, the lists that have moved
     integers: frozenset[tuple[Path, int]]  # as they were before
     has_stream: bool
+    has_moved: bool
 
     @classmethod
     def of(cls, before: Table, after: Table) -> "Signs":
@@ -44,19 +48,27 @@ class Signs:
             for path, entry in values.items()
             if path not in drawn
             and not isinstance(entry.value, float)  # most likely a time
-            and (_is_order(entry) or not entry.differs(before.get(path)))
+            and (_is_drawn(entry) or not entry.differs(before.get(path)))
         }
         integers = {path: int(e.value) for path, e in before.items() if _is_integer(e)}
         integers = dict(list(integers.items())[:_MOST_LISTED])
         grown = (p for p, was in integers.items() if _is_integer(after.get(p)))
+        cursors = {(p, int(after[p].value)) for p in grown if after[p].value > integers[p]}
+        moved = {path: entry for path, entry in values.items() if entry.differs(before.get(path))}
+        cursors |= {
+            (path, entry.digest)
+            for path, entry in moved.items()
+            if path in before and isinstance(entry.value, list | deque) and len(entry.value) > 1
+        }
         return cls(
             plain.digest({path: entry.digest for path, entry in values.items()})[0],
             plain.digest(settings)[0],
             plain.digest(_contents(before))[0],
             plain.digest(drawn)[0] if drawn else None,
-            frozenset((p, int(after[p].value)) for p in grown if after[p].value > integers[p]),
+            frozenset(cursors),
             frozenset(integers.items()),
             any(entry.kind is Kind.STREAM for entry in after.values()),
+            bool(changes.differing(after, before)),
         )
 
 
@@ -66,11 +78,12 @@ class SourceState(ObservedState):
     def __init__(self, layer: Layer, instance: Any, hidden: Collection[str]) -> None:
         super().__init__(layer, instance, hidden)
         self._contents: dict[Path, int] = {}
+        self._orders: Orders | None = None
 
     def start(self) -> None:
         if not self.first:
             super().start()
-            self._contents = _contents(self.first)
+            self._contents, self._orders = _contents(self.first), Orders(self.first)
 
     @contextmanager
     def running(self, part: str) -> Iterator[None]:
@@ -78,10 +91,36 @@ class SourceState(ObservedState):
         yield
         for name, value in list(vars(self._instance).items()):
             entry = self.first.get(("self", name))
-            if entry and entry.value is not value and entry.kind is Kind.PLAIN:
+            if entry is None or entry.value is value:
+                continue
+            if entry.kind is Kind.PLAIN and entry.size <= LARGEST_COPIED:
                 self._moved.add(("self", name))
 
     def save(self) -> Any:
+        if self._orders is None or any(e.kind is Kind.STREAM for e in self.first.values()):
+            return self._save()  # a worker may be reading the lists
+        shuffles = self._orders.undo()
+        try:
+            return self._save() | {"shuffles": shuffles}
+        finally:
+            self._orders.apply(shuffles)
+
+    def load(self, saved: Any) -> str | None:
+        if "changes" not in saved:
+            return "it had a state_dict when the snapshot was written"
+        if saved["lost"]:
+            return f"{saved['lost'][0]} cannot be saved"
+        shuffles = saved.get("shuffles", [])
+        if self._orders is None:  # a script's early look, which must leave the first orders
+            return "it has not begun" if shuffles else self._load(saved)
+        if missing := self._orders.misfits(shuffles):
+            return f"{describe(missing[0])} holds other records than it did"
+        present = self._orders.undo()
+        obstacle = self._load(saved)
+        self._orders.apply(present if obstacle else shuffles)
+        return obstacle
+
+    def _save(self) -> dict[str, Any]:
         table = self.survey()
         if streams := [path for path, entry in table.items() if entry.kind is Kind.STREAM]:
             return {"changes": [], "lost": [describe(streams[0])], "records": []}
@@ -94,11 +133,7 @@ class SourceState(ObservedState):
         ]
         return {"changes": recorded, "lost": list(map(describe, lost)), "records": records}
 
-    def load(self, saved: Any) -> str | None:
-        if "changes" not in saved:
-            return "it had a state_dict when the snapshot was written"
-        if saved["lost"]:
-            return f"{saved['lost'][0]} cannot be saved"
+    def _load(self, saved: Any) -> str | None:
         table, orders = self.survey(), []
         contents = self._contents if self.first else _contents(table)
         for record in saved["records"]:
@@ -120,7 +155,7 @@ def _describe_records(path: Path, entry: Entry, content: int, *, is_saved: bool)
     record: dict[str, Any] = {"path": path, "content": content}
     if not is_saved:
         record["order"] = entry.digest
-        is_shuffled = _is_order(entry) and entry.size <= _LARGEST_ORDER and not _is_sorted(entry)
+        is_shuffled = _is_order(entry) and entry.size <= LARGEST_COPIED and not _is_sorted(entry)
         if is_shuffled or entry.size <= _SMALL_SEQUENCE:
             record["value"] = plain.encode(entry.value)
     return record
@@ -145,6 +180,13 @@ def _is_order(entry: Entry) -> bool:
     value = entry.value
     is_data = isinstance(value, np.ndarray) and (value.ndim != 1 or value.dtype.kind == "f")
     return entry.is_sequence and not is_data and len(value) >= _SHORTEST_ORDER
+
+
+def _is_drawn(entry: Entry) -> bool:
+    """Whether it may be an order of records. A batch's images or flips are none."""
+    if not _is_order(entry) or isinstance(entry.value[0], np.ndarray):
+        return False
+    return len(set(map(repr, entry.value[:_SHORTEST_ORDER]))) > 2
 
 
 def _is_sorted(entry: Entry) -> bool:

@@ -13,20 +13,24 @@ from mpicaffe.layers.base import Layer
 from mpicaffe.layers.needs import LayerState, Needs
 from mpicaffe.layers.user_code import attributes, changes, generators
 from mpicaffe.layers.user_code.attributes import Kind, Path, Table, describe
+from mpicaffe.layers.user_code.changes import LARGEST
 
-LARGEST = 256 << 20  # bytes of one attribute that a snapshot takes
 _SMALL = 1 << 16  # such values are kept without proof that they matter
+_MOST_UNDONE = 4096  # values; further ones are the records of a data set
 ADVICE = "define state_dict and load_state_dict to say what it keeps"
 
 
 def needs_of(instance: object, *, has_bottoms: bool) -> Needs:
     if not has_bottoms:
         return Needs.DEALING
+    # One that uses MPI would wait for ever for ranks that wait for their turn.
+    return Needs.OTHER_RANKS if "mpi4py" in _module_text(instance) else Needs.EARLIER_BATCHES
+
+
+def _module_text(instance: object) -> str:
     with suppress(OSError, TypeError, KeyError):
-        # It would wait for ever for ranks that wait for their turn.
-        if "mpi4py" in inspect.getsource(sys.modules[type(instance).__module__]):
-            return Needs.OTHER_RANKS
-    return Needs.EARLIER_BATCHES
+        return inspect.getsource(sys.modules[type(instance).__module__])
+    return ""
 
 
 class UserState(LayerState):
@@ -36,6 +40,7 @@ class UserState(LayerState):
         """`instance` runs the user's code for `layer`, and `hidden` are our attributes in it."""
         self._layer, self._instance, self._hidden = layer, instance, hidden
         self._key = 0
+        self._names_random = "random" in _module_text(instance)
 
     @property
     def may_change_in_backward(self) -> bool:
@@ -45,13 +50,15 @@ class UserState(LayerState):
         """As for Dropout, random numbers follow from the batch's place in the job. Otherwise they
         would depend on all that other layers have drawn for the other ranks' batches.
         """
+        if generators.threaded and not self._names_random:
+            return nullcontext()
         if part == "forward":
             progress = self._layer.progress
             self._key = self._layer.random_key(progress.rounds, progress.slot)
         return generators.seeded(self._key ^ (part == "backward"))
 
-    def survey(self, *, own_only: bool = False) -> Table:
-        return attributes.survey(self._instance, self._hidden, own_only=own_only)
+    def survey(self, outside: Collection[Path] | None = None) -> Table:
+        return attributes.survey(self._instance, self._hidden, outside)
 
 
 class DeclaredState(UserState):
@@ -101,8 +108,10 @@ class DeclaredState(UserState):
 class _Watch:
     before: Table = field(default_factory=dict)  # the passes that are yet to be reviewed
     just_read: set[str] = field(default_factory=set)  # by them
+    just_written: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)  # attributes that a pass reads before it sets them
     scratch: set[str] = field(default_factory=set)  # those that forward sets first
+    iterators: set[Path] = field(default_factory=set)  # that it reads
     outside: set[Path] = field(default_factory=set)  # of its class and module, which it changes
 
 
@@ -123,15 +132,15 @@ class ObservedState(UserState):
         kind = type(self._instance)
         methods = {name for name, _ in inspect.getmembers(kind, inspect.isfunction)}
         own = {str(path[1]) for path in self.survey() if len(path) == 2}
-        code = getattr(inspect.unwrap(kind.backward), "__code__", None)
-        return code is None or not (own | methods - set(dir(Layer))).isdisjoint(code.co_names)
+        names = self._names_in("backward")
+        return names is None or not (own | methods - set(dir(Layer))).isdisjoint(names)
 
     def start(self) -> None:
         if self.first:
             return
         self.first = table = self.survey()
-        small = [path for path, entry in table.items() if entry.kind is Kind.PLAIN]
-        self._undo, _ = changes.record(table, table, set(small), _SMALL)
+        small = sorted((path for path in table if table[path].kind is Kind.PLAIN), key=len)
+        self._undo, _ = changes.record(table, table, set(small[:_MOST_UNDONE]), _SMALL)
         # A layer that writes an open file, or has no top, is there to put batches somewhere.
         writes = any(hasattr(type(entry.value), "writelines") for entry in table.values())
         self.is_needed |= self._layer.progress.is_test and (writes or not self._layer.param.top)
@@ -139,7 +148,7 @@ class ObservedState(UserState):
     def watching(self) -> AbstractContextManager[object]:
         watch = self._watch
         watch.before = watch.before or self.survey()
-        return attributes.noting_reads(self._instance, watch.just_read)
+        return attributes.noting_uses(self._instance, watch.just_read, watch.just_written)
 
     def review(self, part: str) -> None:
         watch = self._watch
@@ -147,10 +156,16 @@ class ObservedState(UserState):
             return
         table, read = self.survey(), watch.just_read
         changed = changes.differing(table, watch.before)
-        watch.before, watch.just_read = {}, set()
-        changed |= {path for path, entry in table.items() if entry.kind is Kind.STREAM}
         if part == "forward":
-            watch.scratch = {str(path[1]) for path in changed if path[0] == "self"} - read
+            watch.scratch = watch.just_written - read
+        watch.before, watch.just_read, watch.just_written = {}, set(), set()
+        # Streams move on unseen. A pool or a queue matters in a test, whose results it may collect.
+        named = read | set(self._names_in(part) or ())
+        moved = {path for path, entry in table.items() if entry.is_iterator and path[1] in named}
+        watch.iterators |= moved
+        changed |= moved
+        if self._layer.progress.is_test:
+            changed |= {path for path, entry in table.items() if entry.kind is Kind.STREAM}
         watch.read |= read - watch.scratch
         watch.outside |= {path for path in changed if path[0] != "self"}
         if any(map(self._is_carried, changed)):
@@ -158,9 +173,9 @@ class ObservedState(UserState):
             self.changes_in_backward |= part == "backward"
 
     def hand_over(self) -> Any:
-        table = self.survey(own_only=not self._watch.outside)
+        table = self.survey(self._watch.outside)
         own = (path for path in self._changed(table) if path[0] == "self")
-        self._moved |= {*own, *self._watch.outside}
+        self._moved |= {*own, *self._watch.outside, *self._watch.iterators}
         handed, lost = changes.record(table, self.first, self._moved, LARGEST)
         self._require_none(lost)
         return handed, self._watch.read, self._watch.outside
@@ -169,15 +184,16 @@ class ObservedState(UserState):
         recorded, read, outside = handed
         self._watch.read |= read
         self._watch.outside |= outside
-        table = self.survey(own_only=not outside)
+        table = self.survey(self._watch.outside)
         self._require_none(changes.misfits(recorded, table))
         changes.apply(recorded, table)
         self._moved |= changes.paths_of(recorded)
 
     def save(self) -> Any:
         table = self.survey()
+        changed = self._changed(table) | self._watch.iterators
         limit = LARGEST if self.is_needed else _SMALL
-        recorded, lost = changes.record(table, self.first, self._changed(table), limit)
+        recorded, lost = changes.record(table, self.first, changed, limit)
         needed = [describe(path) for path in lost if self._is_carried(path)]
         return {"changes": recorded, "lost": needed, "is_needed": self.is_needed}
 
@@ -205,6 +221,11 @@ class ObservedState(UserState):
         changes.apply(recorded, table)
         self._moved |= paths
         return missing
+
+    def _names_in(self, method: str) -> tuple[str, ...] | None:
+        """The attributes and globals that its code mentions, if it is Python."""
+        code = getattr(inspect.unwrap(getattr(type(self._instance), method)), "__code__", None)
+        return code.co_names if code else None
 
     def _changed(self, table: Table) -> set[Path]:
         return changes.differing(table, self.first) | (self._moved & table.keys())

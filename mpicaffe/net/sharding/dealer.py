@@ -26,9 +26,9 @@ class Dealer:
 
     @property
     def is_dealing(self) -> bool:
-        return any(source.is_dealt for source in self.sources)
+        return any(source.is_dealt and not source.is_constant for source in self.sources)
 
-    def examine_training(self) -> None:
+    def examine_training(self, *, has_shared_data: bool) -> None:
         """Find which layers need dealing. All ranks call it, before their first batch."""
         peers, sources = self._context.peers, self.sources
         if self._context.ranks == 1 or all(source.is_dealt is not None for source in sources):
@@ -41,6 +41,11 @@ class Dealer:
                 break
         for source, comparison in zip(sources, found, strict=True):
             source.is_dealt = comparison.has_same_records
+            source.is_constant = comparison.may_be_constant and source.repeats_itself()
+        if self.is_dealing or has_shared_data:
+            # Images and their labels may come from two layers, which must stay in step.
+            for source, comparison in zip(sources, found, strict=True):
+                source.is_dealt = source.is_dealt or comparison.may_have_same_records
         if self.is_dealing:
             self.shared_generators = alike
         self.report()
@@ -61,7 +66,9 @@ class Dealer:
 
     def report(self) -> None:
         for source in self.sources:
-            if source.is_dealt:
+            if source.is_constant:
+                log.info('The layer "%s" always gives the same batch', source.node.name)
+            elif source.is_dealt:
                 log.info(
                     'The layer "%s" gives every rank the same stream, so the ranks take its '
                     "batches in turn, as one process with iter_size %d would read them",
@@ -76,10 +83,12 @@ class Dealer:
 
     def share_generators(self) -> None:
         """A script or a test may have drawn from them on one rank alone."""
-        if self.shared_generators:
+        if self.shared_generators and not any(s in generators.threaded for s in self.sources):
             states = generators.get_states()
             shared = {name: states[name] for name in self.shared_generators}
-            generators.set_states(self._context.peers.broadcast(shared))
+            shared = self._context.peers.broadcast(shared)
+            if self._context.rank:
+                generators.set_states(shared)
 
     def forward(self, source: Source, run: Callable[[], None]) -> None:
         if source is next((source for source in self.sources if source.is_dealt), None):

@@ -96,6 +96,7 @@ def _restore_source(
         is_dealt = False
     if not progress.is_test:
         source.is_dealt = is_dealt if context.ranks > 1 else None
+        source.is_constant = saved["is_constant"]
     if is_dealt is False and ranks != context.ranks:
         cause = f"each rank has its own data, and the snapshot is from {ranks} rank(s)"
         source.wind_to(saved["batches"] * ranks // context.ranks, cause)

@@ -87,8 +87,10 @@ class Sharding:
         """
         if not self._has_started:
             self._has_started = True
-            for state in (*self.states.values(), *(s.state for s in self._sources.values())):
+            for state in self.states.values():
                 state.start()
+            for source in self._sources.values():
+                source.start()
         if self._pending is not None:
             saved, self._pending = self._pending, None
             self._restore(saved)
@@ -188,7 +190,7 @@ class Sharding:
         self._is_examined = True
         if not self._is_parallel_training:
             return
-        self.dealer.examine_training()
+        self.dealer.examine_training(has_shared_data=any(self._sharing_of_data_layers()))
         if self.dealer.is_dealing:  # one process divides each batch's loss by its own count
             self._progress.pools_counts = False
         feeding = _feeding_a_loss(self._nodes)
@@ -206,11 +208,14 @@ class Sharding:
 
     def _has_own_data(self) -> bool:
         """A script's Input, or a layer that shards itself, and no stream that the ranks share."""
-        layers = [node.layer for node in self._nodes if not node.bottom]
-        shared = [layer.is_shared for layer in layers if isinstance(layer, DataLayer)]
+        shared = self._sharing_of_data_layers()
         if self.dealer.is_dealing or any(shared):
             return False
-        return bool(self._sources or shared) or any(isinstance(layer, Input) for layer in layers)
+        has_stream = not all(source.is_constant for source in self._sources.values())
+        return bool(shared) or has_stream or any(isinstance(n.layer, Input) for n in self._nodes)
+
+    def _sharing_of_data_layers(self) -> list[bool]:
+        return [node.layer.is_shared for node in self._nodes if isinstance(node.layer, DataLayer)]
 
     def _run(self, node: Node, part: str, run: Run) -> None:
         state = self.states[node]

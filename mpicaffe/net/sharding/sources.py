@@ -27,10 +27,21 @@ class Source:
     def __init__(self, node: Node, state: UserState, view: RankView) -> None:
         self.node, self.state, self.view = node, state, view
         self.is_dealt: bool | None = None  # None: not known, or there is one process
+        self.is_constant = False  # it always gives one batch, and so is no stream
         self.batches = 0  # that the layer has given
         self.draws = False  # from the global generators
         self._ahead: deque[list[np.ndarray]] = deque()
         self._first_batches: list[int] = []  # digests
+
+    def start(self) -> None:
+        self.state.start()
+        table = self.state.first if isinstance(self.state, SourceState) else self.state.survey()
+        if any(entry.has_threads for entry in table.values()):
+            generators.threaded.add(self)
+
+    def repeats_itself(self) -> bool:
+        """Of a layer that has just been read ahead."""
+        return plain.digest(self._ahead[-1]) == plain.digest(self.read_ahead())
 
     def pull(self, run: Callable[[], None] | None = None) -> None:
         """Put the next batch into the tops. `run` is the net's own way to run the layer."""
@@ -57,13 +68,15 @@ class Source:
     def save(self) -> dict[str, Any]:
         state = self.state.save()
         varies = len(set(self._first_batches)) > 1
-        if varies and state.get("changes") == [] and not (self.draws or state["lost"]):
+        is_still = state.get("changes") == [] and not state.get("shuffles")
+        if varies and is_still and not (self.draws or state["lost"]):
             state["lost"] = ["its place, which is in none of its attributes,"]
         return {
             "state": state,
             "batches": self.batches,
             "ahead": plain.encode(list(self._ahead)),
             "is_dealt": self.is_dealt,
+            "is_constant": self.is_constant,
             "ranks": self.node.layer.context.ranks,
         }
 

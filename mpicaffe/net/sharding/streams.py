@@ -55,6 +55,18 @@ class Comparison:
             return bool(same_cursor) or self._has_stream
         return bool(same_cursor) and self._draws_apart
 
+    @property
+    def may_be_constant(self) -> bool:
+        draws = self._samples[0].generators is not None
+        return self.has_same_batch and not (draws or self.differs or self._signs[0].has_moved)
+
+    @property
+    def may_have_same_records(self) -> bool:
+        """As when it augments them in a worker, which hides its place."""
+        if self.asked_for_rank or self.shards_itself(setup_draws=True):
+            return False
+        return self._has_stream
+
     def shards_itself(self, *, setup_draws: bool) -> bool:
         """Whether it has learned its rank in a way that we cannot hide from it."""
         if self.has_same_batch or self._draws_apart:
