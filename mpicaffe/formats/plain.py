@@ -37,6 +37,9 @@ class NotPlain(Exception):
 
 def digest(value: Any) -> tuple[int, int]:
     """A checksum, the same in every process, and the rough size in bytes."""
+    if type(value) in _SCALARS:
+        text = repr(value).encode()
+        return zlib.crc32(text), len(text)
     checksum = size = 0
     for piece in _pieces(value):
         checksum, size = zlib.crc32(piece, checksum), size + len(piece)
@@ -98,7 +101,7 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
         return
     kind, content = _take_apart(value)
     if isinstance(content, np.ndarray):
-        yield f"{kind} {content.dtype} {content.shape}".encode()
+        yield f"{kind} {content.dtype.str} {content.shape}".encode()
         rows = max(1, _PIECE * len(content) // content.size) if content.size > _PIECE else None
         for piece in np.split(content, range(rows, len(content), rows)) if rows else [content]:
             yield np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from types import FrameType, FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _DEEPEST = 12
 _MOST_KEYS = 64  # a dict with no more is a record of settings, whose entries change apart
 _WORKER_MODULES = ("multiprocessing", "concurrent", "queue", "_queue", "subprocess", "socket")
 _THREAD_MODULES = ("threading", "queue", "_queue", "concurrent.futures.thread")
+_LEAVES = {type(None), bool, int, float, str}
 _RECORDS = ("SimpleNamespace", "Namespace")
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -38,8 +39,7 @@ class Kind(enum.Enum):
     STREAM = enum.auto()  # cannot be saved, and moves on unseen: an iterator, a worker, a queue
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     kind: Kind
     value: Any
     digest: int
@@ -53,8 +53,9 @@ class Entry:
     @property
     def is_iterator(self) -> bool:
         """Unlike a pool or a log, it is certain to keep a place."""
+        kind: type = type(self.value)
         is_written = isinstance(self.value, io.IOBase) and self.value.writable()
-        return self.kind is Kind.STREAM and _iterates(type(self.value)) and not is_written
+        return self.kind is Kind.STREAM and _iterates(kind) and not is_written
 
     @property
     def has_threads(self) -> bool:
@@ -188,6 +189,10 @@ class _Walker:
 
     def walk(self, path: Path, value: Any, *, is_foreign: bool) -> None:
         """Inside a library's object only generators and streams count: the rest may be caches."""
+        if type(value) in _LEAVES or (type(value) is np.ndarray and not value.dtype.hasobject):
+            if not is_foreign:  # a short cut, for data sets of many records
+                self.table[path] = Entry(Kind.PLAIN, value, *plain.digest(value))
+            return
         if self._is_stream(value):
             self.table[path] = Entry(Kind.STREAM, value, 0)
             return
@@ -214,7 +219,7 @@ class _Walker:
                 self.table[path] = _fixed(value)
 
     def _is_stream(self, value: Any) -> bool:
-        kind = type(value)
+        kind: type = type(value)
         if isinstance(value, io.IOBase):
             return not value.closed and value.seekable() and value.readable()
         return _is_worker(kind) or (_iterates(kind) and self._is_foreign(value))
@@ -273,12 +278,19 @@ def _contents(value: Any) -> dict[str | int, Any]:
             with suppress(ValueError):  # an empty cell
                 contents[name] = cell.cell_contents
         return contents
-    for base in type(value).__mro__:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            with suppress(AttributeError):  # an empty slot
-                if isinstance(slot, MemberDescriptorType):
-                    contents[name] = slot.__get__(value)
+    kind: type = type(value)
+    for name, slot in _slots(kind).items():
+        with suppress(AttributeError):  # an empty slot
+            contents[name] = slot.__get__(value)
     return contents | dict(getattr(value, "__dict__", {}))
+
+
+@cache
+def _slots(kind: type) -> dict[str, MemberDescriptorType]:
+    members = (vars(base).items() for base in kind.__mro__ if "__slots__" in vars(base))
+    return {
+        name: s for found in members for name, s in found if isinstance(s, MemberDescriptorType)
+    }
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

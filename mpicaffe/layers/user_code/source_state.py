@@ -156,7 +156,8 @@ def _describe_records(path: Path, entry: Entry, content: int, *, is_saved: bool)
     if not is_saved:
         record["order"] = entry.digest
         is_shuffled = _is_order(entry) and entry.size <= LARGEST_COPIED and not _is_sorted(entry)
-        if is_shuffled or entry.size <= _SMALL_SEQUENCE:
+        is_in_record = any(isinstance(key, int) for key in path)
+        if is_shuffled or (entry.size <= _SMALL_SEQUENCE and not is_in_record):
             record["value"] = plain.encode(entry.value)
     return record
 
