@@ -75,6 +75,7 @@ SAVED = {
         "self.seen = collections.defaultdict(lambda: 0)",
         "self.seen[1, 2] += 1; value = self.seen[1, 2]",
     ),
+    "an object of one batch": ("self.n = 0", "self.image = object(); self.n += 1; value = self.n"),
     "a shuffle of objects": (
         "self.all = [(n, itertools.count) for n in range(50)]",
         "random.shuffle(self.all); value = self.all[0][0]",

@@ -26,6 +26,7 @@ RESUMED = "Augmented", "Working", "Sharded", "Unseeded", "UnseededEpochs"
 AS_ALONE = {
     "short test": Job(metric="Metric", test_iter=2),
     "short Python test": Job(test_source="Sequential", metric="Tally", test_iter=2),
+    "drawing first test": Job(source="Seeded", test_source="Seeded"),
     "buffers and counts": Job(inner="Buffered", ignores=True),
     "grid and counts": Job(ignores=True),
 }
@@ -106,7 +107,7 @@ def test_two_ranks_give_one_process_s_result(ran, name):
     for key, array in final_weights(alone).items():
         assert_close(final_weights(ran / name)[key], array, what=key)
     np.testing.assert_allclose(scores_in(log), scores_in(log_of(alone, "run")), 1e-4)
-    assert "in turn" not in log
+    assert "run it in turn" not in log
 
 
 def test_a_thread_that_draws_is_not_disturbed(ran):

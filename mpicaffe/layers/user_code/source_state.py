@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 from mpicaffe.formats import plain
 from mpicaffe.layers.base import Layer
 from mpicaffe.layers.user_code import changes
-from mpicaffe.layers.user_code.attributes import Entry, Kind, Path, Table, describe
+from mpicaffe.layers.user_code.attributes import Entry, Kind, Path, Table, describe, noting_uses
 from mpicaffe.layers.user_code.changes import LARGEST
 from mpicaffe.layers.user_code.orders import LARGEST_COPIED, Orders
 from mpicaffe.layers.user_code.state import DeclaredState, ObservedState, UserState
 
+WATCHED = 2  # batches
 _MOST_LISTED = 256  # sequences, or numbers
 _SMALL_SEQUENCE = 1 << 16  # bytes
 _SHORTEST_ORDER = 16  # a shorter sequence is more likely a shape, or a batch's random offsets
@@ -79,6 +80,7 @@ class SourceState(ObservedState):
         super().__init__(layer, instance, hidden)
         self._contents: dict[Path, int] = {}
         self._orders: Orders | None = None
+        self._set_first: list[set[str]] = []  # the attributes, in each batch that was watched
 
     def start(self) -> None:
         if not self.first:
@@ -87,8 +89,12 @@ class SourceState(ObservedState):
 
     @contextmanager
     def running(self, part: str) -> Iterator[None]:
-        """A number that setup drew at random may come up again just at a snapshot."""
-        yield
+        is_watched, written = len(self._set_first) < WATCHED, set[str]()
+        with noting_uses(self._instance, set(), written) if is_watched else nullcontext():
+            yield
+        if is_watched:
+            self._set_first.append(written)
+        # A number that setup drew at random may come up again just at a snapshot.
         for name, value in list(vars(self._instance).items()):
             entry = self.first.get(("self", name))
             if entry is None or entry.value is value:
@@ -122,9 +128,14 @@ class SourceState(ObservedState):
 
     def _save(self) -> dict[str, Any]:
         table = self.survey()
+        # What each batch makes anew, such as its PIL image, is no loss if it cannot be saved.
+        names = set.intersection(*self._set_first) if len(self._set_first) == WATCHED else ()
+        made = table.keys() & {("self", name) for name in names}
+        scratch = {path for path in made if table[path].kind is Kind.FIXED}
+        table = {path: entry for path, entry in table.items() if path[:2] not in scratch}
         if streams := [path for path, entry in table.items() if entry.kind is Kind.STREAM]:
             return {"changes": [], "lost": [describe(streams[0])], "records": []}
-        changed = self._changed(table)
+        changed = {path for path in self._changed(table) if path[:2] not in scratch}
         recorded, lost = changes.record(table, self.first, changed, LARGEST)
         records = [
             _describe_records(path, table[path], digest, is_saved=path in changed)

@@ -28,6 +28,11 @@ class Dealer:
     def is_dealing(self) -> bool:
         return any(source.is_dealt and not source.is_constant for source in self.sources)
 
+    def note_generators(self) -> None:
+        """Before a first test draws from them on rank 0 alone, and so makes the streams differ."""
+        if any(source.is_dealt is None for source in self.sources):
+            self.shared_generators = self.alike_generators()
+
     def examine_training(self, *, has_shared_data: bool) -> None:
         """Find which layers need dealing. All ranks call it, before their first batch."""
         peers, sources = self._context.peers, self.sources
@@ -46,8 +51,7 @@ class Dealer:
             # Images and their labels may come from two layers, which must stay in step.
             for source, comparison in zip(sources, found, strict=True):
                 source.is_dealt = source.is_dealt or comparison.may_have_same_records
-        if self.is_dealing:
-            self.shared_generators = alike
+        self.shared_generators = alike if self.is_dealing else []
         self.report()
 
     def examine_test(self, *, setup_draws: bool) -> str | None:

@@ -85,6 +85,8 @@ class Sharding:
         """Note what the layers begin with, and put back a snapshot's states. That waits until now,
         because a script may first hand a layer its data, or seed a generator.
         """
+        if self._has_started and self._pending is None:
+            return
         if not self._has_started:
             self._has_started = True
             for state in self.states.values():
@@ -94,6 +96,8 @@ class Sharding:
         if self._pending is not None:
             saved, self._pending = self._pending, None
             self._restore(saved)
+        if self._is_parallel_training and not self._is_examined:
+            self.dealer.note_generators()
 
     def begin_round(self) -> None:
         """Of training: each forward pass until `end_round` has its backward pass."""

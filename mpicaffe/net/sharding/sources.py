@@ -12,7 +12,7 @@ import numpy as np
 from mpicaffe.formats import plain
 from mpicaffe.layers.user_code import generators
 from mpicaffe.layers.user_code.rank_view import RankView
-from mpicaffe.layers.user_code.source_state import SourceState
+from mpicaffe.layers.user_code.source_state import WATCHED, SourceState
 from mpicaffe.layers.user_code.state import ADVICE, UserState
 from mpicaffe.log import log
 from mpicaffe.net.node import Node
@@ -20,7 +20,6 @@ from mpicaffe.net.node import Node
 # Winding forward stops between this many seconds and twice as many: at random, so that one resume
 # after another does not land on the same batches.
 _LONGEST_WINDING = 300
-_WATCHED = 2  # batches
 
 
 class Source:
@@ -111,7 +110,7 @@ class Source:
             self.node.layer.progress.batches += 1  # so that the job is not taken for stalled
 
     def _run(self, run: Callable[[], None] | None) -> None:
-        node, is_watched = self.node, len(self._first_batches) < _WATCHED
+        node, is_watched = self.node, len(self._first_batches) < WATCHED
         before = generators.digests() if is_watched else None
         observed = isinstance(self.state, SourceState)
         with self.view.applied(), self.state.running("forward") if observed else nullcontext():
