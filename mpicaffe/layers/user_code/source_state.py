@@ -81,6 +81,7 @@ class SourceState(ObservedState):
         self._contents: dict[Path, int] = {}
         self._orders: Orders | None = None
         self._set_first: list[set[str]] = []  # the attributes, in each batch that was watched
+        self._is_loaded = False  # from a run that has watched it too
 
     def start(self) -> None:
         if not self.first:
@@ -129,7 +130,8 @@ class SourceState(ObservedState):
     def _save(self) -> dict[str, Any]:
         table = self.survey()
         # What each batch makes anew, such as its PIL image, is no loss if it cannot be saved.
-        names = set.intersection(*self._set_first) if len(self._set_first) == WATCHED else ()
+        is_known = len(self._set_first) >= (1 if self._is_loaded else WATCHED)
+        names = set.intersection(*self._set_first) if is_known else ()
         made = table.keys() & {("self", name) for name in names}
         scratch = {path for path in made if table[path].kind is Kind.FIXED}
         table = {path: entry for path, entry in table.items() if path[:2] not in scratch}
@@ -158,6 +160,7 @@ class SourceState(ObservedState):
         if missing := changes.misfits(saved["changes"], table):
             return f"{describe(missing[0])} cannot be put back"
         self.put_back(orders + saved["changes"])
+        self._is_loaded = True
         return None
 
 
