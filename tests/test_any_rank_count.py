@@ -14,6 +14,7 @@ INGREDIENTS = {
     "ignores": [False, True],
     "test_source": [*SOURCES, "HDF5Data", "Iterating", "Sharded"],
     "metric": ["", "Metric", "LateMetric", "Stateless"],
+    "test_iter": [5, 2, 3],
     "driver": ["train", "train", "solve", "step"],
 }
 
