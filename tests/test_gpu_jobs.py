@@ -313,10 +313,11 @@ SOURCES = {
     "VideoData": layer(
         "VideoData",
         "",
-        "data label",
+        "data",
         'video_data_param { video_type: VIDEO video_file: "a.avi" } data_param { batch_size: 4 }'
         " transform_param { scale: 0.001 }",
-    ),
+    )
+    + layer("DummyData", "", "label", "dummy_data_param { shape { dim: 4 } }"),
     "BatchNorm in place": cases.data_layer(4)
     + layer("BatchNorm", "data", "data", "batch_norm_param { scale_bias: true }", "norm"),
 }

@@ -13,6 +13,7 @@ DEALT, OWN = "gives every rank the same stream", "gives each rank its own data"
 SOURCES = {
     "Sequential": DEALT,
     "Augmented": DEALT,
+    "AugmentedByRank": DEALT,
     "Rotating": DEALT,
     "Threaded": DEALT,
     "Working": DEALT,
@@ -28,6 +29,7 @@ AS_ALONE = {
     "short Python test": Job(test_source="Sequential", metric="Tally", test_iter=2),
     "drawing first test": Job(source="Seeded", test_source="Seeded"),
     "buffers and counts": Job(inner="Buffered", ignores=True),
+    "thread that shards": Job(test_source="ShardedInAThread"),
     "grid and counts": Job(ignores=True),
 }
 JOBS = (

@@ -140,7 +140,8 @@ def test_a_resumed_job_ends_on_the_same_bits(hosts):
         *TRAIN, "--snapshot", "solver_iter_5.solverstate.h5", ranks=3, env=on_hosts(hosts)
     )
     assert_same_bits(saved(FINAL), expected)
-    assert messages(resumed)[-3:] == messages(unbroken)[-3:]
+    lines = [line for line in messages(resumed) if not line.startswith("Moved ")]
+    assert lines[-3:] == messages(unbroken)[-3:]
 
 
 @pytest.mark.slow

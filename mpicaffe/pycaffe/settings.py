@@ -65,7 +65,7 @@ def set_random_seed(seed: int) -> None:
 
 def solver_count() -> int:
     """The number of ranks. To the layers of a solver's test net it is 1."""
-    return (_settings.solver_count or job().sync.ranks) if rank_view.ask() else 1
+    return (_settings.solver_count or job().sync.ranks) if rank_view.ask(for_count=True) else 1
 
 
 def solver_rank() -> int:

@@ -268,6 +268,19 @@ class Grid(caffe.Layer):
         top[0].data[...] = np.arange(3)
 
 
+class AugmentedByRank(Augmented):
+    def begin(self):
+        super().begin()
+        np.random.seed(caffe.solver_rank())
+
+
+class ShardedInAThread(Sharded):
+    def begin(self):
+        thread = threading.Thread(target=super().begin)
+        thread.start()
+        thread.join()
+
+
 class Through(caffe.Layer):
     """Keeps nothing but what backward needs."""
 

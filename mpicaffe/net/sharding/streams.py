@@ -17,6 +17,7 @@ class _Sample:
     signs: Signs
     generators: int | None  # the global ones, if the layer draws from them
     asked_for_rank: bool
+    asked_for_count: bool  # which sharding needs, and seeding or logging by rank does not
 
 
 class Comparison:
@@ -46,11 +47,14 @@ class Comparison:
         """
         if self.has_same_batch:
             return True
-        if self.asked_for_rank or not _alike(signs.settings for signs in self._signs):
+        may_shard = any(sample.asked_for_count for sample in self._samples)
+        if may_shard or not _alike(signs.settings for signs in self._signs):
             return False
         columns = zip(*(sample.tops for sample in self._samples), strict=True)
         same_labels = any(map(all, zip(map(_alike, columns), self._samples[0].varied, strict=True)))
         same_cursor = frozenset.intersection(*(signs.cursors for signs in self._signs))
+        if self.asked_for_rank:
+            return same_labels and bool(same_cursor) and self._draws_apart
         if same_labels:
             return bool(same_cursor) or self._has_stream
         return bool(same_cursor) and self._draws_apart
@@ -102,6 +106,7 @@ def compare(sources: Sequence[Source], peers: Peers) -> list[Comparison]:
             signs,
             drawn if source.draws else None,
             source.view.was_asked,
+            source.view.was_asked_for_count,
         )
         for source, (tops, signs) in zip(sources, readings, strict=True)
     ]
