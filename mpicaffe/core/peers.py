@@ -1,5 +1,6 @@
 """How a net's layers reach the other ranks. This base class is the job of one process."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,10 @@ class Peers:
 
     def all_reduce(self, array: np.ndarray) -> None:
         """Replace a flat NumPy array by its sum over the ranks."""
+
+    def begin_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
+        """Of a few numbers. Returns the function that waits for their sum."""
+        return lambda: None
 
     def all_gather(self, value: T) -> list[T]:
         return [value]

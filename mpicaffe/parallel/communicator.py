@@ -84,11 +84,13 @@ class Communicator:
     def add_up(self, array: np.ndarray) -> None:
         """Replace a flat array by its sum over the ranks."""
         if array.nbytes <= _SMALL_BYTES:
-            self._run(self._group.Iallreduce, MPI.IN_PLACE, array, patient=True)
+            self._wait([self.begin_add_up(array)], patient=True)
             return
         self.barrier()  # sleep until all ranks have come; after that, every poll moves data
-        reduce = self._group.Iallreduce
-        self._stream(self._start(reduce, MPI.IN_PLACE, piece) for piece in _pieces(array))
+        self._stream(map(self.begin_add_up, _pieces(array)))
+
+    def begin_add_up(self, array: np.ndarray) -> MPI.Request:
+        return self._start(self._group.Iallreduce, MPI.IN_PLACE, array)
 
     def deal_out(self, parts: np.ndarray, received: np.ndarray) -> None:
         """Send row r of `parts` to rank r. Row r of `received` comes from rank r."""

@@ -1,6 +1,8 @@
 """The layers' link to the other ranks."""
 
 import pickle
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -24,6 +26,9 @@ class MpiPeers(Peers):
         with self._trace.span("wait", "exchange"):
             self._world.add_up(array)
 
+    def begin_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
+        return partial(self._wait, [self._world.begin_add_up(array)])
+
     def all_gather(self, value: T) -> list[T]:
         with self._trace.span("wait", "exchange"):
             return self._world.gather(value)
@@ -46,6 +51,9 @@ class MpiPeers(Peers):
         return pickle.loads(message.data)
 
     def flush(self) -> None:
-        with self._trace.span("wait", "exchange"):
-            self._world.wait(self._sending, patient=True)
+        self._wait(self._sending)
         self._sending = []
+
+    def _wait(self, requests: "Requests") -> None:
+        with self._trace.span("wait", "exchange"):
+            self._world.wait(requests, patient=True)

@@ -30,7 +30,9 @@ class Relay:
         """`may_hold` says that backward follows, and that nothing before it waits for all ranks."""
         state, rank = self._state, self._context.rank
         if not (self.is_on or state.is_opaque):
-            self._agree_to_begin()
+            self._run_and_vote(run)
+            if not self.is_on:
+                return
         if not self.is_on:
             run()
             return
@@ -71,12 +73,17 @@ class Relay:
                 self._is_needed_first = True
                 self._announce()
 
-    def _agree_to_begin(self) -> None:
-        self._state.foresee(self._node.bottom)
-        votes = np.array([float(self._state.is_needed)])
-        self._peers.all_reduce(votes)
+    def _run_and_vote(self, run: Callable[[], None]) -> None:
+        """The ranks' votes travel while the layer runs. If one needs state, the run is undone."""
+        state = self._state
+        state.foresee(self._node.bottom)
+        votes = np.array([float(state.is_needed)])
+        wait, before = self._peers.begin_all_reduce(votes), state.hand_over()
+        run()
+        wait()
         if votes[0]:
-            self.is_on = self._is_needed_first = self._state.is_needed = True
+            state.take_over(before)
+            self.is_on = self._is_needed_first = state.is_needed = True
             self._announce()
 
     def _announce(self) -> None:

@@ -122,7 +122,8 @@ class Sharding:
             return
         run = partial(self._run, node, "forward", run)
         if node in self._relays:
-            self._relays[node].forward(run, may_hold=self._is_in_round and not self._waits)
+            relay = self._relays[node]
+            relay.forward(run, may_hold=relay.is_on and self._is_in_round and not self._waits)
         else:
             run()
 
@@ -227,8 +228,11 @@ class Sharding:
             state.forbid(node.bottom)
         elif part == "forward" and self._progress.is_test and self._context.ranks > 1:
             state.foresee(node.bottom)
-        watch = state.watching() if self.is_watching else nullcontext()
-        with self._view.applied(), state.running(part), watch:
+        if state.is_opaque:
+            watch = state.watching() if self.is_watching else nullcontext()
+            with self._view.applied(), state.running(part), watch:
+                run()
+        else:
             run()
         if self.is_watching and not self._progress.is_test:
             state.review(part)
