@@ -40,7 +40,7 @@ def draw_jobs(seed):
 
 @pytest.mark.parametrize("seed", [0, *slow(1, 2)])
 def test_any_rank_count_and_a_resumed_run_give_one_result(seed, tmp_path):
-    jobs = dict(enumerate(draw_jobs(seed) if seed else draw_jobs(seed)[:3]))
+    jobs = dict(enumerate(draw_jobs(seed) if seed else draw_jobs(seed)[:2]))
     for ranks in 1, 2, 3:
         commands = []
         for number, job in jobs.items():

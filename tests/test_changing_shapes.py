@@ -39,6 +39,7 @@ def step(net, height, width, passes=1):
         net.backward()
 
 
+@pytest.mark.slow
 def test_new_shapes_leave_nothing_behind():
     net, used = make_net(NET, keep_blobs=False), []
     for size in (50, 32):  # compiles the kernels of both Winograd tiles

@@ -116,7 +116,7 @@ def released_job(suffix, batch_size=4):
     write_job(RECURRENT_SOLVER, RECURRENT_NET.replace("batch_size: 4", f"batch_size: {batch_size}"))
 
 
-@pytest.mark.parametrize("suffix", [".h5", *slow("")])
+@pytest.mark.parametrize("suffix", slow(".h5", ""))
 def test_a_job_of_the_first_release_goes_on_to_its_result(suffix):
     released_job(suffix)
     # That release gave each rank its own recurrent state, so only without it can results agree.

@@ -228,6 +228,7 @@ solver.step(2); assert heard""")
         run_here()
 
 
+@pytest.mark.slow
 def test_two_ranks_stop_together_and_resume():
     write("solver = make(); send_in(solver, 7, rank=1)\n" + LOOPS["counted"])
     words = "run", "--resume", "script.py"

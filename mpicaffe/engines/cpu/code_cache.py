@@ -21,6 +21,7 @@ from mpicaffe.log import log
 # Numba watches only the file of the function that it caches, not the code inlined into it.
 _VERSION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _PATIENCE = 60  # seconds
+_LOCKS = 16  # so that jobs seldom wait for a kernel that they do not need
 _unwritable: set[Path] = set()  # folders that are full, say
 
 
@@ -42,7 +43,7 @@ def compile_cached(
     entry = _Entry(folder, copy.__qualname__)
     if folder not in _unwritable or entry.is_whole():
         try:
-            with _one_compiler(entry.is_whole), entry.in_use():
+            with _one_compiler(name, entry.is_whole), entry.in_use():
                 return compiler(cache=True)(copy)
         except OSError as error:
             _unwritable.add(folder)
@@ -100,11 +101,12 @@ def _light_loading() -> Iterator[None]:
 
 
 @contextmanager
-def _one_compiler(is_cached: Callable[[], bool]) -> Iterator[None]:
+def _one_compiler(name: str, is_cached: Callable[[], bool]) -> Iterator[None]:
     """Let one of a host's ranks compile, while the others wait for its result."""
+    number = zlib.crc32(name.encode()) % _LOCKS
     with ExitStack() as stack:
         with suppress(OSError):  # without the lock, every rank compiles
-            path = os.path.join(tempfile.gettempdir(), f"mpicaffe-{os.getuid()}.lock")
+            path = os.path.join(tempfile.gettempdir(), f"mpicaffe-{os.getuid()}-{number}.lock")
             lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
             stack.callback(os.close, lock)
             deadline = time.monotonic() + _PATIENCE
