@@ -1,10 +1,13 @@
 """A dropped solver frees its memory, threads and shared windows without the cycle collector."""
 
+import threading
 from pathlib import Path
 
 import fake_gpu
 import pytest
 from helpers import TESTS, run
+
+from mpicaffe.parallel.task_thread import TaskThread
 
 NET = """
     layer { name: "data" type: "Data" top: "data" top: "label" transform_param { scale: 0.01 }
@@ -33,3 +36,14 @@ def test_nothing_of_a_dropped_solver_is_left_but_the_arrays_that_were_kept(folde
     Path("script.py").write_text("import caffe; caffe.set_mode_gpu()\n" * gpu + script)
     output = run("run", "script.py", ranks=ranks, env=fake_gpu.environment() if gpu else None)
     assert output.count("all gone") == ranks
+
+
+@slow
+def test_dropping_an_owner_does_not_hang_while_its_thread_cannot_end():
+    owner, lock, done = TaskThread("held up"), threading.Lock(), threading.Event()
+    with lock:
+        owner.submit(lock.acquire)
+        owner.submit(done.set)
+        del owner
+        assert not done.is_set()
+    assert done.wait(60)

@@ -44,4 +44,5 @@ def _work(tasks: "SimpleQueue[Task | None]", outcomes: "SimpleQueue[BaseExceptio
 def _stop(tasks: "SimpleQueue[Task | None]", thread: threading.Thread) -> None:
     tasks.put(None)
     if thread is not threading.current_thread():
-        thread.join()
+        # The cycle collector may call this under a lock that the thread needs in order to end.
+        thread.join(timeout=5)
