@@ -2,9 +2,9 @@ import logging
 
 import hypothesis
 import pytest
-from helpers import write_sample_database
 
 from mpicaffe.log import log
+from tests.support.databases import write_sample_database
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -1,0 +1,281 @@
+"""Passes that play back recorded calls, against passes that run every step afresh."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mpicaffe.core.context import Context
+from mpicaffe.engines.cpu import jit, scratch
+from mpicaffe.formats import prototxt
+from mpicaffe.layers.base import LAYERS, Layer
+from mpicaffe.layers.relu import ReLU
+from mpicaffe.solvers import create_solver
+from tests.support import cases
+from tests.support.cases import AFFINE, inputs, layer, learned
+from tests.support.layer_choices import DRAWERS
+from tests.support.layer_draws import RECORDED_DRAWS, draw, fill, net_text
+from tests.support.marks import slow
+from tests.support.nets import benchmark_net, engine, make_net, parameters
+from tests.support.random_job import RANDOM_SOLVER, random_net
+from tests.support.results import assert_same_bits
+from tests.support.threads import threads_even_for_little_work  # noqa: F401
+
+SETTLING = 4  # passes, after which a net's next ones are played
+
+
+class Trial:
+    """Runs a net on new numbers in each pass, and keeps all that could be seen of it."""
+
+    def __init__(self, text, *, taped, **options):
+        self.net = net = make_net(text, keep_blobs=False, **options)
+        if not taped:
+            net.steps = net.steps
+        self.random, self.seen, self.fresh = np.random.default_rng(0), {}, set()
+        for step in net.steps:
+            step.forward = self._noting(step.forward, step.head.name)
+            step.backward = self._noting(step.backward, step.head.name)
+
+    def _noting(self, method, name):
+        return lambda: (self.fresh.add(name), method())
+
+    def fill(self):
+        net = self.net
+        sources = {key: net.blobs[key] for key in net.nodes[0].layer.param.top if key != "label"}
+        for key, blob in (sources | parameters(net)).items():
+            least = 0.1 if key in sources or len(blob.shape) == 1 else -0.15
+            blob.data[...] = self.random.uniform(least, 0.2, blob.shape)
+
+    def forward(self):
+        self.fresh.clear()
+        self.fill()
+        _spoil_unused_memory(self.net)
+        self.see(self.net.forward())
+        self.see(*(blob.values.read() for blob in self.net.outputs.values()))
+
+    def both(self, *, clear=True, final=True):
+        net = self.net
+        self.forward()
+        if clear:
+            net.space.gradients[...] = 7
+            net.space.clear_gradients()
+        for blob in net.outputs.values():
+            blob.diff[...] = self.random.normal(size=blob.shape)
+        _spoil_unused_memory(net)
+        gradients = net.space.gradients
+        net.backward((lambda span: self.see(gradients[span.start : span.stop])) if final else None)
+        self.see(gradients, net.space.statistics)
+        self.see(*(blob.grads.read() for blob in net.nodes[0].top))
+
+    def see(self, *arrays):
+        for array in arrays:
+            self.seen[len(self.seen)] = np.array(array)
+
+
+def _spoil_unused_memory(net):
+    """So that a write which the tape lacks cannot be made up for by the one of an earlier pass."""
+    for buffer in scratch._memory.buffers.values():
+        buffer[...] = 0xFF
+    for region, start, stop in net._pool._runs:
+        net._pool._regions[region][start : min(stop, start + (1 << 18))] = np.nan
+
+
+def compare(text, script, kind=Trial, **options):
+    """Returns the names of the steps that ran afresh in the last pass."""
+    trials = [kind(text, taped=taped, **options) for taped in (True, False)]
+    for trial in trials:
+        script(trial)
+    assert_same_bits(trials[0].seen, trials[1].seen)
+    assert all(np.isfinite(array).all() for array in trials[1].seen.values())
+    assert trials[1].fresh == {step.head.name for step in trials[1].net.steps}
+    return trials[0].fresh
+
+
+def train(trial):
+    for index in range(SETTLING + 5):  # iterations of one pass, then of two
+        early = index < SETTLING
+        trial.both(clear=early or index % 2 == 0, final=early or index % 2 == 1)
+
+
+IMAGES = inputs(x=(4, 3, 5, 5))
+CASES = cases.LAYER_CASES | {
+    "nvcaffe": IMAGES + layer("BatchNorm", "x", "y", "batch_norm_param { scale_bias: true }"),
+    "groups": IMAGES + layer("BatchNorm", "x", "y", "batch_norm_param { stats_batch_size: 2 }"),
+    "overwritten": IMAGES + layer("Split", "x", "y z") + layer("ReLU", "y", "y", name="relu"),
+}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"name": "portable", "threads": 3}, {"dtype": "float64"}],
+    ids=["tuned", "portable", "float64"],
+)
+@pytest.mark.parametrize("case", CASES)
+def test_playing_changes_no_bit(case, options):
+    compare("force_backward: true\n" + CASES[case], train, **options)
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in DRAWERS if LAYERS[kind.split()[0]].is_taped is not Layer.is_taped]
+)
+def test_drawn_layers_change_no_bit(kind):
+    for name in (f"{kind}/{number}" for number in range(RECORDED_DRAWS)):
+        case = draw(name)
+
+        class Drawn(Trial):
+            def fill(self, name=name, case=case):
+                fill(name, case, self.net.blobs, parameters(self.net))
+                self.net.space.values *= self.random.uniform(0.5, 1)
+
+        compare(net_text(case), train, Drawn)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "name", ["lenet", "cifar_quick", "resnet20", "mobilenet", *slow("squeezenet", "resnet50")]
+)
+def test_a_whole_net_is_played_but_for_its_input_dropout_and_loss(name, threads):
+    text = benchmark_net(name)
+    kinds = {node.name: node.layer.param.type for node in make_net(text).nodes}
+    fresh = compare(text, train, threads=threads)
+    assert {kinds[name] for name in fresh} - {"Dropout"} == {"Input", "SoftmaxWithLoss"}
+
+
+def test_playing_works_without_openmp(monkeypatch):
+    monkeypatch.setattr(jit, "openmp_launcher", lambda: 0)
+    assert compare(BLOCKS, train, threads=2) == FRESH_IN_BLOCKS
+
+
+def _normalized(bottom, top, options):
+    return (
+        learned("Convolution", bottom, top, 16, options)
+        + layer("BatchNorm", top, top, name=f"{top}_bn")
+        + layer("Scale", top, top, AFFINE, name=f"{top}_scale")
+    )
+
+
+# Steps that are never taped cut it up, one of them between a BatchNorm and a layer that needs its
+# top made again.
+BLOCKS = (
+    inputs(data=(2, 3, 12, 12), label=(2,))
+    + _normalized("data", "a", "kernel_size: 3 pad: 1")
+    + layer("ReLU", "a", "a", name="a_relu")
+    + layer("TanH", "data", "side")
+    + _normalized("a", "b", "kernel_size: 3 pad: 1")
+    + learned("Convolution", "side", "shortcut", 16, "kernel_size: 1")
+    + _normalized("b", "c", "kernel_size: 3 pad: 1 group: 16")
+    + layer("Eltwise", "c shortcut", "sum")
+    + layer("ReLU", "sum", "sum", name="sum_relu")
+    + layer("Dropout", "sum", "sum", name="drop")
+    + layer("Pooling", "sum", "pooled", "pooling_param { pool: AVE global_pooling: true }")
+    + learned("InnerProduct", "pooled", "score", 3)
+    + layer("SoftmaxWithLoss", "score label", "loss")
+)
+FRESH_IN_BLOCKS = {"input", "side", "drop", "loss"}
+
+
+def _resize(trial, images, size):
+    trial.net.blobs["data"].reshape(images, 3, size, size)
+    trial.net.blobs["label"].reshape(images)
+
+
+def _forward_by_steps(trial):
+    trial.fill()
+    trial.see(*map(trial.net.forward_step, trial.net.steps))
+    trial.net.backward()
+
+
+def _expose(trial, name):
+    held = trial.net.blobs[name].data
+    trial.both()
+    trial.see(held)
+
+
+def _expose_before_backward(trial):
+    trial.forward()
+    held = trial.net.blobs["pooled"].data
+    trial.net.space.clear_gradients()
+    trial.net.backward(lambda span: None)
+    _spoil_unused_memory(trial.net)
+    trial.see(held)
+
+
+def _borrow_from_the_arena(trial):
+    memory = trial.net._pool.take(5000, np.dtype(np.float32))
+    memory[...] = 7
+    trial.both()
+    trial.see(memory)
+    trial.net._pool.give(memory)
+
+
+def _move_the_parameters(trial):
+    space = trial.net.space
+    space.relocate(space.values.copy(), space.gradients.copy(), [])
+
+
+DISTURBANCES = {
+    "forward alone": Trial.forward,
+    "accumulate": lambda trial: trial.both(clear=False, final=False),
+    "larger batch": lambda trial: _resize(trial, 3, 12),
+    "smaller images": lambda trial: _resize(trial, 2, 7),
+    "first shape": lambda trial: _resize(trial, 2, 12),
+    "by steps": _forward_by_steps,
+    "reshape": lambda trial: trial.net.reshape(),
+    "expose a": lambda trial: _expose(trial, "a"),
+    "expose c": lambda trial: _expose(trial, "c"),
+    "expose before backward": _expose_before_backward,
+    "borrow": _borrow_from_the_arena,
+    "relocate": _move_the_parameters,
+}
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.sampled_from(list(DISTURBANCES)), st.integers(1, 4)), max_size=4))
+def test_whatever_happens_between_passes_changes_no_bit(events):
+    def script(trial):
+        for name, passes in [("first shape", SETTLING), *events]:
+            DISTURBANCES[name](trial)
+            for _ in range(passes):
+                trial.both()
+
+    compare(BLOCKS, script)
+
+
+@pytest.mark.parametrize("name", DISTURBANCES)
+def test_playing_resumes_after_a_disturbance(name):
+    def script(trial):
+        train(trial)
+        DISTURBANCES[name](trial)
+        train(trial)
+
+    assert compare(BLOCKS, script) == FRESH_IN_BLOCKS
+
+
+def test_a_users_subclass_of_a_taped_layer_runs_in_every_pass(monkeypatch):
+    class Own(ReLU):
+        pass
+
+    monkeypatch.setitem(LAYERS._entries, "Own", Own)
+    text = BLOCKS.replace('"TanH"', '"Own"')
+    assert compare(text, train) == FRESH_IN_BLOCKS
+
+
+@pytest.mark.usefixtures("folder")
+def test_a_job_with_tests_and_iter_size_is_played_and_changes_no_bit(monkeypatch):
+    with open("net.prototxt", "w") as net, open("solver.prototxt", "w") as solver:
+        net.write(random_net(4))
+        solver.write(RANDOM_SOLVER.replace("snapshot: 5", "snapshot_after_train: false"))
+
+    def run(taped):
+        param = prototxt.read_solver("solver.prototxt")
+        solver, calls = create_solver(param, Context(engine(), 1, keep_blobs=False)), []
+        if not taped:
+            solver.net.steps = solver.net.steps
+        step = solver.net.steps[1]
+        monkeypatch.setattr(step, "backward", lambda own=step.backward: calls.append(own()))
+        solver.solve()
+        return {key: blob.data for key, blob in parameters(solver.net).items()}, len(calls)
+
+    (played, few), (fresh, every) = run(taped=True), run(taped=False)
+    assert_same_bits(played, fresh)
+    assert few <= 6 and every == 24

@@ -1,0 +1,1 @@
+"""Tests of what lies beside the package: launch/, examples, docs and published models."""
