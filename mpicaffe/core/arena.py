@@ -1,7 +1,6 @@
 """A pool for the host, which cuts buffers to size and joins them again."""
 
 import bisect
-from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import ALIGNMENT
 
 _LEAST_REGION = 1 << 22  # elements
-_MOST_VIEWS = 4096  # a net whose shapes keep changing would add to them for ever
 
 Run = tuple[int, int, int]  # a region's index, and a start and a stop in it
 
@@ -28,21 +26,6 @@ class Arena(Pool):
         self._regions: list[np.ndarray] = []
         self._runs: list[Run] = []  # the free ones, in order
         self._lent: dict[int, tuple[np.ndarray, Run]] = {}
-        self._views: dict[tuple[int, int, int], np.ndarray] = {}
-
-    @property
-    def whereabouts(self) -> Hashable:
-        """Changes if the same requests would no longer get the same memory."""
-        return tuple(self._runs), frozenset(self._lent)
-
-    def bookmark(self) -> Callable[[], None]:
-        """A function that makes the same memory lent and free as now."""
-        runs, lent = self._runs.copy(), self._lent.copy()
-
-        def restore() -> None:
-            self._runs, self._lent = runs.copy(), lent.copy()
-
-        return restore
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
         size, runs = (count // self._line + 1) * self._line, self._runs
@@ -60,7 +43,7 @@ class Arena(Pool):
             runs[index] = region, start + size, stop
         else:
             del runs[index]
-        memory = self._view(region, start, count)
+        memory = self._regions[region][start : start + count]
         self._lent[id(memory)] = memory, (region, start, start + size)
         return memory
 
@@ -76,15 +59,6 @@ class Arena(Pool):
             first -= 1
             start = runs[first][1]
         runs[first:last] = [(region, start, stop)]
-
-    def _view(self, region: int, start: int, count: int) -> np.ndarray:
-        """The same object for the same memory, so that `whereabouts` can go by ids."""
-        key = region, start, count
-        if key not in self._views:
-            if len(self._views) >= _MOST_VIEWS:
-                self._views.clear()
-            self._views[key] = self._regions[region][start : start + count]
-        return self._views[key]
 
 
 def create_pool(engine: Engine) -> Pool:

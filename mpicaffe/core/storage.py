@@ -1,14 +1,13 @@
 """One array's values, in whichever layouts they have been asked for."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
 from mpicaffe.core.mirror import Mirror
 from mpicaffe.core.pool import Pool
-from mpicaffe.engines import tape
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Layout, Shape, layouts_coincide
 
@@ -43,19 +42,10 @@ class Storage:
         return self._mirror is not None
 
     @property
-    def whereabouts(self) -> Hashable:
-        """Changes if work that was recorded for this storage would no longer find its values."""
+    def placement(self) -> Hashable:
+        """Changes if a CUDA graph recorded for this storage would not find its values."""
         memory = self._memory
         return self.shape, self.exposed, tuple(self._current), *memory, *map(id, memory.values())
-
-    def bookmark(self) -> Callable[[], None]:
-        """A function that brings back its present memory and layouts, whatever they then hold."""
-        memory, arrays, current = self._memory.copy(), self._arrays.copy(), self._current.copy()
-
-        def restore() -> None:
-            self._memory, self._arrays, self._current = memory.copy(), arrays.copy(), current.copy()
-
-        return restore
 
     @property
     def layouts(self) -> tuple[Layout, ...]:
@@ -105,7 +95,7 @@ class Storage:
     def take_over(self, source: "Storage", layout: Layout) -> None:
         """Get the values of a storage of the same shape, which may lose them. Seldom copies."""
         if self.exposed or source.exposed:
-            tape.assign(self.write(layout), source.read(layout))
+            self.write(layout)[...] = source.read(layout)
             return
         self._memory, source._memory = source._memory, self._memory
         self._arrays, source._arrays = source._arrays, self._arrays
@@ -121,7 +111,7 @@ class Storage:
             if self._current:
                 self._engine.convert(self._array(self._current[0]), array)
             else:
-                tape.assign(array, 0)
+                array[...] = 0
             self._current.append(layout)
         return array
 
@@ -166,7 +156,7 @@ class Storage:
         if self._addend is None:
             self._addend = self._engine.zeros(math.prod(self.shape)).reshape(self.shape)
         yield self._addend.reshape(shape)
-        tape.add(self.modify(), self._addend)
+        self.modify()[...] += self._addend
 
     def _refresh_mirror(self, mirror: Mirror) -> None:
         if not mirror.leads:

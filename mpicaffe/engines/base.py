@@ -11,7 +11,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.layout import Layout, Shape, aligned_zeros
 from mpicaffe.errors import UserError
 
@@ -34,7 +33,6 @@ class Operation(Generic[S]):
 
     name = "reference"
     layout = Layout.C_ORDER
-    is_taped = False  # see tape.py
 
     def __init__(self, spec: S, engine: Engine) -> None:
         self.spec = spec
@@ -139,13 +137,12 @@ class Engine(ABC):
         return math.sqrt(sum(float((piece * piece).sum()) for piece in pieces))
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
-        tape.assign(target, source)
+        target[...] = source
 
     def convert(self, source: np.ndarray, target: np.ndarray) -> None:
         """Copy a whole array into another layout."""
-        tape.assign(target, source)
+        target[...] = source
 
-    @tape.whole
     def matmul(
         self,
         left: np.ndarray,

@@ -10,7 +10,6 @@ from typing import Literal
 
 from numpy import ndarray
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.base import Complaint, Operation, Spec
 from mpicaffe.engines.layout import Shape
 
@@ -167,7 +166,6 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
         """The last forward's result again, to the bit, if `can_repeat`."""
         raise NotImplementedError
 
-    @tape.whole
     def track(
         self,
         batch: Sequence[ndarray],

@@ -12,8 +12,6 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.progress import Progress
 from mpicaffe.core.registry import Registry
-from mpicaffe.core.storage import Storage
-from mpicaffe.engines import tape
 from mpicaffe.engines.base import Operation
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats import schema
@@ -110,15 +108,6 @@ class Layer:
         return type(self).__module__.startswith("mpicaffe.") and self.param.type != "Python"
 
     @property
-    def is_taped(self) -> bool:
-        """Whether forward and backward, at any shape, meet the terms in engines/tape.py."""
-        return False
-
-    def own_storages(self) -> list[Storage]:
-        """Those that a taped layer keeps besides its blobs'."""
-        return []
-
-    @property
     def implementation(self) -> str:
         return self.op.name if self.op else "array code"
 
@@ -143,7 +132,7 @@ class Layer:
         kept = self._retained.get(slot)
         if kept is None or (kept.shape, kept.strides) != (array.shape, array.strides):
             kept = self._retained[slot] = self.xp.empty_like(array)
-        tape.assign(kept, array)
+        kept[...] = array
         return kept
 
     def random_key(self, *parts: int | str) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.storage import Storage
-from mpicaffe.engines import operations, tape
+from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Layer, register_layer
@@ -73,13 +73,6 @@ class BatchNorm(Layer):
         self.op = self._groups[0][1]
         top[0].reshape(*bottom[0].shape, layout=self.op.native_layout)
 
-    @property
-    def is_taped(self) -> bool:
-        return self.op.is_taped
-
-    def own_storages(self) -> list[Storage]:
-        return [self._saved]
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.normalize(bottom[0], top[0], self.own_affine())
 
@@ -138,7 +131,7 @@ class BatchNorm(Layer):
         layout = self.op.native_layout
         dy, dx = target.grads.modify(layout), source.grads.write(layout)
         if self.is_affine and self.context.keep_blobs and source is not target:
-            tape.assign(dx, dy)  # the operation overwrites dy, which the user may go on to read
+            dx[...] = dy  # the operation overwrites dy, which the user may go on to read
             dy = dx
         x = self._input.read(layout)
         sums = [op.backward(x[images], dy[images], dx[images]) for images, op in self._groups]
@@ -149,7 +142,7 @@ class BatchNorm(Layer):
         ):
             if learner.param_propagate_down[index]:
                 with learner.parameter_gradient(index) as gradient:
-                    _add_up(parts, gradient)
+                    gradient[...] = sum(parts[1:], parts[0])
 
     def needs_of_ranks(self) -> Needs:
         return Needs.OTHER_RANKS if self._ranks > 1 else Needs.NOTHING
@@ -165,7 +158,6 @@ class BatchNorm(Layer):
             return BatchNormOverRanks(spec, self.context)
         return self.engine.prepare(spec)
 
-    @tape.whole
     def _recall(self, means: np.ndarray, variances: np.ndarray, weight: np.ndarray) -> None:
         share = (weight != 0) / (weight + (weight == 0))
         self._mean[...], self._variance[...] = means * share, variances * share
@@ -184,11 +176,6 @@ class BatchNorm(Layer):
         )
         while len(specs) < STATISTICS:
             specs.add(lr_mult=0)
-
-
-@tape.whole
-def _add_up(parts: Sequence[np.ndarray], total: np.ndarray) -> None:
-    total[...] = sum(parts[1:], parts[0])
 
 
 def _channels(blob: Blob) -> int:

@@ -33,10 +33,6 @@ class Concat(Rearrangement):
         self._layout = first.native_layout
         top[0].reshape(*before, edges[-1], *after, layout=self._layout)
 
-    @property
-    def is_taped(self) -> bool:
-        return True
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         y = top[0].values.write(self._layout)
         for blob, part in zip(bottom, self._parts, strict=True):

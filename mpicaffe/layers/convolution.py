@@ -80,10 +80,6 @@ class _Filters(Layer):
 
 @register_layer("Convolution")
 class Convolution(_Filters):
-    @property
-    def is_taped(self) -> bool:
-        return self.op.is_taped
-
     def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
         x = source.values.read(op.native_layout).reshape(op.spec.input_shape)
         y = target.values.write(op.native_layout).reshape(op.spec.output_shape)

@@ -38,10 +38,6 @@ class Eltwise(Layer):
         self._layout = bottom[0].native_layout if self.is_plain_sum else bottom[0].layout
         top[0].reshape_like(bottom[0])
 
-    @property
-    def is_taped(self) -> bool:
-        return self.is_plain_sum and self._sum.is_taped
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, inputs = self.xp, [blob.values.read(self._layout) for blob in bottom]
         if self._operation == EltwiseParameter.SUM:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines import tape
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, register_layer
 
@@ -35,17 +34,13 @@ class InnerProduct(Layer):
         self._rows = bottom[0].count // self._inputs
         top[0].reshape(*bottom[0].shape[:axis], self._outputs)
 
-    @property
-    def is_taped(self) -> bool:
-        return True
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if not self._rows:  # a Filter layer may have left no samples
             return
         y = top[0].values.write().reshape(-1, self._outputs)
         self.engine.matmul(bottom[0].values.read().reshape(len(y), -1), self._weights().T, y)
         if len(self.blobs) > 1:
-            tape.add(y, self.parameter(1))
+            y += self.parameter(1)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return bottom
@@ -61,7 +56,7 @@ class InnerProduct(Layer):
                 self.engine.matmul(left.T, right, gradient)
         if len(self.blobs) > 1 and self.param_propagate_down[1]:
             with self.parameter_gradient(1) as gradient:
-                tape.perform(dy.sum, axis=0, out=gradient)
+                dy.sum(axis=0, out=gradient)
         if propagate_down[0]:
             self.engine.matmul(dy, self._weights(), bottom[0].grads.write().reshape(len(dy), -1))
 

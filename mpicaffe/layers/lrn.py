@@ -32,10 +32,6 @@ class LRN(Layer):
         self.op = self.engine.prepare(spec)
         top[0].reshape(*shape, layout=self.op.native_layout)
 
-    @property
-    def is_taped(self) -> bool:
-        return self.op.is_taped
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x = bottom[0].values.read(self.op.native_layout)
         self._x = self.retain(x, copy=bottom[0] is top[0])

@@ -92,10 +92,6 @@ class Pooling(_Pools):
         for blob in top:
             blob.reshape(*spec.output_shape, layout=self.op.native_layout)
 
-    @property
-    def is_taped(self) -> bool:
-        return self.op.is_taped
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         layout = self.op.native_layout
         self.op.forward(bottom[0].values.read(layout), top[0].values.write(layout))

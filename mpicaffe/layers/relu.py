@@ -20,10 +20,6 @@ class ReLU(Layer):
         self._layout = bottom[0].native_layout
         top[0].reshape_like(bottom[0])
 
-    @property
-    def is_taped(self) -> bool:
-        return self.op.is_taped
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.note_signs(bottom[0], in_place=bottom[0] is top[0])
         self.op.forward(bottom[0].values.read(self._layout), top[0].values.write(self._layout))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mpicaffe.core.storage import Storage
-from mpicaffe.engines import operations, tape
+from mpicaffe.engines import operations
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
 
 
@@ -25,14 +25,10 @@ class Split(Layer):
                 blob.values = bottom[0].values
             blob.reshape_like(bottom[0])
 
-    @property
-    def is_taped(self) -> bool:
-        return self.op.is_taped
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for blob in top:
             if blob.values is not bottom[0].values:
-                tape.assign(blob.values.write(self._layout), bottom[0].values.read(self._layout))
+                blob.values.write(self._layout)[...] = bottom[0].values.read(self._layout)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return []
@@ -48,7 +44,7 @@ class Split(Layer):
         elif parts[0].is_disposable:
             target.take_over(parts[0], layout)
         else:
-            tape.assign(target.write(layout), parts[0].read(layout))
+            target.write(layout)[...] = parts[0].read(layout)
         for part in parts[1:]:
             total = target.modify(layout)
             self.op.apply(total, part.read(layout), total)

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import cast
 
 from mpicaffe.core.blob import Blob
-from mpicaffe.engines import tape
 from mpicaffe.engines.operations import SumSpec
 from mpicaffe.layers.batch_norm import BatchNorm
 from mpicaffe.layers.convolution import Convolution
@@ -93,7 +92,7 @@ class SumReLU(Step):
         if gradient.is_disposable:
             first.grads.take_over(gradient, layout)
         else:
-            tape.assign(first.grads.write(layout), dy)
+            first.grads.write(layout)[...] = dy
 
 
 class BatchNormChain(Step):
@@ -134,10 +133,6 @@ class BatchNormChain(Step):
         scale, norm = self._scale, self._norm
         affine = [scale.parameter(i) for i in range(len(scale.blobs))] if scale else []
         norm.normalize(self.head.bottom[0], self.head.top[0], affine or norm.own_affine(), residual)
-
-    @property
-    def is_taped(self) -> bool:
-        return self._norm.is_taped
 
     @property
     def can_repeat(self) -> bool:

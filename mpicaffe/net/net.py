@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.core.arena import Arena, create_pool
+from mpicaffe.core.arena import create_pool
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.progress import Progress
-from mpicaffe.engines.tape import Calls
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
@@ -24,7 +23,6 @@ from mpicaffe.net.ownership import build_space
 from mpicaffe.net.places import LayerError, in_layer, in_net, placed
 from mpicaffe.net.sharding import Sharding
 from mpicaffe.net.steps import Step
-from mpicaffe.net.stretches import Stretch, plan_stretches
 from mpicaffe.net.wiring import wire
 
 
@@ -71,8 +69,6 @@ class Net:
         self._pool: Pool = lender._pool if lender else create_pool(context.engine)
         if not context.keep_blobs:
             plan_releases(self.steps, [*self.outputs.values(), *self.loss_weights], self._pool)
-            if fuse and isinstance(self._pool, Arena):
-                self._stretches = plan_stretches(self.steps, self._pool)
         self.data_layers = {
             node.layer.param.top[0]: node.layer
             for node in self.nodes
@@ -84,42 +80,24 @@ class Net:
         ]
         report.log_structure(self.nodes, self.outputs)
 
-    @property
-    def steps(self) -> list[Step]:
-        return self._steps
-
-    @steps.setter
-    def steps(self, steps: list[Step]) -> None:
-        self._steps, self._stretches = steps, [Stretch(steps)]
-
     def reshape(self) -> None:
         """Carry a change of input shape through the net now, instead of in the next forward."""
-        self._forget_tapes()
         for step in self.steps:
             with in_net(self.param, self.origin), in_layer(step.head.layer.param):
                 step.reshape()
 
     def forward(self) -> float:
         """Returns the weighted sum of the losses."""
-        self.context.engine.activate()
-        if self.debug_info:
-            self._forget_tapes()
-        losses: list[Any] = []
-        play = partial(self._play, "forward")
-        with np.errstate(all="ignore"):
-            for stretch in self._stretches:
-                stretch.forward(lambda step: losses.extend(self._run_step(step)), play)
+        losses = self.run_steps(self.steps)
         self.end_forward()
         return self._number(sum(losses, 0.0))
 
     def forward_step(self, step: Step) -> float:
-        self._forget_tapes()
         return self._number(sum(self._run_step(step), 0.0))
 
     def run_steps(self, steps: Sequence[Step]) -> list[Any]:
         """A part of forward. Returns its weighted losses, which on a device stay there."""
         self.context.engine.activate()
-        self._forget_tapes()
         with np.errstate(all="ignore"):
             return [loss for step in steps for loss in self._run_step(step)]
 
@@ -170,12 +148,11 @@ class Net:
         self.context.engine.activate()
         for blob in self.loss_weights:
             blob.grads.clear()
-        run = self._complete_step if on_final else self.backward_step
-        after = partial(self._pass_on, on_final) if on_final else None
-        play = partial(self._play, "backward")
         with np.errstate(all="ignore"):
-            for stretch in reversed(self._stretches):
-                stretch.backward(run, play, after)
+            for step in reversed(self.steps):
+                self.backward_step(step)
+                if on_final:
+                    self._pass_on(step, on_final)
         if self.debug_info:
             report.log_norms(self.space)
         self._publish()
@@ -200,33 +177,12 @@ class Net:
         for storage in step.after_backward:
             storage.release()
 
-    def _spans(self, step: Step) -> list[Span]:
-        spans, indexes = self.space.spans, (node.layer.index for node in reversed(step.nodes))
-        return [spans[index] for index in indexes if index in spans]
-
-    def _complete_step(self, step: Step) -> None:
-        self.backward_step(step)
-        for span in self._spans(step):
-            for parameter in span.parameters:
-                parameter.blob.grads.read()  # an untouched gradient becomes zeros
-
-    def _pass_on(self, on_final: Callable[[Span], None], step: Step) -> None:
-        for span in self._spans(step):
-            on_final(span)
-
-    def _play(self, direction: str, step: Step, calls: Calls) -> None:
-        if not calls:
-            return
-        try:
-            with self.context.trace.span(direction, step.head.name):
-                for call in calls:
-                    call()
-        except MemoryError as error:
-            raise self._failure(step, error) from error.__cause__
-
-    def _forget_tapes(self) -> None:
-        for stretch in self._stretches:
-            stretch.forget()
+    def _pass_on(self, step: Step, on_final: Callable[[Span], None]) -> None:
+        for node in reversed(step.nodes):
+            if (span := self.space.spans.get(node.layer.index)) is not None:
+                for parameter in span.parameters:
+                    parameter.blob.grads.read()  # an untouched gradient becomes zeros
+                on_final(span)
 
     def is_result(self, blob: Blob) -> bool:
         """An output or a loss, whose values last after a pass."""

@@ -112,7 +112,7 @@ class Replay:
         return wanted and not self._has_failed and self._alike[kind] >= _ALIKE_BEFORE_RECORDING
 
     def _watch_for_change(self) -> None:
-        circumstances = [storage.whereabouts for storage in self._inputs]
+        circumstances = [storage.placement for storage in self._inputs]
         disturbed = self._net.forwards != self._forwards or self._net.is_mirrored
         if disturbed or circumstances != self._circumstances:
             self._recordings.clear()

@@ -32,10 +32,6 @@ class Step:
         raise NotImplementedError
 
     @property
-    def is_taped(self) -> bool:
-        return all(node.layer.is_built_in and node.layer.is_taped for node in self.nodes)
-
-    @property
     def implementation(self) -> str:
         return self.head.layer.implementation
 

@@ -29,7 +29,7 @@ _NO_MOMENTS = np.empty((0, 0, 0))
 class BatchNorm(operations.BatchNorm):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
-    can_add = can_repeat = is_taped = True
+    can_add = can_repeat = True
 
     def __init__(self, spec: operations.BatchNormSpec, engine: Engine) -> None:
         super().__init__(spec, engine)

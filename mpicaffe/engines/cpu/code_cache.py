@@ -7,14 +7,11 @@ import time
 import types
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
 
 from mpicaffe.log import log
 
@@ -66,12 +63,10 @@ class _Entry:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Numba finds whole files or none, and may add to them."""
-        is_whole = self.is_whole()
-        if not is_whole:
+        if not self.is_whole():
             for path in self._files():
                 path.unlink(missing_ok=True)
-        with _light_loading() if is_whole else nullcontext():
-            yield
+        yield
         if not self.is_whole():
             with suppress(OSError):  # the next job compiles again
                 self._seal.write_bytes(self._checksum())
@@ -81,23 +76,6 @@ class _Entry:
 
     def _checksum(self) -> bytes:
         return b"%08x" % zlib.crc32(b"".join(map(Path.read_bytes, self._files())))
-
-
-@contextmanager
-def _light_loading() -> Iterator[None]:
-    """Skip the refresh with which numba begins a load from its cache.
-
-    It imports all that the compiler could need, and would be a quarter of a job's start-up. Only
-    one is skipped: if the cached code turns out to be another processor's, compiling still works.
-    """
-    with global_compiler_lock:
-        rtsys.initialize(cpu_target.target_context)  # the part of it that machine code may call
-        context = vars(cpu_target.target_context)
-        context["refresh"] = lambda: context.pop("refresh")
-        try:
-            yield
-        finally:
-            context.pop("refresh", None)
 
 
 @contextmanager

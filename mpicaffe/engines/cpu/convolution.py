@@ -9,7 +9,6 @@ from mpicaffe.engines.layout import Layout, flat
 
 class ChannelsLastConvolution(operations.Convolution):
     layout = Layout.CHANNELS_LAST
-    is_taped = True
 
     def backward_bias(self, dy: ndarray, dbias: ndarray) -> None:
         sum_channels(self.engine, flat(dy), dbias)

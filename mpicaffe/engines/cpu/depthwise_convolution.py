@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.jit import Kernel, inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
@@ -48,8 +47,8 @@ class DepthwiseConvolution(ChannelsLastConvolution):
         parts = parts_for(self.engine, x.size)
         sums = scratch("sums", parts * weights.size, x.dtype).reshape(parts, -1)
         totals = scratch("totals", sums.shape, np.dtype(np.float64))
-        tape.assign(sums, 0)
-        tape.assign(totals, 0)
+        sums[...] = 0
+        totals[...] = 0
         x, dx = flat(x), np.empty(0, x.dtype) if dx is None else flat(dx)
         _, backward = self.kernels()
         backward(
@@ -58,8 +57,8 @@ class DepthwiseConvolution(ChannelsLastConvolution):
         if dweights is not None:
             by_tap = totals.reshape(parts, -1, len(weights))
             for part in by_tap[1:]:
-                tape.add(by_tap[0], part)
-            tape.assign(dweights.reshape(len(weights), -1).T, by_tap[0])
+                by_tap[0] += part
+            dweights.reshape(len(weights), -1).T[...] = by_tap[0]
 
     @cached_property
     def _readers(self) -> ndarray:
@@ -82,7 +81,7 @@ class DepthwiseConvolution(ChannelsLastConvolution):
 
 def _by_tap(weights: ndarray) -> ndarray:
     table = scratch("weights", weights.size, weights.dtype)
-    tape.assign(table.reshape(-1, len(weights)), weights.reshape(len(weights), -1).T)
+    table.reshape(-1, len(weights))[...] = weights.reshape(len(weights), -1).T
     return table
 
 

@@ -16,7 +16,6 @@ _DROPOUT_BLOCK = 1024  # elements
 
 class ReLU(operations.ReLU):
     name = "compiled"
-    is_taped = True
 
     def forward(self, x: ndarray, y: ndarray) -> None:
         self.backward(x, x, y)
@@ -29,7 +28,6 @@ class ReLU(operations.ReLU):
 
 class Sum(operations.Sum):
     name = "compiled"
-    is_taped = True
 
     def apply(self, a: ndarray, b: ndarray, out: ndarray) -> None:
         _add(parts_for(self.engine, a.size), flat(a), flat(b), self.spec.relu, flat(out))

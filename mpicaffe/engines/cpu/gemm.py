@@ -5,7 +5,6 @@ Unlike BLAS it does not pack a row-major left operand, which in a net is usually
 
 from numpy import ndarray
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.copying import flatten
 from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import (
@@ -40,7 +39,7 @@ def matmul(
         # Turn the product round, so that the large matrix need not be transposed.
         turned = scratch("turned", m * n, out.dtype).reshape(n, m)
         matmul(threads, right.T, left.T, turned, None, False)
-        tape.assign(out, turned.T)
+        out[...] = turned.T
         return
 
     padded = -(-n // LANES) * LANES
@@ -63,7 +62,7 @@ def matmul(
     link()
     _multiply(parts, a, b, bias, c, space, settings)
     if in_pieces:
-        tape.perform(c.reshape(parts, m, n).sum, axis=0, out=out)
+        c.reshape(parts, m, n).sum(axis=0, out=out)
 
 
 def _even_blocks(count: int, most: int) -> int:

@@ -12,7 +12,6 @@ from typing import Any, cast
 import numba
 import numpy as np
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.code_cache import compile_cached
 from mpicaffe.engines.cpu.fan_out import fan_out, openmp_launcher
@@ -47,7 +46,6 @@ def parts_for(engine: Engine, elements: int) -> int:
 _python_threads = functools.cache(ThreadPoolExecutor)
 
 
-@tape.whole
 def _run_on_python_threads(entry: Any, parts: int, arguments: tuple[Any, ...]) -> None:
     list(_python_threads(parts).map(lambda part: entry(0, part, parts, arguments), range(parts)))
 
@@ -97,9 +95,6 @@ class Kernel:
         if parts > 1 and not launcher:
             return _run_on_python_threads(entry, parts, arguments)
         entry(launcher, 0, parts, arguments)
-        if (calls := tape.recorder.calls) is not None:
-            unchecked = entry.get_overload(entry.signatures[0])  # the types have just passed
-            calls.append(functools.partial(unchecked, launcher, 0, parts, arguments))
 
     def _compile(self, key: str, arguments: tuple[Any, ...]) -> Any:
         signature = numba.void(*[numba.intp] * 3, numba.typeof(arguments))

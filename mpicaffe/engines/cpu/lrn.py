@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import operations, tape
+from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.channel_sums import own_rows
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
 from mpicaffe.engines.cpu.simd import LANES, fma, load, sqrt, store
@@ -18,13 +18,10 @@ Settings = tuple[int, int, float, float]  # channels, window size, alpha / size,
 class LRN(operations.LRN):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
-    is_taped = True
 
-    @tape.whole
     def forward(self, x: ndarray, y: ndarray) -> None:
         _forward(*self._arguments(x), flat(y))
 
-    @tape.whole
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> None:
         _backward(*self._arguments(x), flat(dy), flat(dx))
 

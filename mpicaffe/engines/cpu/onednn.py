@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.log import log
 
@@ -112,14 +111,9 @@ class Primitive:
 
     def __call__(self, *arrays: np.ndarray) -> None:
         arrays += (scratch("onednn", self._scratch_size, _BYTE),)
-        self._execute([array.ctypes.data_as(c_void_p) for array in arrays])
-
-    @tape.whole
-    def _execute(self, pointers: list[c_void_p]) -> None:
-        """Each pointer keeps its array alive."""
         library = self._library
-        for memory, pointer in zip(self._memories, pointers, strict=True):
-            library.call("memory_set_data_handle", memory, pointer)
+        for memory, array in zip(self._memories, arrays, strict=True):
+            library.call("memory_set_data_handle", memory, c_void_p(array.ctypes.data))
         count = len(self._arguments)
         library.call("primitive_execute", self._handle, library.stream, count, self._arguments)
 

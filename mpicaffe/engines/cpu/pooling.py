@@ -18,7 +18,6 @@ from mpicaffe.engines.reference.pooling import LOWEST
 class _Pooling(operations.Pooling):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
-    is_taped = True
 
     @cached_property
     def _parts(self) -> int:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL, Run, link, multiply_panel, piece_of, run_of
@@ -62,8 +61,8 @@ class StripConvolution(Im2colConvolution):
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
         packed = self._matrices("weights", 1)
-        tape.assign(packed[..., : len(weights)], weights.T)
-        tape.assign(packed[..., len(weights) :], 0)
+        packed[..., : len(weights)] = weights.T
+        packed[..., len(weights) :] = 0
         flags = ADD * (bias is not None) + RELU * self.spec.relu
         parts, addend = self._parts, flat(packed) if bias is None else bias
         arrays = (flat(x), flat(packed), addend, flat(y), self._space(), self._sources)
@@ -75,7 +74,7 @@ class StripConvolution(Im2colConvolution):
         arrays = (flat(x), flat(dy), flat(sums), self._space(), self._sources)
         link()
         _correlate(self._parts, *arrays, self._sizes)
-        tape.perform(sums[..., : len(dweights)].sum, axis=0, out=dweights.T)
+        sums[..., : len(dweights)].sum(axis=0, out=dweights.T)
 
     @cached_property
     def _parts(self) -> int:

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import tape
 from mpicaffe.engines.cpu import winograd_kernels
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.jit import Kernel, parts_for
@@ -201,7 +200,7 @@ class WinogradDeconvolution(WinogradConvolution):
             filters = weights.reshape(self.spec.groups, *self._channels, -1)
             flipped = filters.swapaxes(1, 2)[..., ::-1]
             copy = scratch("flipped", flipped.shape, weights.dtype)
-            tape.assign(copy, flipped)
+            copy[...] = flipped
             self._mirrored.forward(dy, copy.reshape(self._mirrored.spec.weight_shape), None, dx)
 
     @cached_property

@@ -33,12 +33,11 @@ NET = (
 )
 
 
-def step(net, height, width, passes=1):
+def step(net, height, width):
     net.blobs["x"].reshape(1, 3, height, width)
     net.blobs["x"].values.write()[...] = 1
-    for _ in range(passes):
-        net.forward()
-        net.backward()
+    net.forward()
+    net.backward()
 
 
 @pytest.mark.slow
@@ -50,7 +49,7 @@ def test_new_shapes_leave_nothing_behind():
     try:
         for height in (30, 31, 32):
             for width in range(28, 37):
-                step(net, height, width, passes=3 if width % 8 == 0 else 1)  # three make a tape
+                step(net, height, width)
             gc.collect()
             traces = tracemalloc.take_snapshot().traces
             arrays = sum(each.size for each in traces if each.domain == np.lib.tracemalloc_domain)

@@ -11,16 +11,17 @@ import pytest
 
 from mpicaffe.engines.cpu import code_cache, onednn
 
-# Prints the result, and whether the parts of numba that only compiling needs were imported.
+# Prints the result, and whether the kernel had to be compiled.
 SCRIPT = """
-import sys
 import numpy as np
+from numba.core import event
 from mpicaffe.engines import create_engine
 from mpicaffe.engines.cpu.copying import clear
 
 values = np.ones(37, np.float32)
-clear(create_engine("tuned"), values[:30])
-print(int(values.sum()), "numba.np.arraymath" in sys.modules)
+with event.install_recorder("numba:compile") as compilations:
+    clear(create_engine("tuned"), values[:30])
+print(int(values.sum()), bool(compilations.buffer))
 """
 
 

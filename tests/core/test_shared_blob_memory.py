@@ -1,4 +1,4 @@
-"""Passes that play back recorded calls, against passes that run every step afresh."""
+"""Nets whose blobs share memory, against nets that keep every blob."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 from mpicaffe.core.context import Context
 from mpicaffe.engines.cpu import jit, scratch
 from mpicaffe.formats import prototxt
-from mpicaffe.layers.base import LAYERS, Layer
-from mpicaffe.layers.relu import ReLU
 from mpicaffe.solvers import create_solver
 from tests.support import cases
 from tests.support.cases import AFFINE, inputs, layer, learned
@@ -21,23 +19,13 @@ from tests.support.random_job import RANDOM_SOLVER, random_net
 from tests.support.results import assert_same_bits
 from tests.support.threads import threads_even_for_little_work  # noqa: F401
 
-SETTLING = 4  # passes, after which a net's next ones are played
-
 
 class Trial:
     """Runs a net on new numbers in each pass, and keeps all that could be seen of it."""
 
-    def __init__(self, text, *, taped, **options):
-        self.net = net = make_net(text, keep_blobs=False, **options)
-        if not taped:
-            net.steps = net.steps
-        self.random, self.seen, self.fresh = np.random.default_rng(0), {}, set()
-        for step in net.steps:
-            step.forward = self._noting(step.forward, step.head.name)
-            step.backward = self._noting(step.backward, step.head.name)
-
-    def _noting(self, method, name):
-        return lambda: (self.fresh.add(name), method())
+    def __init__(self, text, **options):
+        self.net = make_net(text, **options)
+        self.random, self.seen = np.random.default_rng(0), {}
 
     def fill(self):
         net = self.net
@@ -47,7 +35,6 @@ class Trial:
             blob.data[...] = self.random.uniform(least, 0.2, blob.shape)
 
     def forward(self):
-        self.fresh.clear()
         self.fill()
         _spoil_unused_memory(self.net)
         self.see(self.net.forward())
@@ -73,7 +60,7 @@ class Trial:
 
 
 def _spoil_unused_memory(net):
-    """So that a write which the tape lacks cannot be made up for by the one of an earlier pass."""
+    """So that a read of released memory, or a missing write, shows in the results."""
     for buffer in scratch._memory.buffers.values():
         buffer[...] = 0xFF
     for region, start, stop in net._pool._runs:
@@ -81,20 +68,18 @@ def _spoil_unused_memory(net):
 
 
 def compare(text, script, kind=Trial, **options):
-    """Returns the names of the steps that ran afresh in the last pass."""
-    trials = [kind(text, taped=taped, **options) for taped in (True, False)]
+    trials = [kind(text, keep_blobs=keeps, **options) for keeps in (False, True)]
     for trial in trials:
         script(trial)
     assert_same_bits(trials[0].seen, trials[1].seen)
     assert all(np.isfinite(array).all() for array in trials[1].seen.values())
-    assert trials[1].fresh == {step.head.name for step in trials[1].net.steps}
-    return trials[0].fresh
 
 
 def train(trial):
-    for index in range(SETTLING + 5):  # iterations of one pass, then of two
-        early = index < SETTLING
-        trial.both(clear=early or index % 2 == 0, final=early or index % 2 == 1)
+    """An iteration of one pass, then one of two."""
+    trial.both()
+    trial.both(final=False)
+    trial.both(clear=False)
 
 
 IMAGES = inputs(x=(4, 3, 5, 5))
@@ -111,13 +96,14 @@ CASES = cases.LAYER_CASES | {
     ids=["tuned", "portable", "float64"],
 )
 @pytest.mark.parametrize("case", CASES)
-def test_playing_changes_no_bit(case, options):
+def test_sharing_memory_changes_no_bit(case, options):
     compare("force_backward: true\n" + CASES[case], train, **options)
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in DRAWERS if LAYERS[kind.split()[0]].is_taped is not Layer.is_taped]
-)
+FAST = "BatchNorm Concat Convolution Eltwise InnerProduct LRN Pooling ReLU Split"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in DRAWERS if kind.split()[0] in FAST.split()])
 def test_drawn_layers_change_no_bit(kind):
     for name in (f"{kind}/{number}" for number in range(RECORDED_DRAWS)):
         case = draw(name)
@@ -134,16 +120,13 @@ def test_drawn_layers_change_no_bit(kind):
 @pytest.mark.parametrize(
     "name", ["lenet", "cifar_quick", "resnet20", "mobilenet", *slow("squeezenet", "resnet50")]
 )
-def test_a_whole_net_is_played_but_for_its_input_dropout_and_loss(name, threads):
-    text = benchmark_net(name)
-    kinds = {node.name: node.layer.param.type for node in make_net(text).nodes}
-    fresh = compare(text, train, threads=threads)
-    assert {kinds[name] for name in fresh} - {"Dropout"} == {"Input", "SoftmaxWithLoss"}
+def test_a_whole_net_changes_no_bit(name, threads):
+    compare(benchmark_net(name), train, threads=threads)
 
 
-def test_playing_works_without_openmp(monkeypatch):
+def test_kernels_run_without_openmp(monkeypatch):
     monkeypatch.setattr(jit, "openmp_launcher", lambda: 0)
-    assert compare(BLOCKS, train, threads=2) == FRESH_IN_BLOCKS
+    compare(BLOCKS, train, threads=2)
 
 
 def _normalized(bottom, top, options):
@@ -154,8 +137,7 @@ def _normalized(bottom, top, options):
     )
 
 
-# Steps that are never taped cut it up, one of them between a BatchNorm and a layer that needs its
-# top made again.
+# The TanH stands between a BatchNorm and the layer that needs its top made again.
 BLOCKS = (
     inputs(data=(2, 3, 12, 12), label=(2,))
     + _normalized("data", "a", "kernel_size: 3 pad: 1")
@@ -171,7 +153,6 @@ BLOCKS = (
     + learned("InnerProduct", "pooled", "score", 3)
     + layer("SoftmaxWithLoss", "score label", "loss")
 )
-FRESH_IN_BLOCKS = {"input", "side", "drop", "loss"}
 
 
 def _resize(trial, images, size):
@@ -230,10 +211,10 @@ DISTURBANCES = {
 
 
 @settings(max_examples=40)
-@given(st.lists(st.tuples(st.sampled_from(list(DISTURBANCES)), st.integers(1, 4)), max_size=4))
+@given(st.lists(st.tuples(st.sampled_from(list(DISTURBANCES)), st.integers(1, 2)), max_size=4))
 def test_whatever_happens_between_passes_changes_no_bit(events):
     def script(trial):
-        for name, passes in [("first shape", SETTLING), *events]:
+        for name, passes in [("first shape", 1), *events]:
             DISTURBANCES[name](trial)
             for _ in range(passes):
                 trial.both()
@@ -242,40 +223,25 @@ def test_whatever_happens_between_passes_changes_no_bit(events):
 
 
 @pytest.mark.parametrize("name", DISTURBANCES)
-def test_playing_resumes_after_a_disturbance(name):
+def test_training_goes_on_after_a_disturbance(name):
     def script(trial):
         train(trial)
         DISTURBANCES[name](trial)
         train(trial)
 
-    assert compare(BLOCKS, script) == FRESH_IN_BLOCKS
-
-
-def test_a_users_subclass_of_a_taped_layer_runs_in_every_pass(monkeypatch):
-    class Own(ReLU):
-        pass
-
-    monkeypatch.setitem(LAYERS._entries, "Own", Own)
-    text = BLOCKS.replace('"TanH"', '"Own"')
-    assert compare(text, train) == FRESH_IN_BLOCKS
+    compare(BLOCKS, script)
 
 
 @pytest.mark.usefixtures("folder")
-def test_a_job_with_tests_and_iter_size_is_played_and_changes_no_bit(monkeypatch):
+def test_a_job_with_tests_and_iter_size_changes_no_bit():
     with open("net.prototxt", "w") as net, open("solver.prototxt", "w") as solver:
         net.write(random_net(4))
         solver.write(RANDOM_SOLVER.replace("snapshot: 5", "snapshot_after_train: false"))
 
-    def run(taped):
+    def run(keep_blobs):
         param = prototxt.read_solver("solver.prototxt")
-        solver, calls = create_solver(param, Context(engine(), 1, keep_blobs=False)), []
-        if not taped:
-            solver.net.steps = solver.net.steps
-        step = solver.net.steps[1]
-        monkeypatch.setattr(step, "backward", lambda own=step.backward: calls.append(own()))
+        solver = create_solver(param, Context(engine(), 1, keep_blobs=keep_blobs))
         solver.solve()
-        return {key: blob.data for key, blob in parameters(solver.net).items()}, len(calls)
+        return {key: blob.data for key, blob in parameters(solver.net).items()}
 
-    (played, few), (fresh, every) = run(taped=True), run(taped=False)
-    assert_same_bits(played, fresh)
-    assert few <= 6 and every == 24
+    assert_same_bits(run(keep_blobs=False), run(keep_blobs=True))
