@@ -21,8 +21,8 @@ from mpicaffe.pycaffe.passes import publish
 from mpicaffe.pycaffe.ranks import Together
 from mpicaffe.pycaffe.sharing import Loans
 from mpicaffe.pycaffe.solver_job import SolverJob
+from mpicaffe.solvers.evaluators import Evaluation
 from mpicaffe.solvers.observer import Observer
-from mpicaffe.solvers.scoring import Score
 
 Callback = Callable[[], object]
 
@@ -223,7 +223,7 @@ class _Script(Observer):
             self._call(callback)
         self._scale_gradients(self._count)
 
-    def on_test(self, net_index: int, score: Score) -> None:
+    def on_test(self, net_index: int, evaluation: Evaluation) -> None:
         self._loans.end_test_nets_loans()
 
     def on_end(self) -> None:

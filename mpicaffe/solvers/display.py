@@ -4,8 +4,7 @@ import time
 from collections import deque
 
 from mpicaffe.log import log
-from mpicaffe.net import Net
-from mpicaffe.solvers.scoring import Score
+from mpicaffe.solvers.evaluators import Evaluation
 
 
 class Display:
@@ -20,7 +19,7 @@ class Display:
     def smoothed_loss(self) -> float:
         return sum(self._losses) / len(self._losses)
 
-    def show(self, iteration: int, interval: int, net: Net, score: Score, rate: float) -> None:
+    def show(self, iteration: int, interval: int, evaluation: Evaluation, rate: float) -> None:
         now = time.perf_counter()
         done, seconds = iteration - self._shown_at[0], now - self._shown_at[1]
         self._shown_at = iteration, now
@@ -28,6 +27,6 @@ class Display:
             "Iteration %d (%g iter/s, %gs/%d iters), loss = %g",
             *(iteration, done / seconds, seconds, interval, self.smoothed_loss),
         )
-        for index, line in enumerate(score.lines(net)):
+        for index, line in enumerate(evaluation.lines()):
             log.info("    Train net output #%d: %s", index, line)
         log.info("Iteration %d, lr = %g", iteration, rate)

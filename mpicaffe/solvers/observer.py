@@ -1,7 +1,7 @@
 """Following a solver's progress."""
 
+from mpicaffe.solvers.evaluators import Evaluation
 from mpicaffe.solvers.requests import Request
-from mpicaffe.solvers.scoring import Score
 
 
 class Observer:
@@ -19,10 +19,10 @@ class Observer:
     def on_gradients_ready(self) -> None:
         """When the gradients hold their sum over the ranks, if `needs_gradients`."""
 
-    def on_display(self, score: Score, smoothed_loss: float, rate: float) -> None:
+    def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
         """After the log's lines for this iteration."""
 
-    def on_test(self, net_index: int, score: Score) -> None: ...
+    def on_test(self, net_index: int, evaluation: Evaluation) -> None: ...
 
     def on_end(self) -> None:
         """After each iteration, with `Solver.iter` counting it."""

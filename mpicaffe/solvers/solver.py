@@ -23,15 +23,16 @@ from mpicaffe.solvers.agreement import require_same_model
 from mpicaffe.solvers.clipping import Clipper
 from mpicaffe.solvers.display import Display
 from mpicaffe.solvers.divergence import DivergenceCheck
+from mpicaffe.solvers.evaluators import MeanOutputs, create_evaluator, read_outputs
 from mpicaffe.solvers.nets import build_nets
 from mpicaffe.solvers.observer import Observer
 from mpicaffe.solvers.on_device import MOST_UNREAD, DevicePasses
 from mpicaffe.solvers.requests import Request, Requests
 from mpicaffe.solvers.schedule import Schedule
-from mpicaffe.solvers.scoring import Score, score_round
 from mpicaffe.solvers.snapshots import Snapshots
 from mpicaffe.solvers.state import TrainingState
 from mpicaffe.solvers.sync import Sync
+from mpicaffe.solvers.testing import run_test
 
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda.update import LossScale
@@ -73,6 +74,8 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             f"{self.net.origin}: reduce_buckets must be at least 1",
         )
         require_same_model(param, [self.net, *self.test_nets], sync)
+        with located(origin):
+            self._evaluators = [create_evaluator(net, param) for net in self.test_nets]
         self._divergence = DivergenceCheck(self.net, sync)
         space = self.net.space
         space.add_history(self.history_size)
@@ -125,17 +128,19 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
             self._train(iterations)
 
     def test_all(self, pause: Callable[[], None] | None = None) -> None:
-        for index, net in enumerate(self.test_nets):
+        for index, evaluator in enumerate(self._evaluators):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
             if not self.param.test_iter[index]:
                 continue
-            score = score_round(net, self.sync, pause=pause)
+            evaluation = run_test(evaluator, self.sync, pause=pause)
             if self.param.test_compute_loss:
-                log.info("Test loss: %g", score.mean_loss)
-            for number, line in enumerate(score.lines(net)):
+                log.info("Test loss: %g", evaluation.loss)
+            for line in evaluation.details:
+                log.info("%s", line)
+            for number, line in enumerate(evaluation.lines()):
                 log.info("    Test net output #%d: %s", number, line)
             for observer in self.observers:
-                observer.on_test(index, score)
+                observer.on_test(index, evaluation)
 
     def apply_update(self) -> None:
         """Average the gradients that the net holds over the ranks, and make one update."""
@@ -307,10 +312,11 @@ class Solver(metaclass=ABCMeta):  # noqa: B024  (scripts' solvers register as it
         self._divergence.check_loss(loss, iteration)
         self._display.record(loss)
         if displaying:
-            score = Score.total(self.sync.gather(Score.of(self.net, loss)))
-            self._display.show(self.iter, self.param.display, self.net, score, self._rate)
+            means = MeanOutputs(self.net)
+            shown = means.evaluate(self.sync.gather(means.measure(read_outputs(self.net))), loss)
+            self._display.show(self.iter, self.param.display, shown, self._rate)
             for observer in self.observers:
-                observer.on_display(score, self._display.smoothed_loss, self._rate)
+                observer.on_display(shown, self._display.smoothed_loss, self._rate)
 
     def _update_all(self) -> None:
         space = self.net.space

@@ -10,10 +10,9 @@ from typing import Protocol
 from mpicaffe.errors import UserError
 from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
-from mpicaffe.net import Net
 from mpicaffe.solvers import Solver
+from mpicaffe.solvers.evaluators import Evaluation
 from mpicaffe.solvers.observer import Observer
-from mpicaffe.solvers.scoring import Score
 from mpicaffe.tools.event_file import EventFile
 from mpicaffe.tools.metrics_file import MetricsFile, Report
 from mpicaffe.tools.progress import Meter, format_duration
@@ -100,7 +99,7 @@ class _Progress(Observer):
         alone = self._solver.sync.ranks == 1
         self._meter = Meter(self._solver.param.max_iter, self._describe, _LINE_SECONDS, bar=alone)
 
-    def on_display(self, score: Score, smoothed_loss: float, rate: float) -> None:
+    def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
         if self._meter and self._pace.seconds_left is not None:
             self._meter.update(self._solver.iter, at_once=True)
 
@@ -142,14 +141,14 @@ class _Recorder(Observer):
             reason = describe_os_error(error)
             raise UserError(f"{self._path}: cannot be written: {reason}") from None
 
-    def on_display(self, score: Score, smoothed_loss: float, rate: float) -> None:
+    def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
         speed = self._pace.images_per_second
         figures = {"loss": smoothed_loss, "lr": rate, "images_per_second": speed}
-        self._record("train", self._solver.net, score, figures)
+        self._record("train", evaluation, figures)
 
-    def on_test(self, net_index: int, score: Score) -> None:
-        figures = {"net": net_index, "loss": score.mean_loss}
-        self._record("test", self._solver.test_nets[net_index], score, figures)
+    def on_test(self, net_index: int, evaluation: Evaluation) -> None:
+        figures = {"net": net_index, "loss": evaluation.loss}
+        self._record("test", evaluation, figures)
 
     def on_solved(self) -> None:
         if self._sink:
@@ -157,15 +156,15 @@ class _Recorder(Observer):
                 self._sink.close()
         self._sink = None
 
-    def _record(self, phase: str, net: Net, score: Score, figures: Report) -> None:
+    def _record(self, phase: str, evaluation: Evaluation, figures: Report) -> None:
         if not self._sink:
             return
         report: Report = {"phase": phase, "iteration": self._solver.iter, "epoch": self._pace.epoch}
         report |= {name: _finite(value) for name, value in figures.items()}
         report |= {"losses": {}, "outputs": {}, "time": round(time.time(), 3)}
-        for name, sums in score.outputs.items():
-            means = [_finite(value) for value in (sums / score.batches).tolist()]
-            kind = "losses" if net.loss_weights.get(net.outputs[name]) else "outputs"
+        for name, values in evaluation.scores.items():
+            means = [_finite(value) for value in values.tolist()]
+            kind = "losses" if evaluation.loss_weights.get(name) else "outputs"
             report[kind][name] = means[0] if len(means) == 1 else means
         try:
             self._sink.write(report)

@@ -1,0 +1,57 @@
+"""Running a test, with its batches split over the ranks."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from mpicaffe.solvers.evaluators import Evaluation, Evaluator, Outputs, read_outputs
+from mpicaffe.solvers.splitting import Splitting
+from mpicaffe.solvers.sync import Sync
+
+
+def run_test(
+    evaluator: Evaluator,
+    sync: Sync,
+    on_batch: Callable[[int, Outputs], None] | None = None,
+    pause: Callable[[], None] | None = None,
+) -> Evaluation:
+    """Run this rank's batches of the evaluator's net, and evaluate those of all ranks.
+
+    Between batches, all ranks call `pause` equally often.
+    """
+    net = evaluator.net
+    sync = sync if net.context.ranks > 1 else Sync()  # a script's net is whole on every rank
+    splitting, size = Splitting(net), net.progress.round_size
+
+    def run_batches() -> tuple[dict[int, float], dict[int, Any]]:
+        losses: dict[int, float] = {}
+        parts: dict[int, Any] = {}
+        for first in range(0, size, sync.ranks):
+            if pause and first:
+                pause()
+            outputs = {}
+            for batch in range(first, min(first + sync.ranks, size)):
+                if batch == 1:
+                    splitting.after_first_batch()
+                if batch in net.progress.slots:
+                    losses[batch], outputs[batch] = net.forward(), read_outputs(net)
+                    part = evaluator.measure(outputs[batch])
+                    if evaluator.is_additive and parts:
+                        part = parts.popitem()[1] + part
+                    parts[batch] = part
+            if on_batch:
+                for batch, values in _in_order(sync.gather(outputs)).items():
+                    on_batch(batch, values)
+        return losses, parts
+
+    with splitting.running():
+        own = run_batches()
+        if splitting.must_repeat():
+            own = run_batches()
+    losses, parts = (_in_order(each).values() for each in zip(*sync.gather(own), strict=True))
+    return evaluator.evaluate(list(parts), sum(losses) / len(losses))
+
+
+def _in_order(by_rank: Iterable[dict[int, Any]]) -> dict[int, Any]:
+    """Join the ranks' dictionaries, whose keys are the numbers of batches."""
+    joined = {batch: value for own in by_rank for batch, value in own.items()}
+    return {batch: joined[batch] for batch in sorted(joined)}
