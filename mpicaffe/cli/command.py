@@ -20,6 +20,7 @@ class Command(ABC):
 
     flags: ClassVar[Mapping[str, Flag]]
     positional: ClassVar[tuple[str, ...]] = ()  # the flags that may be given without their names
+    required: ClassVar[tuple[str, ...]] = ()  # the flags that must be given
     rest: ClassVar[str] = ""  # what further words are, if it takes any: see `Arguments.rest`
     passes_on: ClassVar[bool] = False  # flags after its first word are not its own
     root_only: ClassVar[bool] = False  # under mpirun, rank 0 alone runs it

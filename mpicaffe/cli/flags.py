@@ -1,8 +1,10 @@
-"""What a flag is, the flags that several commands share, and the values that were given."""
+"""The kinds of flag, the flags that several commands share, and the values that were given."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
 
 from mpicaffe.engines import CPU_PRECISIONS, GPU_PRECISIONS
 from mpicaffe.errors import UserError, require
@@ -10,62 +12,94 @@ from mpicaffe.errors import UserError, require
 
 @dataclass(frozen=True)
 class Flag:
+    """A flag whose value is text. Each subclass turns the text into another type."""
+
     help: str
-    default: str = ""
+    default: str | None = ""  # as a user would type it; None stays None
     choices: tuple[str, ...] = ()
-    is_switch: bool = False  # written --name, --noname or --name=false
+
+    def convert(self, text: str, name: str) -> object:
+        require(
+            not self.choices or text in (*self.choices, self.default),
+            f'--{name} must be one of {", ".join(self.choices)}, not "{text}"',
+        )
+        return text
 
 
-MODEL = Flag("the net definition")
-WEIGHTS = Flag("weights to load: files separated by commas")
-ITERATIONS = Flag("the number of batches", "50")
-SET = Flag("field=value, to override a field of the solver; may be given several times")
-# For every command that builds a net.
-NET_FLAGS = {
-    "level": Flag("the net's level, for include and exclude rules"),
-    "stage": Flag("the net's stages, separated by commas"),
-    "dtype": Flag("as --precision, with the CPU's choices", "float32", CPU_PRECISIONS),
-    "precision": Flag("the precision; the last three need a GPU", "float32", GPU_PRECISIONS),
-    "engine": Flag("the implementation on the CPU", "tuned", ("tuned", "portable", "reference")),
-    "plugin": Flag("Python files or modules that register layers or solvers, separated by commas"),
-    "gpu": Flag('GPU numbers separated by commas, or "all"; each gets a rank'),
-}
+class Repeated(Flag):
+    """May be given several times. Its value is the list of all uses."""
+
+    def convert(self, text: Iterable[str], name: str) -> list[str]:
+        return list(text)
+
+
+class CommaList(Flag):
+    def convert(self, text: str, name: str) -> list[str]:
+        return [item.strip() for item in text.split(",") if item.strip()]
+
+
+@dataclass(frozen=True)
+class Switch(Flag):
+    """Written --name, --noname or --name=false."""
+
+    default: str = "false"
+
+    def convert(self, text: str, name: str) -> bool:
+        is_on = text.lower() in ("true", "t", "yes", "y", "1")
+        is_off = text.lower() in ("false", "f", "no", "n", "0")
+        require(is_on or is_off, f'--{name} must be true or false, not "{text}"')
+        return is_on
+
+
+@dataclass(frozen=True)
+class Integer(Flag):
+    default: str | None = None
+    least: int = -(2**31)
+
+    def convert(self, text: str, name: str) -> int:
+        try:
+            value = int(text)
+        except ValueError:
+            raise UserError(f'--{name} must be a whole number, not "{text}"') from None
+        require(self.least <= value < 2**31, f"--{name} must be from {self.least} to {2**31 - 1}")
+        return value
+
+
+@dataclass(frozen=True)
+class Number(Flag):
+    default: str | None = None
+    least: float = -math.inf
+
+    def convert(self, text: str, name: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        require(math.isfinite(value), f'--{name} must be a number, not "{text}"')
+        require(value >= self.least, f"--{name} must be at least {self.least:g}")
+        return value
 
 
 @dataclass
-class Arguments:
+class Arguments(SimpleNamespace):
+    """Each of the command's flags is an attribute too, with its value or its default."""
+
     command: str = ""
-    flags: Mapping[str, Flag] = field(default_factory=dict)  # the command's
-    given: dict[str, str] = field(default_factory=dict)
-    repeated: dict[str, list[str]] = field(default_factory=dict)  # every use, not only the last
+    given: dict[str, Any] = field(default_factory=dict)  # the flags that were typed, as text
     rest: list[str] = field(default_factory=list)  # the words after the positional flags
 
-    def text(self, name: str) -> str:
-        return self.given.get(name, self.flags[name].default)
 
-    def required(self, name: str) -> str:
-        require(self.text(name), f"{self.command} needs --{name}: {self.flags[name].help}")
-        return self.text(name)
-
-    def items(self, name: str) -> list[str]:
-        return [item.strip() for item in self.text(name).split(",") if item.strip()]
-
-    def switch(self, name: str) -> bool:
-        return self.text(name) == "true"
-
-    def integer(self, name: str, least: int = -(2**31)) -> int:
-        try:
-            value = int(self.text(name))
-        except ValueError:
-            raise UserError(f'--{name} must be a whole number, not "{self.text(name)}"') from None
-        require(least <= value < 2**31, f"--{name} must be from {least} to {2**31 - 1}")
-        return value
-
-    def number(self, name: str, least: float = -math.inf) -> float:
-        try:
-            value = float(self.text(name))
-        except ValueError:
-            value = math.nan
-        require(math.isfinite(value), f'--{name} must be a number, not "{self.text(name)}"')
-        require(value >= least, f"--{name} must be at least {least:g}")
-        return value
+MODEL = Flag("the net definition")
+WEIGHTS = CommaList("weights to load: files separated by commas")
+ITERATIONS = Integer("the number of batches", "50", least=1)
+SET = Repeated("field=value, to override a field of the solver; may be given several times")
+# For every command that builds a net.
+NET_FLAGS = {
+    "level": Integer("the net's level, for include and exclude rules"),
+    "stage": CommaList("the net's stages, separated by commas"),
+    "dtype": Flag("as --precision, with the CPU's choices", "float32", CPU_PRECISIONS),
+    "precision": Flag("the precision; the last three need a GPU", "float32", GPU_PRECISIONS),
+    "engine": Flag("the implementation on the CPU", "tuned", ("tuned", "portable", "reference")),
+    "plugin": CommaList("Python files or modules with layers or solvers, separated by commas"),
+    "gpu": Flag('GPU numbers separated by commas, or "all"; each gets a rank'),
+}

@@ -18,7 +18,7 @@ from mpicaffe.solvers.sync import Sync
 
 def listed_gpus(arguments: Arguments) -> list[int]:
     """Those of --gpu, which all exist."""
-    text = arguments.given.get("gpu", "").strip()
+    text = arguments.gpu.strip()
     if not text:
         return []
     items = [item.strip() for item in text.split(",")]
@@ -72,7 +72,7 @@ def choose_gpu(arguments: Arguments, job: Job, solver: SolverParameter | None) -
             return _solver_gpu(solver, place, neighbours)
         log.warning(
             "%s asks for solver_mode: GPU, but none can be used; training on the CPU: %s",
-            *(arguments.text("solver"), problem),
+            *(arguments.solver, problem),
         )
     if solver.HasField("device_id"):
         log.warning("device_id is ignored on the CPU")

@@ -41,13 +41,13 @@ class Job(job.Job):
         dtype = gpus.flagged_precision(arguments, on_gpu=device is not None)
         if device is not None and not dtype:
             if solver:
-                net = definitions(solver, arguments.text("solver"))[0].read()[0]
+                net = definitions(solver, arguments.solver)[0].read()[0]
             dtype = wanted_precision(net) if net else None
-        dtype, transport = dtype or "float32", arguments.given.get("transport", "auto")
+        dtype, transport = dtype or "float32", getattr(arguments, "transport", "auto")
         if transport != "auto" and (device is None or self.sync.ranks == 1):
             log.warning("--transport is ignored: it is for several ranks on GPUs")
         context = self.create_context(
-            arguments.text("engine"), dtype, seed, device=device, transport=transport
+            arguments.engine, dtype, seed, device=device, transport=transport
         )
         if device is None:
             log.info("Use CPU.")
@@ -77,12 +77,12 @@ class Job(job.Job):
                 json.dump({"traceEvents": [event for events in ranks for event in events]}, file)
 
     def apply_state_flags(self, state: schema.NetState) -> None:
-        if "level" in self._arguments.given:
-            state.level = self._arguments.integer("level")
-        state.stage.extend(self._arguments.items("stage"))
+        if self._arguments.level is not None:
+            state.level = self._arguments.level
+        state.stage.extend(self._arguments.stage)
 
     def load_model(self, phase: schema.Phase, round_size: int | None = None) -> Net:
-        path = self._arguments.required("model")
+        path = self._arguments.model
         param = read_net(path)
         param.state.phase = phase
         self.apply_state_flags(param.state)

@@ -9,9 +9,8 @@ from mpicaffe import __version__
 from mpicaffe.cli import gpus
 from mpicaffe.cli.command import find_command
 from mpicaffe.cli.job import Job
-from mpicaffe.cli.parsing import QUERIES, parse
+from mpicaffe.cli.parsing import QUERIES, parse, usage
 from mpicaffe.cli.plugins import load_plugin
-from mpicaffe.cli.usage import usage
 from mpicaffe.errors import require
 from mpicaffe.log import log_to_stderr
 from mpicaffe.parallel import launch
@@ -45,7 +44,7 @@ def run(argv: Sequence[str]) -> int:
 def _dispatch(argv: Sequence[str], communicator: "Communicator | None") -> int:
     arguments = parse(argv)
     is_root = not (communicator and communicator.rank)
-    asked = arguments.given.keys() & set(QUERIES)
+    asked = arguments.given.keys() & QUERIES
     if asked or not arguments.command:
         if is_root:
             version = f"mpicaffe version {__version__}"
@@ -58,7 +57,7 @@ def _dispatch(argv: Sequence[str], communicator: "Communicator | None") -> int:
         return gpus.start_ranks(count, argv)
     if command.root_only and not is_root:
         return 0
-    for plugin in arguments.items("plugin") if "plugin" in arguments.flags else ():
+    for plugin in getattr(arguments, "plugin", ()):
         load_plugin(plugin)
     job = Job(arguments, None if command.root_only else communicator)
     return command(arguments, job).run() or 0

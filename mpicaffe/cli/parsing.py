@@ -1,91 +1,120 @@
-"""Flags in gflags' spellings: -name value, --name value, -name=value and --name=value."""
+"""From the command line to a command's `Arguments`. absl.flags knows gflags' spellings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from absl import flags as absl
 
 from mpicaffe.cli.command import Command, all_commands, find_command
-from mpicaffe.cli.flags import Arguments, Flag
+from mpicaffe.cli.flags import Arguments, Flag, Repeated, Switch
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.log import log
 
-QUERIES = ("help", "h", "version")
+QUERIES = {"help", "h", "version"}
 # Scripts pass these to glog. The log always goes to stderr.
 _GLOG_SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr")
-_GLOG_FLAGS = ("log_dir", "minloglevel", "stderrthreshold", "v")
-_GENERAL = dict.fromkeys(QUERIES + _GLOG_SWITCHES, Flag("", is_switch=True)) | dict.fromkeys(
-    _GLOG_FLAGS, Flag("")
-)
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), "false"
-)
+_GLOG_FLAGS = dict.fromkeys(("log_dir", "minloglevel", "stderrthreshold", "v"), Flag(""))
+_GENERAL = _GLOG_FLAGS | dict.fromkeys((*QUERIES, *_GLOG_SWITCHES), Switch(""))
 
 
 def parse(argv: Sequence[str]) -> Arguments:
-    arguments, remaining = Arguments(), iter(argv)
-    command: type[Command] | None = None
-    flags_ended = False
-    for word in remaining:
-        if word == "--" and not flags_ended:
-            flags_ended = True
-        elif word.startswith("-") and word != "-" and not flags_ended:
-            name, value = _read_flag(word, remaining, arguments.flags)
-            arguments.given[name] = value
-            arguments.repeated.setdefault(name, []).append(value)
-        elif command is None:
-            command = find_command(word)
-            arguments.command, arguments.flags = word, command.flags
-        else:
-            arguments.rest.append(word)
-            flags_ended |= command.passes_on
-    if command and not arguments.given.keys() & set(QUERIES):
-        _name_positional(arguments, command)
-        _check_against_command(arguments)
+    given, words = _split(argv, {}, stop_at_word=True)
+    if not words:
+        return Arguments("", given)
+    name, command = words[0], find_command(words[0])
+    others = [*argv[: len(argv) - len(words)], *words[1:]]
+    given, words = _split(others, command.flags, stop_at_word=command.passes_on)
+    if given.keys() & QUERIES:
+        return Arguments(name, given)
+    for key in sorted(given.keys() - command.flags.keys()):
+        log.warning("--%s is ignored: %s does not use it", key, name)
+        del given[key]
+    arguments = Arguments(name, given, _take_positional(words, given, command))
+    surplus = " ".join(arguments.rest)
+    require(command.rest or not arguments.rest, f"{name} takes no further argument: {surplus}")
+    for key, flag in command.flags.items():
+        text = given.get(key, flag.default)
+        require(text or key not in command.required, f"{name} needs --{key}: {flag.help}")
+        setattr(arguments, key, None if text is None else flag.convert(text, key))
     return arguments
 
 
-def _read_flag(word: str, remaining: Iterator[str], own: Mapping[str, Flag]) -> tuple[str, str]:
-    name, has_value, value = word.removeprefix("-").removeprefix("-").partition("=")
-    name = name.replace("-", "_")
-    known = {**_GENERAL, **own}
-    if name not in known:
-        others = (command.flags.items() for command in all_commands().values())
-        known = {name: flag for flags in others for name, flag in flags} | known
-    positive = name.removeprefix("no").removeprefix("_")
-    if name not in known and not has_value and positive in known and known[positive].is_switch:
-        return positive, "false"
-    require(name in known, f"unknown flag --{name}{suggestion(name, own or known)}")
-    if known[name].is_switch:
-        value = value if has_value else "true"
-        require(value.lower() in _TRUTH, f'--{name} must be true or false, not "{value}"')
-        return name, _TRUTH[value.lower()]
-    if not has_value:
-        following = next(remaining, None)
-        if following is None or following.startswith("--"):
-            raise UserError(f"--{name} needs a value")
-        value = following
-    return name, value
-
-
-def _name_positional(arguments: Arguments, command: type[Command]) -> None:
-    """A command that takes further words gives the first to the flags that are still missing."""
-    names = [name for name in command.positional if not (command.rest and name in arguments.given)]
-    for name, value in zip(names, arguments.rest, strict=False):
-        require(name not in arguments.given, f'--{name} is given twice, once as "{value}"')
-        arguments.given[name] = value
-    del arguments.rest[: len(names)]
-    require(
-        command.rest or not arguments.rest,
-        f"{arguments.command} takes no further argument: {' '.join(arguments.rest)}",
+def usage(name: str) -> str:
+    """The --help of one command, or without a name the list of them."""
+    if not name:
+        lines = [f"  {name:<26}{command.__doc__}\n" for name, command in all_commands().items()]
+        return (
+            f"usage: [mpirun -np N] mpicaffe COMMAND [FILE ...] [FLAG ...]\n\n{''.join(lines)}\n"
+            "mpicaffe COMMAND --help lists a command's flags, and --version prints the version."
+        )
+    command = find_command(name)
+    rest = [f"[{command.rest} ...]"] if command.rest else []
+    words = " ".join([*command.positional, *rest, "[flag ...]"]).upper()
+    return (
+        f"usage: mpicaffe {name} {words}\n\n{command.__doc__}\n\n"
+        f"{_Parser(command.flags).get_help('  ', include_special_flags=False)}\n\n"
+        "A flag may be written -name value, --name value or --name=value."
     )
 
 
-def _check_against_command(arguments: Arguments) -> None:
-    for name, value in list(arguments.given.items()):
-        if name not in arguments.flags:
-            log.warning("--%s is ignored: %s does not use it", name, arguments.command)
-            del arguments.given[name]
-            continue
-        choices = arguments.flags[name].choices
-        require(
-            not choices or value in choices,
-            f'--{name} must be one of {", ".join(choices)}, not "{value}"',
-        )
+class _Parser(absl.FlagValues):
+    """Leaves every value as text: another command's flag is ignored, whatever it says."""
+
+    def __init__(self, flags: Mapping[str, Flag]) -> None:
+        super().__init__()
+        for name, flag in flags.items():
+            kind = absl.MultiFlag if isinstance(flag, Repeated) else absl.Flag
+            about = f"{flag.help}: {', '.join(flag.choices)}" if flag.choices else flag.help
+            is_switch = isinstance(flag, Switch)
+            default = None if is_switch else flag.default or None  # only for --help
+            defined: Any = kind(
+                absl.ArgumentParser(), None, name, default, about, boolean=is_switch
+            )
+            spellings = {name, name.replace("_", "-")}
+            # absl looks up what follows "no", so these serve --no-name and --no_name.
+            negated = {mark + each for mark in "-_" for each in spellings if is_switch}
+            for spelling in spellings | negated:
+                self[spelling] = defined
+
+    def read_flags_from_files(self, argv: Sequence[str], force_gnu: bool = True) -> list[str]:
+        return list(argv)  # --flagfile is not one of our flags
+
+
+def _split(
+    argv: Sequence[str], own: Mapping[str, Flag], *, stop_at_word: bool, foreign: bool = False
+) -> tuple[dict[str, Any], list[str]]:
+    """The flags that are given, and the other words. With `foreign`, the flags of all commands
+    are known. That imports them all, so it is only tried after an unknown flag.
+    """
+    commands = all_commands().values() if foreign else ()
+    known = {name: flag for each in commands for name, flag in each.flags.items()}
+    known |= {**_GENERAL, **own}
+    parser = _Parser(known)
+    parser.set_gnu_getopt(not stop_at_word)
+    try:
+        words = parser(["mpicaffe", *argv])[1:]
+    except absl.UnrecognizedFlagError as error:
+        if not foreign:
+            return _split(argv, own, stop_at_word=stop_at_word, foreign=True)
+        name = error.flagname
+        raise UserError(f"unknown flag --{name}{suggestion(name, own or known)}") from None
+    except absl.Error:
+        raise UserError(f"--{argv[-1].lstrip('-')} needs a value") from None
+    except ValueError as error:  # --noname=value
+        raise UserError(str(error)) from None
+    given: dict[str, Any] = {name: parser[name].value for name in known if parser[name].present}
+    for name, value in given.items():
+        last = value[-1] if isinstance(value, list) else value
+        require(not last.startswith("--"), f"--{name} needs a value")
+    return given, words
+
+
+def _take_positional(words: list[str], given: dict[str, str], command: type[Command]) -> list[str]:
+    """Give the first words to the command's positional flags, and return the others. A command
+    that takes further words skips the flags that were given by name.
+    """
+    names = [name for name in command.positional if not (command.rest and name in given)]
+    for name, value in zip(names, words, strict=False):
+        require(name not in given, f'--{name} is given twice, once as "{value}"')
+        given[name] = value
+    return words[len(names) :]

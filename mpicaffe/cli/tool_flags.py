@@ -4,23 +4,23 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mpicaffe.cli.flags import Arguments, Flag
+from mpicaffe.cli.flags import Arguments, Flag, Integer, Switch
 from mpicaffe.cli.job import Job
 from mpicaffe.log import log
 from mpicaffe.net import read_net
 from mpicaffe.tools.deploy import Deployment
 
 BACKEND = Flag("the kind of database", "lmdb", ("lmdb", "leveldb"))
-OVERWRITE = Flag("replace the output if it exists", is_switch=True)
+OVERWRITE = Switch("replace the output if it exists")
 IMAGE_FLAGS = {
-    "gray": Flag("use one channel instead of B, G, R", is_switch=True),
-    "resize_height": Flag("the rows that each image is resized to", "0"),
-    "resize_width": Flag("the columns", "0"),
+    "gray": Switch("use one channel instead of B, G, R"),
+    "resize_height": Integer("the rows that each image is resized to", "0"),
+    "resize_width": Integer("the columns", "0"),
 }
 
 
 def image_size(arguments: Arguments) -> tuple[int, int] | None:
-    height, width = (max(arguments.integer(f"resize_{axis}"), 0) for axis in ("height", "width"))
+    height, width = max(arguments.resize_height, 0), max(arguments.resize_width, 0)
     if bool(height) != bool(width):
         log.warning("As in Caffe, --resize_height or --resize_width alone is ignored")
     return (height, width) if height and width else None
@@ -28,14 +28,14 @@ def image_size(arguments: Arguments) -> tuple[int, int] | None:
 
 def load_deployment(arguments: Arguments, job: Job, blobs: Sequence[str]) -> Deployment:
     """--model, with what IMAGE_FLAGS say about a training net's images."""
-    path = arguments.required("model")
+    path = arguments.model
     param = read_net(path)
     job.apply_state_flags(param.state)
     deployment = Deployment(param, path, blobs)
     if intake := deployment.intake:
         intake.size = image_size(arguments) or intake.size
         if "gray" in arguments.given:
-            intake.channels = 1 if arguments.switch("gray") else 3
+            intake.channels = 1 if arguments.gray else 3
     elif "gray" in arguments.given:
         log.warning("--gray is ignored: the net's input gives the number of channels")
     return deployment

@@ -12,7 +12,7 @@ from mpicaffe.tools.output import new_file
 
 
 class UpgradeCommand(Command):
-    positional = ("input", "output")
+    positional = required = ("input", "output")
     root_only = True
     flags: ClassVar[Mapping[str, Flag]] = {
         "input": Flag("the file to read"),
@@ -25,7 +25,6 @@ class UpgradeCommand(Command):
     def upgraded(path: str) -> bytes: ...
 
     def run(self) -> None:
-        source, target = map(self.arguments.required, self.positional)
-        content = self.upgraded(source)
-        with new_file(target, overwrite=self.arguments.switch("overwrite")) as partial:
+        content = self.upgraded(self.arguments.input)
+        with new_file(self.arguments.output, overwrite=self.arguments.overwrite) as partial:
             Path(partial).write_bytes(content)

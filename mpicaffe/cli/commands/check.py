@@ -1,7 +1,7 @@
 """mpicaffe check"""
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag
+from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag, Integer
 from mpicaffe.errors import require
 from mpicaffe.formats import prototxt
 from mpicaffe.log import log
@@ -18,24 +18,25 @@ class Check(Command):
     flags = {
         "solver": Flag("the solver definition"),
         "model": Flag("a net definition to check, in place of a solver"),
-        "ranks": Flag("the number of ranks that the job will have", "1"),
+        "ranks": Integer("the number of ranks that the job will have", "1", least=1),
         "weights": WEIGHTS,
         "set": SET,
     } | {name: NET_FLAGS[name] for name in ("level", "stage", "dtype", "plugin")}
 
     def run(self) -> int:
-        arguments, weights = self.arguments, self.arguments.items("weights")
-        context = self.job.create_context("reference", arguments.text("dtype"))
-        checker = Checker(context, arguments.integer("ranks", least=1))
-        if path := arguments.text("model"):
+        arguments, weights = self.arguments, self.arguments.weights
+        context = self.job.create_context("reference", arguments.dtype)
+        checker = Checker(context, arguments.ranks)
+        if path := arguments.model:
             given = arguments.given.keys() & {"solver", "set", "ranks"}
             require(not given, f"--model cannot be used with --{', --'.join(sorted(given))}")
             net = read_net(path)
             self.job.apply_state_flags(net.state)
             checker.check_weights([checker.check_net(net, path, [])], weights)
         else:
-            path = arguments.required("solver")
-            param = prototxt.read_solver(path, arguments.repeated.get("set", []))
+            path = arguments.solver
+            require(path, "check needs --solver or --model")
+            param = prototxt.read_solver(path, arguments.set)
             self.job.apply_state_flags(param.train_state)
             param.weights[:] = weights or param.weights[:]
             checker.check_solver(param, path)

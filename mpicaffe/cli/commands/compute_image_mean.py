@@ -17,6 +17,7 @@ class ComputeImageMean(Command):
     """compute a database's mean image, and each channel's mean"""
 
     positional = ("database", "output")
+    required = ("database",)
     root_only = True
     flags = {
         "database": Flag("an LMDB or a LevelDB"),
@@ -26,14 +27,14 @@ class ComputeImageMean(Command):
     }
 
     def run(self) -> None:
-        database = open_database(self.arguments.required("database"))
-        path, backend = self.arguments.text("output"), self.arguments.text("backend")
+        database = open_database(self.arguments.database)
+        path, backend = self.arguments.output, self.arguments.backend
         if backend and backend != database.backend.lower():
             log.warning(
                 "--backend is ignored: %s is of the kind %s", database.path, database.backend
             )
         # Scripts for Caffe count on a mean file being replaced.
-        overwrite = self.arguments.switch("overwrite") or is_mean_file(path)
+        overwrite = self.arguments.overwrite or is_mean_file(path)
         with new_file(path, overwrite=overwrite) if path else nullcontext() as partial:
             mean = mean_image(database)
             if partial:

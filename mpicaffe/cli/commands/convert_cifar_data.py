@@ -10,7 +10,7 @@ from mpicaffe.tools.small_sets import convert_cifar
 class ConvertCifarData(Command):
     """make a training and a test database of CIFAR-10's binary files"""
 
-    positional = ("input", "output", "backend")
+    positional = required = ("input", "output", "backend")
     root_only = True
     flags = {
         "input": Flag("the folder with data_batch_1.bin to data_batch_5.bin and test_batch.bin"),
@@ -20,5 +20,7 @@ class ConvertCifarData(Command):
     }
 
     def run(self) -> None:
-        words = map(self.arguments.required, self.positional)
-        convert_cifar(*words, overwrite=self.arguments.switch("overwrite"))
+        arguments = self.arguments
+        convert_cifar(
+            arguments.input, arguments.output, arguments.backend, overwrite=arguments.overwrite
+        )

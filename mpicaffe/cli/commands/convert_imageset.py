@@ -3,7 +3,7 @@
 import os
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import Flag
+from mpicaffe.cli.flags import Flag, Integer, Switch
 from mpicaffe.cli.tool_flags import BACKEND, IMAGE_FLAGS, OVERWRITE, image_size
 from mpicaffe.data.class_names import read_class_names, write_class_names
 from mpicaffe.data.lists import read_image_list
@@ -26,20 +26,20 @@ class ConvertImageset(Command):
         "database": Flag("the database to write"),
         "backend": BACKEND,
         **IMAGE_FLAGS,
-        "check_size": Flag("refuse images of different sizes", is_switch=True),
-        "encoded": Flag("store compressed images", is_switch=True),
+        "check_size": Switch("refuse images of different sizes"),
+        "encoded": Switch("store compressed images"),
         "encode_type": Flag("store them in this format, such as jpg or png"),
-        "shuffle": Flag("store them in a random order; the default without a list", is_switch=True),
-        "seed": Flag("the seed of that order", "0"),
+        "shuffle": Switch("store them in a random order; the default without a list"),
+        "seed": Integer("the seed of that order", "0", least=0),
         "classes": Flag("the class names: a file of them, or a database that was made with them"),
-        "skip_unreadable": Flag("leave out the images that cannot be read", is_switch=True),
-        "workers": Flag("how many images to decode at once; 0 is one for each core", "0"),
+        "skip_unreadable": Switch("leave out the images that cannot be read"),
+        "workers": Integer("how many images to decode at once; 0: one for each core", "0", least=0),
         "overwrite": OVERWRITE,
     }
 
     def run(self) -> None:
         arguments = self.arguments
-        root, source, path = map(arguments.text, self.positional)
+        root, source, path = arguments.root, arguments.list, arguments.database
         if not path:
             source, path = "", source
         require(
@@ -47,9 +47,9 @@ class ConvertImageset(Command):
             "convert_imageset needs ROOT LIST DATABASE, or FOLDER DATABASE for a folder of classes",
         )
         conversion = self._conversion(from_folders=not source)
-        classes = arguments.text("classes")
+        classes = arguments.classes
         names = read_class_names(classes) if classes else []
-        backend, overwrite = arguments.text("backend"), arguments.switch("overwrite")
+        backend, overwrite = arguments.backend, arguments.overwrite
         if source:
             images = read_image_list(
                 source, os.path.join(root, "") if os.path.isdir(root) else root
@@ -70,19 +70,19 @@ class ConvertImageset(Command):
 
     def _conversion(self, *, from_folders: bool) -> Conversion:
         arguments = self.arguments
-        kind = arguments.text("encode_type")
+        kind = arguments.encode_type
         require(not kind or can_encode(kind), f'--encode_type: "{kind}" is no image format')
         # In the order of the folders, a batch would hold one class.
-        shuffle = arguments.switch("shuffle") if "shuffle" in arguments.given else from_folders
+        shuffle = arguments.shuffle if "shuffle" in arguments.given else from_folders
         if "seed" in arguments.given and not shuffle:
             log.warning("--seed is ignored without --shuffle")
         return Conversion(
-            color=not arguments.switch("gray"),
+            color=not arguments.gray,
             size=image_size(arguments),
-            encoded=arguments.switch("encoded") or bool(kind),
+            encoded=arguments.encoded or bool(kind),
             encode_type=kind,
-            check_size=arguments.switch("check_size"),
-            skip_unreadable=arguments.switch("skip_unreadable"),
-            shuffle_seed=arguments.integer("seed", least=0) if shuffle else None,
-            workers=arguments.integer("workers", least=0),
+            check_size=arguments.check_size,
+            skip_unreadable=arguments.skip_unreadable,
+            shuffle_seed=arguments.seed if shuffle else None,
+            workers=arguments.workers,
         )

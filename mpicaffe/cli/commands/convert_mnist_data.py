@@ -10,7 +10,7 @@ from mpicaffe.tools.small_sets import convert_mnist
 class ConvertMnistData(Command):
     """make a database of MNIST's IDX files"""
 
-    positional = ("images", "labels", "database")
+    positional = required = ("images", "labels", "database")
     root_only = True
     flags = {
         "images": Flag("the IDX file of images, gzipped or not"),
@@ -21,5 +21,6 @@ class ConvertMnistData(Command):
     }
 
     def run(self) -> None:
-        words = map(self.arguments.required, (*self.positional, "backend"))
-        convert_mnist(*words, overwrite=self.arguments.switch("overwrite"))
+        arguments = self.arguments
+        paths = arguments.images, arguments.labels, arguments.database
+        convert_mnist(*paths, arguments.backend, overwrite=arguments.overwrite)

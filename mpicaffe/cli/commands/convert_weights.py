@@ -11,7 +11,7 @@ from mpicaffe.tools.weight_conversion import convert_weights
 class ConvertWeights(Command):
     """convert weights between HDF5 and .caffemodel"""
 
-    positional = ("weights", "output")
+    positional = required = ("weights", "output")
     root_only = True
     flags = {
         "weights": Flag("the weights to read"),
@@ -22,6 +22,5 @@ class ConvertWeights(Command):
 
     def run(self) -> None:
         arguments = self.arguments
-        source, target = map(arguments.required, self.positional)
-        net = self.job.load_model(schema.TEST, round_size=1) if arguments.text("model") else None
-        convert_weights(source, target, net, overwrite=arguments.switch("overwrite"))
+        net = self.job.load_model(schema.TEST, round_size=1) if arguments.model else None
+        convert_weights(arguments.weights, arguments.output, net, overwrite=arguments.overwrite)

@@ -15,9 +15,9 @@ class DeviceQuery(Command):
     root_only = True
 
     def run(self) -> None:
-        text = self.arguments.given["gpu"] = self.arguments.text("gpu") or "all"
+        self.arguments.gpu = self.arguments.gpu or "all"
         listed = listed_gpus(self.arguments)
-        log.info("Querying GPUs %s", text)
+        log.info("Querying GPUs %s", self.arguments.gpu)
         for device in listed:
             for line in devices.describe(device):
                 log.info("%s", line)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
+from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, CommaList, Flag
 from mpicaffe.cli.tool_flags import IMAGE_FLAGS, OVERWRITE, load_deployment, warnings_only
 from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
@@ -18,12 +18,13 @@ class ExportOnnx(Command):
     """write a trained net as an ONNX model"""
 
     positional = ("model", "weights", "output")
+    required = ("model", "output")
     root_only = True
     flags = {
         "model": Flag("a deploy net, or the training net"),
         "weights": WEIGHTS,
         "output": Flag("the ONNX file to write"),
-        "blobs": Flag("the outputs, separated by commas, if not the net's own"),
+        "blobs": CommaList("the outputs, separated by commas, if not the net's own"),
         "overwrite": OVERWRITE,
         "level": NET_FLAGS["level"],
         "stage": NET_FLAGS["stage"],
@@ -34,16 +35,16 @@ class ExportOnnx(Command):
         import_extra("onnx", "onnx", "export_onnx")
         from mpicaffe.tools.onnx_export import build_model, check_layer_types
 
-        deployment = load_deployment(arguments, self.job, arguments.items("blobs"))
+        deployment = load_deployment(arguments, self.job, arguments.blobs)
         with located(deployment.origin):
             check_layer_types(deployment.layers)
-        path, intake = arguments.required("output"), deployment.intake
+        path, intake = arguments.output, deployment.intake
         if not intake and arguments.given.keys() & {"resize_height", "resize_width"}:
             log.warning("--resize_height and --resize_width are ignored: the net has its own size")
-        with new_file(path, overwrite=arguments.switch("overwrite")) as partial:
+        with new_file(path, overwrite=arguments.overwrite) as partial:
             with warnings_only():
                 context = Context(create_engine("reference", "float32", 1), seed=0)
-                net = deployment.build(context, arguments.items("weights"), batch=1)
+                net = deployment.build(context, arguments.weights, batch=1)
                 model = build_model(net, deployment.outputs)
             if intake:
                 log.info("Give the model %s", intake.describe())

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import MODEL, NET_FLAGS, WEIGHTS, Flag
+from mpicaffe.cli.flags import MODEL, NET_FLAGS, WEIGHTS, CommaList, Flag, Integer
 from mpicaffe.cli.tool_flags import BACKEND, OVERWRITE
 from mpicaffe.engines.devices import check_device
 from mpicaffe.errors import require
@@ -31,36 +31,35 @@ class ExtractFeatures(Command):
         "mode",
         "device",
     )
+    required = positional[:5]
     root_only = True
     flags = {
         "weights": WEIGHTS,
         "model": MODEL,
-        "blobs": Flag("the blobs, separated by commas"),
-        "databases": Flag("a database to write for each, separated by commas"),
-        "iterations": Flag("the number of batches"),
+        "blobs": CommaList("the blobs, separated by commas"),
+        "databases": CommaList("a database to write for each, separated by commas"),
+        "iterations": Integer("the number of batches", least=1),
         "backend": BACKEND,
         "mode": Flag("where to run", "CPU", ("CPU", "GPU")),
-        "device": Flag("the GPU's number", "0"),
+        "device": Integer("the GPU's number", "0", least=0),
         "overwrite": OVERWRITE,
     } | NET_FLAGS
 
     def run(self) -> None:
         arguments = self.arguments
-        for name in self.positional[:5]:
-            arguments.required(name)
-        blobs, paths = arguments.items("blobs"), arguments.items("databases")
+        blobs, paths = arguments.blobs, arguments.databases
         require(
             len(blobs) == len(paths) == len(set(map(os.path.realpath, paths))),
             "give each blob a database of its own",
         )
-        batches, overwrite = arguments.integer("iterations", least=1), arguments.switch("overwrite")
+        batches, overwrite = arguments.iterations, arguments.overwrite
         for path in paths:
             check_database_path(path, overwrite=overwrite)
         net = self._load_net()
         for name in blobs:
             check_blob(net, name)
         with ExitStack() as stack:
-            backend = arguments.text("backend")
+            backend = arguments.backend
             writers = [
                 stack.enter_context(new_database(path, backend, overwrite=overwrite))
                 for path in paths
@@ -68,17 +67,17 @@ class ExtractFeatures(Command):
             extract_features(net, dict(zip(writers, blobs, strict=True)), batches)
 
     def _load_net(self) -> Net:
-        if self.arguments.text("mode") == "GPU":
-            device = self.arguments.integer("device", least=0)
+        if self.arguments.mode == "GPU":
+            device = self.arguments.device
             if check_device(device):
-                self.arguments.given.setdefault("gpu", str(device))
+                self.arguments.gpu = self.arguments.gpu or str(device)
             else:
                 log.warning("GPU %d is asked for, but cannot be used; running on the CPU", device)
-        path = self.arguments.text("model")
+        path = self.arguments.model
         param = read_net(path)
         param.state.phase = schema.TEST
         self.job.apply_state_flags(param.state)
         context = replace(self.job.context(net=param), keep_blobs=True)
         net = Net(param, context, origin=path, forward_only=True)
-        start_nets([net], self.arguments.items("weights"), self.job.sync)
+        start_nets([net], self.arguments.weights, self.job.sync)
         return net

@@ -11,10 +11,11 @@ from mpicaffe.tools.runs import read_runs
 class Plot(Command):
     """draw loss, accuracy and learning rate from logs or metrics files"""
 
+    required = ("output",)
     rest = "log"
     root_only = True
     flags = {"output": Flag("the picture: .png, .svg or .pdf", "training.png")}
 
     def run(self) -> None:
         require(self.arguments.rest, "plot needs a training log or a metrics file")
-        draw_runs(read_runs(self.arguments.rest), self.arguments.required("output"))
+        draw_runs(read_runs(self.arguments.rest), self.arguments.output)

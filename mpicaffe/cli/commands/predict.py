@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, Flag
+from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, CommaList, Flag, Integer, Number
 from mpicaffe.cli.tool_flags import IMAGE_FLAGS, image_size, load_deployment, warnings_only
 from mpicaffe.data.class_names import read_class_names
 from mpicaffe.errors import UserError, require
@@ -21,39 +21,37 @@ _BATCH = 16
 class Predict(Command):
     """print the top classes of image files"""
 
-    positional = ("model", "weights")
+    positional = required = ("model", "weights")
     rest = "image"
     root_only = True
     flags = {
         "model": Flag("the training net, or a deploy net"),
         "weights": WEIGHTS,
-        "top": Flag("how many classes to print for each image", "5"),
+        "top": Integer("how many classes to print for each image", "5", least=1),
         "classes": Flag("the class names: a file of them, or a database that was made with them"),
-        "blob": Flag("the blob with the scores, if not the last"),
+        "blob": CommaList("the blob with the scores, if not the last"),
         "mean_file": Flag("a mean image to subtract"),
-        "mean_value": Flag("or a value, or one for each of B, G, R, separated by commas"),
-        "scale": Flag("what to multiply by after that"),
+        "mean_value": CommaList("or a value, or one for each of B, G, R, separated by commas"),
+        "scale": Number("what to multiply by after that"),
         **IMAGE_FLAGS,
     } | NET_FLAGS
 
     def run(self) -> None:
         arguments = self.arguments
-        arguments.required("model")
-        arguments.required("weights")
         require(arguments.rest, "predict needs image files, or folders of them")
-        paths, top = list(find_images(arguments.rest)), arguments.integer("top", least=1)
-        deployment = load_deployment(arguments, self.job, arguments.items("blob")[:1])
+        paths, top = list(find_images(arguments.rest)), arguments.top
+        deployment = load_deployment(arguments, self.job, arguments.blob[:1])
         deployment.keep_last_output()
         with warnings_only():
-            context = replace(self.job.context(seed=0), keep_blobs=bool(arguments.text("blob")))
-            net = deployment.build(context, arguments.items("weights"), min(len(paths), _BATCH))
+            context = replace(self.job.context(seed=0), keep_blobs=bool(arguments.blob))
+            net = deployment.build(context, arguments.weights, min(len(paths), _BATCH))
         if intake := deployment.intake:
             self._apply_flags(intake.transform)
         else:
             transform = self._apply_flags(TransformationParameter())
             intake = deploy_intake(net, transform, image_size(arguments))
         log.info("The input is %s", intake.describe())
-        classes = arguments.text("classes")
+        classes = arguments.classes
         names = read_class_names(classes) if classes else intake.class_names
         rows = scores(net, deployment.outputs[0], intake, paths)
         print_lines(top_classes(paths, rows, names, top))
@@ -63,13 +61,13 @@ class Predict(Command):
         if arguments.given.keys() & {"mean_file", "mean_value"}:
             transform.ClearField("mean_file")
             try:
-                transform.mean_value[:] = map(float, arguments.items("mean_value"))
+                transform.mean_value[:] = map(float, arguments.mean_value)
             except ValueError:
                 transform.mean_value[:] = [math.nan]
             if not all(map(math.isfinite, transform.mean_value)):
                 raise UserError("--mean_value must be numbers, separated by commas")
-            if arguments.text("mean_file"):
-                transform.mean_file = arguments.text("mean_file")
-        if "scale" in arguments.given:
-            transform.scale = arguments.number("scale")
+            if arguments.mean_file:
+                transform.mean_file = arguments.mean_file
+        if arguments.scale is not None:
+            transform.scale = arguments.scale
         return transform

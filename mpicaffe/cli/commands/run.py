@@ -29,7 +29,7 @@ _WAIT_FOR_FIRST = 3  # seconds, in which rank 0 may end the job, with its log
 class Run(Command):
     """run a pycaffe script, in which `import caffe` gives mpicaffe"""
 
-    positional = ("script",)
+    positional = required = ("script",)
     rest = "arguments"
     passes_on = True
     flags = {
@@ -39,13 +39,13 @@ class Run(Command):
     }
 
     def run(self) -> int:
-        script = self.arguments.required("script")
+        script = self.arguments.script
         read_bytes(script, 0)
         options = read_batch_options(self.arguments)
         require_same(self.job.sync, {"--resume": str(options.resume)})
         _ = self.job.threads  # together, because a script may build a net on one rank only
         precision = flagged_precision(self.arguments, on_gpu=True)  # the script has yet to say
-        settings.choose_engine(self.arguments.text("engine"), precision or "float32")
+        settings.choose_engine(self.arguments.engine, precision or "float32")
         stand_in_for_caffe()
         sys.argv = [script, *self.arguments.rest]
         sys.path.insert(0, os.path.dirname(os.path.realpath(script)))

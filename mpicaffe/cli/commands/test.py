@@ -12,15 +12,13 @@ from mpicaffe.solvers.snapshots import start_nets
 class Test(Command):
     """score a model"""
 
-    positional = ("model", "weights")
+    positional = required = ("model", "weights")
     flags = {"model": MODEL, "weights": WEIGHTS, "iterations": ITERATIONS} | NET_FLAGS
 
     def run(self) -> None:
-        self.arguments.required("model")
-        self.arguments.required("weights")
-        iterations = self.arguments.integer("iterations", least=1)
+        iterations = self.arguments.iterations
         net = self.job.load_model(schema.TEST, round_size=iterations)
-        start_nets([net], self.arguments.items("weights"), self.job.sync)
+        start_nets([net], self.arguments.weights, self.job.sync)
         log.info("Running for %d iterations.", iterations)
         score = score_round(net, self.job.sync, _log_batch)
         log.info("Loss: %g", score.mean_loss)

@@ -16,7 +16,7 @@ from mpicaffe.solvers.snapshots import start_nets
 class Time(Command):
     """time a model's forward and backward pass, layer by layer"""
 
-    positional = ("model",)
+    positional = required = ("model",)
     flags = {
         "model": MODEL,
         "weights": WEIGHTS,
@@ -25,10 +25,10 @@ class Time(Command):
     } | NET_FLAGS
 
     def run(self) -> None:
-        iterations = self.arguments.integer("iterations", least=1)
-        training = self.arguments.text("phase") == "TRAIN"
+        iterations = self.arguments.iterations
+        training = self.arguments.phase == "TRAIN"
         net = self.job.load_model(schema.TRAIN if training else schema.TEST)
-        start_nets([net], self.arguments.items("weights"), self.job.sync)
+        start_nets([net], self.arguments.weights, self.job.sync)
         log.info("Performing Forward")
         log.info("Initial loss: %g", net.forward())
         log.info("Performing Backward")

@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from mpicaffe import __version__
 from mpicaffe.cli.batch_flags import BATCH_FLAGS, read_batch_options
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag
+from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag, Number, Switch
 from mpicaffe.errors import located, require
 from mpicaffe.formats import prototxt, snapshot_files
 from mpicaffe.formats.contents import Snapshot
@@ -41,15 +41,15 @@ _FLAGS_OF_ALL_RANKS = (
 class Train(Command):
     """train or fine-tune a model"""
 
-    positional = ("solver",)
+    positional = required = ("solver",)
     flags = {
         "solver": Flag("the solver definition"),
         "snapshot": Flag("a solver state to resume"),
         "weights": WEIGHTS,
         "set": SET,
         **BATCH_FLAGS,
-        "report_minutes": Flag("the time between reports of each rank's time; 0: at the end", "30"),
-        "sync_batch_norm": Flag("take BatchNorm's statistics over all ranks", is_switch=True),
+        "report_minutes": Number("the time between timing reports; 0: at the end", "30", least=0),
+        "sync_batch_norm": Switch("take BatchNorm's statistics over all ranks"),
         "exchange": Flag("the precision of gradients in transit", "full", ("full", "bfloat16")),
         "transport": Flag("how gradients travel between GPUs", "auto", TRANSPORTS),
         "trace": Flag("a file for a Chrome trace of every rank's threads"),
@@ -67,7 +67,7 @@ class Train(Command):
             writes = param.snapshot or param.snapshot_after_train or options.needs_snapshots
             is_writer = job.sync.rank == 0 and writes
             if is_writer:
-                with located(arguments.text("solver")):
+                with located(arguments.solver):
                     stack.enter_context(snapshot_folder.claiming(param.snapshot_prefix))
             solver = self._start_solver(param, options)
             if is_writer:
@@ -80,15 +80,17 @@ class Train(Command):
             monitor(solver, metrics=options.metrics, tensorboard=options.tensorboard)
             solver.observers.append(TimeReport(solver, job.trace))
             log.info("Starting Optimization")
-            if arguments.text("trace"):
-                stack.enter_context(job.tracing(arguments.text("trace")))
+            if arguments.trace:
+                stack.enter_context(job.tracing(arguments.trace))
             solver.solve()
         return STOPPED if solver.iter < param.max_iter else 0
 
     def _introduce_ranks(self) -> None:
         sync = self.job.sync
-        flags = {f"--{name}": self.arguments.text(name) for name in _FLAGS_OF_ALL_RANKS}
-        flags["whether --gpu is given"] = str(bool(self.arguments.text("gpu")))
+        flags = {
+            f"--{name}": str(getattr(self.arguments, name)).lower() for name in _FLAGS_OF_ALL_RANKS
+        }
+        flags["whether --gpu is given"] = str(bool(self.arguments.gpu))
         require_same(sync, {"the version of mpicaffe": __version__} | flags)
         if sync.ranks > 1:  # a launcher may name a lost rank by its process id alone
             ranks = enumerate(sync.gather((os.uname().nodename, os.getpid())))
@@ -97,15 +99,15 @@ class Train(Command):
                 log.info("On host %s, %s", host, ", ".join(members))
 
     def _read_solver(self, options: BatchOptions) -> SolverParameter:
-        path, weights = self.arguments.required("solver"), self.arguments.items("weights")
-        state = self.arguments.text("snapshot")
+        path, weights = self.arguments.solver, self.arguments.weights
+        state = self.arguments.snapshot
         # A snapshot's own weights may be named, to say that they have been edited.
         own = os.path.abspath(snapshot_files.weights_beside(state))
         require(
             not state or all(os.path.abspath(path) == own for path in weights),
             "give --snapshot to resume training or --weights to fine-tune, not both",
         )
-        param = prototxt.read_solver(path, self.arguments.repeated.get("set", []))
+        param = prototxt.read_solver(path, self.arguments.set)
         self.job.apply_state_flags(param.train_state)
         if weights:
             param.weights[:] = weights
@@ -126,16 +128,16 @@ class Train(Command):
         if iteration is not None:
             param.ClearField("weights")
         context = job.context(seed_of(param, snapshot), solver=param)
-        if self.arguments.switch("sync_batch_norm"):
+        if self.arguments.sync_batch_norm:
             context = replace(context, sync_batch_norm=True)
         log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))
-        halved = self.arguments.text("exchange") == "bfloat16"
+        halved = self.arguments.exchange == "bfloat16"
         if halved and job.sync.ranks == 1:
             log.warning("--exchange is ignored: one process sends no gradients")
         sync = job.create_sync(halved=halved)
         if iteration is not None:
             positions.prepare_setup(snapshot, context, sync)
-        solver = create_solver(param, context, sync, origin=self.arguments.text("solver"))
+        solver = create_solver(param, context, sync, origin=self.arguments.solver)
         if snapshot:
             log.info("Resuming from %s", snapshot.path)
         if iteration is not None:
@@ -149,10 +151,10 @@ class Train(Command):
     ) -> tuple[Snapshot | None, bool]:
         """The snapshot to go on from, and whether an earlier run of this job wrote it."""
         if options.resume and (snapshot := resuming.newest_whole(param)):
-            if self.arguments.text("snapshot") or param.weights:
+            if self.arguments.snapshot or param.weights:
                 log.info("--snapshot and weights are ignored: they say where a first run starts")
             return snapshot, True
-        path, is_edited = self.arguments.text("snapshot"), bool(self.arguments.items("weights"))
+        path, is_edited = self.arguments.snapshot, bool(self.arguments.weights)
         return snapshot_files.read_snapshot(path, is_edited=is_edited) if path else None, False
 
 
