@@ -8,7 +8,7 @@ from mpicaffe.core.parameters import Span
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net, precision
-from mpicaffe.net.replay import OnFinal, Replay
+from mpicaffe.net.run.training import OnFinal, TrainingPass
 from mpicaffe.solvers.sync import OnSummed, Sync
 
 if TYPE_CHECKING:
@@ -29,12 +29,7 @@ class DevicePasses:
         self.unread = 0
         # A user's layer works on host copies of its parameters, which no other stream may change.
         self._has_own_layers = any(n.layer.blobs and not n.layer.is_built_in for n in net.nodes)
-        obstacle = Replay.obstacle(net)
-        if param.debug_info or net.param.debug_info:
-            obstacle = "of debug_info"
-        if obstacle:
-            log.info("No CUDA graph is used, because %s", obstacle)
-        self._replay = None if obstacle else Replay(net, sync.ends_bucket)
+        self._pass = TrainingPass(net, sync.ends_bucket, debug_info=param.debug_info).run
 
     @property
     def is_full(self) -> bool:
@@ -85,12 +80,4 @@ class DevicePasses:
         loss = self._pass(on_final if count == 1 else None, first=True)
         for number in range(2, count + 1):
             loss = loss + self._pass(on_final if number == count else None, first=False)
-        return loss
-
-    def _pass(self, on_final: OnFinal | None, *, first: bool) -> Any:
-        if self._replay:
-            return self._replay.run(on_final, first=first)
-        loss = sum(self._net.run_steps(self._net.steps), 0.0)
-        self._net.end_forward()
-        self._net.backward(on_final)
         return loss

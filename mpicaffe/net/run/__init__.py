@@ -1,0 +1,1 @@
+"""Running a plan: step by step, or as CUDA graphs."""
