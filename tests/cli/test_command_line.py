@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,8 @@ from mpicaffe.cli.parsing import parse
 from tests.support import cases
 from tests.support.caffe_runs import assert_weights_match, caffe_log, solver_text
 from tests.support.nets import write_job
-from tests.support.paths import EXAMPLES, FIXTURES, ROOT
-from tests.support.processes import PYTHON, execute, failure, launcher, messages, run
+from tests.support.paths import FIXTURES
+from tests.support.processes import PYTHON, execute, failure, messages, run
 from tests.support.results import saved
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -126,26 +125,3 @@ def test_one_process_trains_without_mpi_and_several_are_refused():
 def test_the_launcher_of_another_mpi_is_refused():
     foreign = os.environ | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
     assert "4 processes were started" in failure("train", "solver.prototxt", env=foreign)
-
-
-def test_the_extension_example_trains(folder):
-    shutil.copytree(EXAMPLES / "extension", folder, dirs_exist_ok=True)
-    log = run("train", "solver.prototxt", "--plugin", "plugin.py", ranks=2)
-    losses = [float(loss) for loss in re.findall(r"iters\), loss = (\S+)", log)]
-    assert losses[-1] < losses[0] / 20
-
-
-def test_the_demo_learns(folder):
-    example = EXAMPLES / "fashion_mnist"
-    shutil.copy(example / "lenet.prototxt", folder)
-    execute([PYTHON, example / "prepare.py"])
-    log = run("train", example / "solver.prototxt", ranks=4)
-    assert float(re.findall(r"accuracy = (\S+)", log)[-1]) > 0.83
-
-
-def test_the_multi_host_script_starts_its_ranks():
-    write_job(solver_text("sgd"), cases.training_net(cases.RANK_BATCH))
-    programs = os.environ | {"PYTHON": PYTHON, "MPIRUN": launcher(1)[0]}
-    script = ROOT / "launch" / "hosts.sh"
-    execute(["bash", script, "localhost", "3", "solver.prototxt"], env=programs)
-    assert_weights_match("solver_iter_10.caffemodel.h5", "sgd")

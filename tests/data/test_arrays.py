@@ -12,6 +12,7 @@ from mpicaffe.errors import UserError
 from tests.support.cases import inputs, layer
 from tests.support.data_cases import hdf5_data
 from tests.support.data_files import batches, write_hdf5
+from tests.support.mistakes import hdf5
 from tests.support.nets import make_net
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -186,3 +187,8 @@ def test_bad_memory_data():
     ]:
         with pytest.raises(UserError, match=message):
             memory.reset(*arrays)
+
+
+def test_hdf5_files_may_differ_in_axes_of_one():
+    net = make_net(hdf5(np.arange(3), np.arange(3, 8).reshape(5, 1)))
+    assert batches(net, 2, "label").tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]

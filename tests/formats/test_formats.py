@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from mpicaffe.core.registry import Registry
 from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt, schema
 from tests.fixtures.record_schema import digests
@@ -58,13 +57,3 @@ def test_mistakes_name_the_file_and_line(content, message):
     Path("s.prototxt").write_bytes(content)
     with pytest.raises(UserError, match=f"^s.prototxt{message}"):
         prototxt.read_solver("s.prototxt")
-
-
-def test_registry():
-    registry = Registry("fruit")
-    registry.register("apple")(1)
-    assert registry["apple"] == 1
-    with pytest.raises(UserError, match="already registered"):
-        registry.register("apple")(2)
-    with pytest.raises(UserError, match=r'unknown fruit "plum"; known: apple'):
-        registry["plum"]

@@ -4,6 +4,7 @@ import gc
 import os
 import resource
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,10 +12,13 @@ import pytest
 
 import mpicaffe
 from mpicaffe.errors import UserError
-from mpicaffe.formats import binaryproto, hdf5
+from mpicaffe.formats import binaryproto, hdf5, snapshot_files
 from mpicaffe.formats.contents import LayerWeights, Weights
 from mpicaffe.solvers.solver import Solver
+from mpicaffe.tools.mean import encode_mean
 from tests.support.cases import inputs, layer, learned
+from tests.support.data_files import noise
+from tests.support.databases import datum
 from tests.support.jobs import BASIC, train_here
 from tests.support.nets import make_solver, write_job
 from tests.support.paths import FIXTURES
@@ -96,3 +100,17 @@ def test_a_write_that_fails_anywhere_raises_the_systems_error(writer):
                 writer.write_weights("cut", Weights("", layers))
             finally:
                 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "mean", "datum"])
+def test_a_foreign_file_is_no_solver_state(kind):
+    contents = {
+        # ir_version 8, producer_name "tool", an empty producer_version, model_version 1, a graph
+        "onnx": b"\x08\x08\x12\x04tool\x1a\x00\x28\x01\x3a\x03\x12\x01g",
+        "mean": encode_mean(np.ones((1, 2, 2))),
+        "datum": datum(noise(1, 2, 2), 1),
+    }
+    Path("file").write_bytes(contents[kind])
+    for read in (snapshot_files.read_weights, snapshot_files.read_state):
+        with pytest.raises(UserError, match="file: is not a Caffe weights or solver state file"):
+            read("file")

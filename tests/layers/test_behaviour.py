@@ -290,3 +290,11 @@ def test_the_manual_lists_every_layer_type():
     built_in = [name for name in LAYERS if LAYERS[name].__module__.startswith("mpicaffe.")]
     assert len(built_in) > 61
     assert [name for name in built_in if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.usefixtures("folder")
+def test_a_loss_says_that_it_has_no_ignore_label(logged):
+    make_net(
+        inputs(a=[1], b=[1]) + layer("EuclideanLoss", "a b", "l", "loss_param { ignore_label: 1 }")
+    )
+    assert "loss_param is ignored: EuclideanLoss does not use it" in logged.text

@@ -5,6 +5,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from tests.support import cases
 from tests.support.cases import inputs, layer, learned
+from tests.support.mistakes import CLASSIFIER, DATA
 from tests.support.nets import make_net, parameters
 from tests.support.results import assert_close
 
@@ -191,3 +192,10 @@ def tied(first, second, outputs=3):
 def test_wiring_mistakes(text, message):
     with pytest.raises(UserError, match=f'^net.prototxt: layer "y" .*{message}'):
         make_net(SOURCE + text, origin="net.prototxt")
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("surplus", ['input: "data"', "input_dim: 1 "])
+def test_what_caffe_drops_of_an_input_is_dropped(surplus, logged):
+    assert make_net(surplus + DATA + CLASSIFIER).forward() == make_net(DATA + CLASSIFIER).forward()
+    assert "ignored" in logged.text

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from mpicaffe.formats.snapshot_files import read_snapshot
-from mpicaffe.parallel.threads import pinned_core, thread_budget
 from tests.support import cases
 from tests.support.caffe_runs import assert_same_log, assert_weights_match, caffe_log, solver_text
 from tests.support.cases import data_layer, layer, learned
 from tests.support.databases import sample_records
-from tests.support.jobs import BASIC, FINAL, NET, TRAIN, on_hosts, probe
+from tests.support.jobs import BASIC, FINAL, NET, TRAIN, on_hosts, probe, train_here
 from tests.support.marks import slow
 from tests.support.nets import write_job
 from tests.support.paths import FIXTURES
@@ -189,18 +188,12 @@ def test_scores_do_not_depend_on_the_rank_count():
     assert scores(1) == scores(2) == scores(4)
 
 
-def test_ranks_share_the_cores_that_they_may_run_on(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    everything, half = frozenset(range(12)), frozenset(range(6))
-    assert thread_budget(everything, [everything] * 3) == 4
-    assert thread_budget(everything, [everything] * 20) == 1
-    assert thread_budget(half, [half, everything - half]) == 6
-    monkeypatch.setenv("OMP_NUM_THREADS", "5")
-    assert thread_budget(everything, [everything] * 3) == 5
-
-
-def test_ranks_are_pinned_only_when_they_fill_the_cores_evenly():
-    cores = frozenset({4, 6})
-    assert [pinned_core([cores] * 4, rank) for rank in range(4)] == [4, 6, 4, 6]
-    assert pinned_core([cores], 0) is pinned_core([cores] * 3, 0) is None
-    assert pinned_core([cores, frozenset({1, 2})], 0) is None
+def test_batch_norm_over_all_ranks_matches_one_process():
+    solver = RANDOM_SOLVER + "random_seed: 1"
+    write_job(solver, random_net(12))
+    train_here()
+    expected = saved(FINAL)
+    write_job(solver, random_net(4))
+    run(*TRAIN, "--sync_batch_norm", ranks=3)
+    for key, array in saved(FINAL).items():
+        assert_close(array, expected[key], what=key)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import cases
 from tests.support import slurm as cluster
+from tests.support.caffe_runs import assert_weights_match, solver_text
 from tests.support.jobs import (
     BASIC,
     NET,
@@ -202,3 +203,11 @@ def test_the_hosts_script_tells_a_script_from_a_plugin():
 
     assert launched("--resume", "solve.py", "0").endswith(" run --resume solve.py 0\n")
     assert launched("solver", "--plugin", "a.py").endswith(" train solver --plugin a.py\n")
+
+
+def test_the_multi_host_script_starts_its_ranks():
+    write_job(solver_text("sgd"), cases.training_net(cases.RANK_BATCH))
+    programs = os.environ | {"PYTHON": PYTHON, "MPIRUN": launcher(1)[0]}
+    script = ROOT / "launch" / "hosts.sh"
+    execute(["bash", script, "localhost", "3", "solver.prototxt"], env=programs)
+    assert_weights_match("solver_iter_10.caffemodel.h5", "sgd")

@@ -3,6 +3,7 @@
 import functools
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -21,6 +22,7 @@ NET = cases.training_net(cases.RANK_BATCH)
 BASIC = 'net: "net.prototxt" lr_policy: "fixed" base_lr: 0.01 '
 FINAL = "solver_iter_12.caffemodel.h5"
 STOPPED = 75
+HOST = socket.gethostname()
 
 
 def probe(kind, bottom, top, argument="", options=""):

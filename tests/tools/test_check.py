@@ -12,6 +12,8 @@ from mpicaffe.formats import prototxt
 from mpicaffe.net import footprint
 from tests.support import cases
 from tests.support.cases import inputs, layer
+from tests.support.data_cases import database
+from tests.support.mistakes import CLASSIFIER, assert_refused
 from tests.support.nets import make_net, make_solver, write_job
 from tests.support.paths import FIXTURES
 from tests.support.processes import failure
@@ -152,3 +154,9 @@ def test_limits(content, cause):
     Path("n").write_text(content)
     with pytest.raises(UserError, match=f"^n.* {cause}"):
         prototxt.read_net("n")
+
+
+def test_check_names_a_database_that_is_not_there_yet():
+    assert_refused(
+        database("later", "batch_size: 4") + CLASSIFIER, "later: there is no such database"
+    )

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from mpicaffe.data.databases import open_database
 from mpicaffe.data.datums import decode_datum
+from mpicaffe.data.images import read_image
 from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto, schema, snapshot_files
 from mpicaffe.net.weights import import_weights
@@ -26,8 +27,16 @@ from mpicaffe.tools import workers
 from mpicaffe.tools.database_writer import new_database
 from mpicaffe.tools.output import new_file, new_folder
 from tests.support import cases, tool_cases
-from tests.support.data_files import HAS_PLYVEL, skip_without_plyvel
+from tests.support.data_cases import database
+from tests.support.data_files import (
+    HAS_PLYVEL,
+    batches,
+    noise,
+    skip_without_plyvel,
+    write_image_list,
+)
 from tests.support.databases import datum, sample_records, write_lmdb
+from tests.support.mistakes import complaints
 from tests.support.nets import make_net
 from tests.support.paths import FIXTURES
 from tests.support.processes import PYTHON, command, execute, failure, run, started
@@ -330,3 +339,13 @@ def test_a_mutated_idx_file_gives_a_database_or_a_clear_error(zipped, place, cha
     else:
         assert len(records("out")) == tool_cases.IMAGE_COUNT
         shutil.rmtree("out")
+
+
+@pytest.mark.usefixtures("folder")
+def test_gray_is_honoured_for_encoded_files():
+    write_image_list("list.txt", [noise(4, 4, 3), noise(4, 4)])
+    assert complaints("convert_imageset", "./", "list.txt", "db", "--gray", "--encoded") == (0, "")
+    expected = [read_image(f"{index}.png", color=False).transpose(2, 0, 1) for index in (0, 1)]
+    np.testing.assert_array_equal(
+        batches(make_net(database("db", "batch_size: 2")), 1)[0], expected
+    )
