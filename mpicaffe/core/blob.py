@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from mpicaffe.core.mirror import MirroredStorage
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.layout import Layout, Shape
+from mpicaffe.engines.layout import Format, Layout, Shape
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.log import log
 
@@ -22,11 +23,10 @@ class Blob:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.values = Storage(engine)
-        self.grads = Storage(engine)
+        storage = MirroredStorage if engine.on_device else Storage
+        self.values, self.grads = storage(engine), storage(engine)
         self.layout = Layout.C_ORDER  # its producer's, which layers with no preference adopt
-        # The same, unless that is 16-bit: for layers that leave all arithmetic to the engine.
-        self.native_layout = Layout.C_ORDER
+        self.format = Format()  # with the producer's dtype too: see Operation.format
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "shape":  # a property would slow its many readers
@@ -75,17 +75,18 @@ class Blob:
     def width(self) -> int:
         return self._image_axis(3)
 
-    def reshape(self, *shape: int, layout: Layout = Layout.C_ORDER) -> None:
+    def reshape(
+        self, *shape: int, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None
+    ) -> None:
         super().__setattr__("shape", tuple(map(int, shape)))
-        self.native_layout = layout
-        self.layout = Layout.CHANNELS_LAST if layout is Layout.NARROW else layout
+        self.layout, self.format = layout, Format(layout, dtype)
         if min(self.shape, default=0) < 0:
             raise UserError(f"the shape {format_shape(shape)} has a negative size")
         self.values.resize(self.shape)
         self.grads.resize(self.shape)
 
     def reshape_like(self, other: "Blob") -> None:
-        self.reshape(*other.shape, layout=other.native_layout)
+        self.reshape(*other.shape, layout=other.layout, dtype=other.format.dtype)
 
     def axis(self, index: int) -> int:
         """`index` counted from the front."""

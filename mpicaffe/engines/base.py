@@ -6,12 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mpicaffe.engines.layout import Layout, Shape, aligned_zeros
+from mpicaffe.engines.layout import Format, Layout, Shape, aligned_zeros
 from mpicaffe.errors import UserError
 
 _PIECE = 1 << 16  # elements that fit in cache
@@ -38,12 +39,12 @@ class Operation(Generic[S]):
         self.spec = spec
         self.engine = engine
 
-    @property
-    def native_layout(self) -> Layout:
-        """Quicker than `layout` where it differs, but only for a caller that leaves all
-        arithmetic on the arrays to operations.
+    @cached_property
+    def format(self) -> Format:
+        """`layout`, with the dtype that it is fastest in. That may be 16-bit, so only a caller
+        that leaves all arithmetic on the arrays to operations may ask for it.
         """
-        return self.layout
+        return Format(self.layout)
 
 
 class Complaint(NamedTuple):
@@ -70,7 +71,6 @@ class Engine(ABC):
     on_device = False  # whether its arrays lie on a device, which the host runs ahead of
     is_mirrored = False  # whether a user has ever been given a host copy of an array
     memory: int | None = None  # the device's, in bytes
-    activation_layout = Layout.CHANNELS_LAST  # NARROW in mixed precision
     xp: Any = np  # the array module
     fuses = False  # whether nets should merge chains of layers into single steps
 

@@ -1,31 +1,35 @@
-"""The order of an array in memory. Its shape is Caffe's (N, C, H, W) in every layout."""
+"""How an array lies in memory. Its shape is Caffe's (N, C, H, W) in every layout."""
 
 import enum
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 Shape = tuple[int, ...]
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
-# No array library computes with these: only an engine's own operations know what they stand for.
+# Holds bfloat16 or float16. Only the GPU engine's own operations can compute with it.
 NARROW_BITS = np.dtype(np.uint16)
 
 
 class Layout(enum.Enum):
     C_ORDER = 0
     CHANNELS_LAST = 1
-    NARROW = 2  # channels-last, in 16 bits; arrays of fewer than three axes stay as in C order
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and storages ask for it often
-
-    def dtype(self, wide: np.dtype) -> np.dtype:
-        return NARROW_BITS if self is Layout.NARROW else wide
 
     def view(self, flat: np.ndarray, shape: Shape) -> np.ndarray:
         """The start of `flat`, seen as an array of `shape` in this layout."""
         count, stored, axes = _arrangement(self, shape)
         return flat[:count].reshape(stored).transpose(axes)
+
+
+class Format(NamedTuple):
+    """The arguments of a storage's `read` and `write`."""
+
+    layout: Layout = Layout.C_ORDER
+    dtype: np.dtype | None = None  # None: the engine's
 
 
 @functools.lru_cache(maxsize=1024)

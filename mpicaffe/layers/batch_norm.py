@@ -71,7 +71,7 @@ class BatchNorm(Layer):
             for start in range(0, images, size)
         ]
         self.op = self._groups[0][1]
-        top[0].reshape(*bottom[0].shape, layout=self.op.native_layout)
+        top[0].reshape(*bottom[0].shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.normalize(bottom[0], top[0], self.own_affine())
@@ -94,7 +94,7 @@ class BatchNorm(Layer):
         `can_add`, the result skips `target`: the second blob gets max(0, it + the first).
         """
         gain, shift = [*affine, *(self._ones, self._zeros)[len(affine) :]]
-        layout = self.op.native_layout
+        form = self.op.format
         if not self._measures:
             self._recall(*(self.parameter(index) for index in range(STATISTICS)))
         self._input = source.values
@@ -102,18 +102,18 @@ class BatchNorm(Layer):
             self._input = self._saved
             self._saved.pool = source.values.pool
             self._saved.resize(source.shape)
-            self._saved.take_over(source.values, layout)
-        x = self._input.read(layout)
-        addend = [residual[0].values.read(layout)] if residual else []
-        y = (residual[1] if residual else target).values.write(layout)
+            self._saved.take_over(source.values, *form)
+        x = self._input.read(*form)
+        addend = [residual[0].values.read(*form)] if residual else []
+        y = (residual[1] if residual else target).values.write(*form)
         for images, op in self._groups:
             op.forward(x[images], self._mean, self._variance, gain, shift, y[images], *addend)
             if self._measures:
                 self._record(source.count // len(self._groups) // len(gain) * self._ranks)
 
     def repeat(self, target: Blob) -> None:
-        layout = self.op.native_layout
-        x, y = self._input.read(layout), target.values.write(layout)
+        form = self.op.format
+        x, y = self._input.read(*form), target.values.write(*form)
         for images, op in self._groups:
             op.repeat(x[images], y[images])
 
@@ -128,12 +128,12 @@ class BatchNorm(Layer):
 
     def differentiate(self, target: Blob, source: Blob, learner: Layer) -> None:
         """`learner` is this layer, or the Scale that holds gain and shift."""
-        layout = self.op.native_layout
-        dy, dx = target.grads.modify(layout), source.grads.write(layout)
+        form = self.op.format
+        dy, dx = target.grads.modify(*form), source.grads.write(*form)
         if self.is_affine and self.context.keep_blobs and source is not target:
             dx[...] = dy  # the operation overwrites dy, which the user may go on to read
             dy = dx
-        x = self._input.read(layout)
+        x = self._input.read(*form)
         sums = [op.backward(x[images], dy[images], dx[images]) for images, op in self._groups]
         self._saved.release()
         first = STATISTICS if learner is self else 0

@@ -30,16 +30,18 @@ class Concat(Rearrangement):
         )
         edges = [0, *itertools.accumulate(blob.shape[axis] for blob in bottom)]
         self._parts = parts_along(axis, edges)
-        self._layout = first.native_layout
-        top[0].reshape(*before, edges[-1], *after, layout=self._layout)
+        self._format = first.format
+        top[0].reshape(
+            *before, edges[-1], *after, layout=self._format.layout, dtype=self._format.dtype
+        )
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        y = top[0].values.write(self._layout)
+        y = top[0].values.write(*self._format)
         for blob, part in zip(bottom, self._parts, strict=True):
-            self.engine.copy(blob.values.read(self._layout), y[part])
+            self.engine.copy(blob.values.read(*self._format), y[part])
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        dy = top[0].grads.read(self._layout)
+        dy = top[0].grads.read(*self._format)
         for blob, wanted, part in zip(bottom, propagate_down, self._parts, strict=True):
             if wanted:
-                self.engine.copy(dy[part], blob.grads.write(self._layout))
+                self.engine.copy(dy[part], blob.grads.write(*self._format))

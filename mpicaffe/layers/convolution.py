@@ -48,7 +48,7 @@ class _Filters(Layer):
         self.op = self.engine.prepare(spec)
         leading = bottom[0].shape[: bottom[0].axis(self.param.convolution_param.axis)]
         for blob in top:
-            blob.reshape(*leading, *result[1:], layout=self.op.native_layout)
+            blob.reshape(*leading, *result[1:], layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for source, target in zip(bottom, top, strict=True):
@@ -81,19 +81,19 @@ class _Filters(Layer):
 @register_layer("Convolution")
 class Convolution(_Filters):
     def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
-        x = source.values.read(op.native_layout).reshape(op.spec.input_shape)
-        y = target.values.write(op.native_layout).reshape(op.spec.output_shape)
+        x = source.values.read(*op.format).reshape(op.spec.input_shape)
+        y = target.values.write(*op.format).reshape(op.spec.output_shape)
         if x.size:
             op.forward(x, self.parameter(0), self.parameter(1) if op.spec.bias else None, y)
 
     def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
         op, spec = self.op, self.op.spec
-        dy = target.grads.read(op.native_layout).reshape(spec.output_shape)
+        dy = target.grads.read(*op.format).reshape(spec.output_shape)
         if spec.bias and self.param_propagate_down[1]:
             with self.parameter_gradient(1) as gradient:
                 op.backward_bias(dy, gradient)
-        x = source.values.read(op.native_layout).reshape(spec.input_shape)
-        dx = source.grads.write(op.native_layout).reshape(spec.input_shape) if wanted else None
+        x = source.values.read(*op.format).reshape(spec.input_shape)
+        dx = source.grads.write(*op.format).reshape(spec.input_shape) if wanted else None
         with if_learned(self, 0) as dweights:
             op.backward(x, self.parameter(0), dy, dx, dweights)
 

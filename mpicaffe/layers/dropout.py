@@ -22,8 +22,8 @@ class Dropout(Layer):
         self.op = self.engine.prepare(operations.DropoutSpec(ratio))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = (self.op if self.phase == schema.TRAIN else bottom[0]).native_layout
-        top[0].reshape(*bottom[0].shape, layout=self._layout)
+        self._format = (self.op if self.phase == schema.TRAIN else bottom[0]).format
+        top[0].reshape(*bottom[0].shape, layout=self._format.layout, dtype=self._format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.choose_mask(top[0])
@@ -42,6 +42,6 @@ class Dropout(Layer):
 
     def _apply(self, source: Storage, target: Storage) -> None:
         if self.phase == schema.TRAIN:
-            self.op.apply(source.read(self._layout), target.write(self._layout), *self._mask)
+            self.op.apply(source.read(*self._format), target.write(*self._format), *self._mask)
         elif source is not target:
-            target.write(self._layout)[...] = source.read(self._layout)
+            target.write(*self._format)[...] = source.read(*self._format)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.engines import operations
+from mpicaffe.engines.layout import Format
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import EltwiseParameter
 from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
@@ -35,11 +36,11 @@ class Eltwise(Layer):
             len({blob.shape for blob in bottom}) == 1,
             f"the bottoms must have one shape, but {self.describe_bottoms(bottom)}",
         )
-        self._layout = bottom[0].native_layout if self.is_plain_sum else bottom[0].layout
+        self._format = bottom[0].format if self.is_plain_sum else Format(bottom[0].layout)
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        xp, inputs = self.xp, [blob.values.read(self._layout) for blob in bottom]
+        xp, inputs = self.xp, [blob.values.read(*self._format) for blob in bottom]
         if self._operation == EltwiseParameter.SUM:
             pairs = zip(self._coefficients, inputs, strict=True)
             combine, inputs = (
@@ -55,7 +56,7 @@ class Eltwise(Layer):
                 # Caffe gives a tie between the first two to the second, and others to the earlier.
                 first = xp.stack([inputs[1], inputs[0], *inputs[2:]]).argmax(axis=0)
                 self._winners = xp.where(first < 2, 1 - first, first)
-        y = top[0].values.write(self._layout)
+        y = top[0].values.write(*self._format)
         combine(inputs[0], inputs[1], out=y)
         for x in inputs[2:]:
             combine(y, x, out=y)
@@ -64,10 +65,10 @@ class Eltwise(Layer):
         return bottom if self._operation == EltwiseParameter.PROD else []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        dy = top[0].grads.read(self._layout)
+        dy = top[0].grads.read(*self._format)
         for index in reversed(range(len(bottom))):  # in place, the first overwrites dy
             if propagate_down[index]:
-                dx = bottom[index].grads.write(self._layout)
+                dx = bottom[index].grads.write(*self._format)
                 if self.is_plain_sum:
                     self.engine.convert(dy, dx)
                 else:

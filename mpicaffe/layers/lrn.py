@@ -30,17 +30,17 @@ class LRN(Layer):
         k = options.k if reads_k(options) else 1.0
         spec = operations.LRNSpec(shape, across, options.local_size, options.alpha, options.beta, k)
         self.op = self.engine.prepare(spec)
-        top[0].reshape(*shape, layout=self.op.native_layout)
+        top[0].reshape(*shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read(self.op.native_layout)
+        x = bottom[0].values.read(*self.op.format)
         self._x = self.retain(x, copy=bottom[0] is top[0])
-        self.op.forward(x, top[0].values.write(self.op.native_layout))
+        self.op.forward(x, top[0].values.write(*self.op.format))
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            layout = self.op.native_layout
-            self.op.backward(self._x, top[0].grads.read(layout), bottom[0].grads.write(layout))
+            form = self.op.format
+            self.op.backward(self._x, top[0].grads.read(*form), bottom[0].grads.write(*form))

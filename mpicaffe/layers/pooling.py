@@ -90,18 +90,18 @@ class Pooling(_Pools):
             picking.MaxPooling(spec, self.engine) if with_mask else self.prepare(spec, options.pool)
         )
         for blob in top:
-            blob.reshape(*spec.output_shape, layout=self.op.native_layout)
+            blob.reshape(*spec.output_shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        layout = self.op.native_layout
-        self.op.forward(bottom[0].values.read(layout), top[0].values.write(layout))
+        form = self.op.format
+        self.op.forward(bottom[0].values.read(*form), top[0].values.write(*form))
         if isinstance(self.op, picking.MaxPooling):
             top[1].values.write()[...] = self.op.places.reshape(top[1].shape)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            layout = self.op.native_layout
-            self.op.backward(top[0].grads.read(layout), bottom[0].grads.write(layout))
+            form = self.op.format
+            self.op.backward(top[0].grads.read(*form), bottom[0].grads.write(*form))
 
 
 @register_layer("SPP")

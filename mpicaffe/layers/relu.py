@@ -17,22 +17,22 @@ class ReLU(Layer):
         self.op = self.engine.prepare(operations.ReLUSpec(self.param.relu_param.negative_slope))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = bottom[0].native_layout
+        self._format = bottom[0].format
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.note_signs(bottom[0], in_place=bottom[0] is top[0])
-        self.op.forward(bottom[0].values.read(self._layout), top[0].values.write(self._layout))
+        self.op.forward(bottom[0].values.read(*self._format), top[0].values.write(*self._format))
 
     def note_signs(self, blob: Blob, *, in_place: bool) -> None:
         # In place, the result has the input's signs unless the slope flips them.
         lost = in_place and (self.top_is_overwritten[0] or self.op.spec.negative_slope < 0)
-        self.signs = self.retain(blob.values.read(self._layout), copy=lost)
+        self.signs = self.retain(blob.values.read(*self._format), copy=lost)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            dy = top[0].grads.read(self._layout)
-            self.op.backward(self.signs, dy, bottom[0].grads.write(self._layout))
+            dy = top[0].grads.read(*self._format)
+            self.op.backward(self.signs, dy, bottom[0].grads.write(*self._format))

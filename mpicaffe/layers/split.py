@@ -19,7 +19,7 @@ class Split(Layer):
         self.op = self.engine.prepare(operations.SumSpec())
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = bottom[0].native_layout
+        self._format = bottom[0].format
         for blob, overwritten in zip(top, self.top_is_overwritten, strict=True):
             if not overwritten:
                 blob.values = bottom[0].values
@@ -28,7 +28,7 @@ class Split(Layer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for blob in top:
             if blob.values is not bottom[0].values:
-                blob.values.write(self._layout)[...] = bottom[0].values.read(self._layout)
+                blob.values.write(*self._format)[...] = bottom[0].values.read(*self._format)
 
     def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
         return []
@@ -38,13 +38,13 @@ class Split(Layer):
             self._add([blob.grads for blob in top if not blob.grads.is_cleared], bottom[0].grads)
 
     def _add(self, parts: list[Storage], target: Storage) -> None:
-        layout = self._layout
+        form = self._format
         if not parts:
             target.clear()
         elif parts[0].is_disposable:
-            target.take_over(parts[0], layout)
+            target.take_over(parts[0], *form)
         else:
-            target.write(layout)[...] = parts[0].read(layout)
+            target.write(*form)[...] = parts[0].read(*form)
         for part in parts[1:]:
-            total = target.modify(layout)
-            self.op.apply(total, part.read(layout), total)
+            total = target.modify(*form)
+            self.op.apply(total, part.read(*form), total)

@@ -69,9 +69,7 @@ def lasting_bytes(nodes: Sequence[Node]) -> list[int]:
         dtype = layer.engine.dtype
         size = count * dtype.itemsize
         for blob in node.top:
-            size += (
-                blob.count * (blob.values in storages) * blob.native_layout.dtype(dtype).itemsize
-            )
+            size += blob.count * (blob.values in storages) * (blob.format.dtype or dtype).itemsize
             storages.discard(blob.values)
         sizes.append(size)
     return sizes

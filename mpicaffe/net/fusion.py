@@ -73,26 +73,26 @@ class SumReLU(Step):
 
     def reshape(self) -> None:
         super().reshape()
-        self._layout = self.head.top[0].native_layout
+        self._format = self.head.top[0].format
 
     def forward(self) -> None:
-        (first, second), top, layout = self.head.bottom, self.head.top[0], self._layout
+        (first, second), top, form = self.head.bottom, self.head.top[0], self._format
         if self.norm and self.norm.is_postponed:
             self.norm.normalize(residual=(second if first is self.norm.head.top[0] else first, top))
         else:
             self._op.apply(
-                first.values.read(layout), second.values.read(layout), top.values.write(layout)
+                first.values.read(*form), second.values.read(*form), top.values.write(*form)
             )
         self._relu.note_signs(top, in_place=True)
 
     def backward(self) -> None:
-        (first, second), gradient, layout = self.head.bottom, self.head.top[0].grads, self._layout
-        dy = gradient.modify(layout)
-        self._relu.op.backward(self._relu.signs, dy, dy, second.grads.write(layout))
+        (first, second), gradient, form = self.head.bottom, self.head.top[0].grads, self._format
+        dy = gradient.modify(*form)
+        self._relu.op.backward(self._relu.signs, dy, dy, second.grads.write(*form))
         if gradient.is_disposable:
-            first.grads.take_over(gradient, layout)
+            first.grads.take_over(gradient, *form)
         else:
-            first.grads.write(layout)[...] = dy
+            first.grads.write(*form)[...] = dy
 
 
 class BatchNormChain(Step):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.storage import Storage
-from mpicaffe.engines.layout import Layout
+from mpicaffe.engines.layout import Format
 from mpicaffe.engines.reference.convolution import Convolution as ArrayConvolution
 from mpicaffe.errors import UserError
 from mpicaffe.layers.dropout import Dropout
@@ -47,7 +47,7 @@ class _Recording:
     buffers: list[Any]  # of the pool, which drops some when a test net's shapes change
     pieces: list[tuple[Any, list[Span]]] = field(default_factory=list)  # and what each finishes
     loss: Any = 0
-    layouts: list[tuple[Storage, tuple[Layout, ...]]] = field(default_factory=list)  # afterwards
+    formats: list[tuple[Storage, tuple[Format, ...]]] = field(default_factory=list)  # afterwards
 
 
 class Replay:
@@ -120,8 +120,8 @@ class Replay:
         self._circumstances = circumstances
 
     def _play(self, recording: _Recording, on_final: OnFinal | None) -> Any:
-        for storage, layouts in recording.layouts:
-            storage.layouts = layouts
+        for storage, formats in recording.formats:
+            storage.formats = formats
         with self._net.context.trace.span("replay", "forward and backward"):
             for graph, spans in recording.pieces:
                 graph.launch()
@@ -137,7 +137,7 @@ class Replay:
         recording = _Recording(self._engine.recorder(), list(net._pool.buffers.values()))
         self._recorded[kind] += 1
         lasting = [*self._inputs, *(parameter.blob.grads for parameter in net.space.parameters)]
-        before = [storage.layouts for storage in lasting]
+        before = [storage.formats for storage in lasting]
         try:
             self._capture(recording, last=kind[1])
         except (RuntimeError, UserError, MemoryError) as error:
@@ -147,11 +147,11 @@ class Replay:
             for step in net.steps:
                 for storage in (*step.after_forward, *step.after_backward):
                     storage.release()
-            for storage, layouts in zip(lasting, before, strict=True):
-                storage.layouts = layouts
+            for storage, formats in zip(lasting, before, strict=True):
+                storage.formats = formats
             return
         seen = [*lasting, *(blob.values for blob in net.outputs.values())]
-        recording.layouts = [(storage, storage.layouts) for storage in seen]
+        recording.formats = [(storage, storage.formats) for storage in seen]
         log.info("Replaying forward and backward as %d CUDA graph(s)", len(recording.pieces))
         self._recordings[kind] = recording
 

@@ -17,13 +17,16 @@ def test_an_arena_lends_aligned_runs_that_never_overlap_and_joins_them_again(req
         if count < 0 and lent:
             arena.give(lent.pop(count % len(lent)))
         elif count > 0:
-            memory = arena.take(count, FLOAT)
+            dtype = np.dtype(("float32", "float64", "uint16")[count % 3])
+            memory = arena.take(count, dtype)
+            assert memory.dtype == dtype
             assert len(memory) == count and memory.ctypes.data % 64 == 0
             assert not any(np.shares_memory(memory, other) for other in lent)
             lent.append(memory)
     for memory in (*lent, np.zeros(3, FLOAT)):
         arena.give(memory)
-    assert [stop - start for _, start, stop in arena._runs] == list(map(len, arena._regions))
+    free = arena._free_extents
+    assert [stop - start for _, start, stop in free] == list(map(len, arena._regions))
 
 
 def test_a_net_touches_a_fraction_of_its_blobs_memory_and_the_same_in_each_pass(monkeypatch):

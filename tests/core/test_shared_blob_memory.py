@@ -63,8 +63,8 @@ def _spoil_unused_memory(net):
     """So that a read of released memory, or a missing write, shows in the results."""
     for buffer in scratch._memory.buffers.values():
         buffer[...] = 0xFF
-    for region, start, stop in net._pool._runs:
-        net._pool._regions[region][start : min(stop, start + (1 << 18))] = np.nan
+    for region, start, stop in net._pool._free_extents:
+        net._pool._regions[region][start : min(stop, start + (1 << 20))] = 0xFF  # NaN
 
 
 def compare(text, script, kind=Trial, **options):

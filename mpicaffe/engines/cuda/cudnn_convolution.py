@@ -10,7 +10,7 @@ from numpy import ndarray
 from mpicaffe.engines.cuda.cudnn import Descriptors, Pass
 from mpicaffe.engines.cuda.libraries import LibraryError
 from mpicaffe.engines.cuda.unfolded_convolution import UnfoldedConvolution
-from mpicaffe.engines.layout import Layout, Shape, layouts_coincide
+from mpicaffe.engines.layout import Format, Shape, layouts_coincide
 from mpicaffe.errors import format_shape
 from mpicaffe.log import log
 
@@ -78,7 +78,7 @@ class CudnnConvolution(UnfoldedConvolution):
 
     def _packed(self, role: str, array: ndarray, is_operand: bool) -> ndarray:
         """The array, or a stand-in for it, channels-last and of the descriptors' type."""
-        dtype = self.native_layout.dtype(self.engine.dtype)
+        dtype = self.format.dtype or self.engine.dtype
         if array.dtype == dtype and (role != "w" or layouts_coincide(array.shape)):
             return array
         packed = self.layout.view(self.engine.scratch(role, array.size, dtype), array.shape)
@@ -127,8 +127,8 @@ class CudnnConvolution(UnfoldedConvolution):
         return not differs.get()[0]
 
     def _noise(self, role: str, shape: Shape, name: str) -> ndarray:
-        layout = Layout.C_ORDER if role == "w" else self.native_layout
-        memory = self.engine.zeros(math.prod(shape), layout.dtype(self.engine.dtype))
+        layout, dtype = Format() if role == "w" else self.format
+        memory = self.engine.zeros(math.prod(shape), dtype)
         self.kernels.each("noise", memory.size, zlib.crc32(name.encode()), memory)
         return layout.view(memory, shape)
 

@@ -21,7 +21,7 @@ from mpicaffe.engines.cuda.launcher import Launcher
 from mpicaffe.engines.cuda.libraries import LibraryError
 from mpicaffe.engines.cuda.streams import DeviceCourier, Leash, Recorder
 from mpicaffe.engines.cuda.unfolded_convolution import MOST_AXES, UnfoldedConvolution
-from mpicaffe.engines.layout import NARROW_BITS, Layout, Shape
+from mpicaffe.engines.layout import NARROW_BITS, Shape
 from mpicaffe.engines.reference import ReferenceEngine
 from mpicaffe.errors import UserError, require
 from mpicaffe.log import log
@@ -60,7 +60,7 @@ class CudaEngine(ReferenceEngine):
             f"{found['major']}.{found['minor']}; use float16 or float32",
         )
         narrow = precision if precision.endswith("16") else None
-        self.activation_layout = Layout.NARROW if narrow else Layout.CHANNELS_LAST
+        self.activation_dtype = NARROW_BITS if narrow else None
         self.kernels = Launcher(self.xp, self.dtype, narrow)
         self.faults = Faults(self.xp)
         self.verdicts: dict[Any, bool] = {}  # of the checks on cuDNN's algorithms

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpicaffe.engines.layout import Layout
+from mpicaffe.engines.layout import Format, Layout
 
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda.engine import CudaEngine
@@ -22,11 +22,8 @@ class OnDevice:
     def __init__(self, spec: Any, engine: CudaEngine) -> None:
         self.spec, self.engine = spec, engine
         self.kernels = engine.kernels
+        self.format = Format(self.layout, engine.activation_dtype)
         self.setup()
-
-    @property
-    def native_layout(self) -> Layout:
-        return self.engine.activation_layout
 
     def setup(self) -> None:
         """Allocate what the operation keeps."""

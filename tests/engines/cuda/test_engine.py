@@ -7,7 +7,7 @@ import pytest
 
 from mpicaffe.engines import create_engine, devices
 from mpicaffe.engines.cuda import unfolded_convolution
-from mpicaffe.engines.layout import Layout
+from mpicaffe.engines.layout import NARROW_BITS, Format, Layout
 from mpicaffe.errors import UserError
 from mpicaffe.layers.base import LAYERS
 from mpicaffe.net.replay import REPLAYABLE
@@ -174,9 +174,17 @@ def test_mixed_precision_holds_images_in_16_bits_and_the_rest_in_32():
     text = WIDE_CASES["convolution"] + layer("ReLU", "y", "z") + layer("TanH", "z", "t")
     net = build(text + learned("InnerProduct", "t", "score", 3), engine("bfloat16"))
     net.forward()
-    held = {name: blob.values.layouts[0] for name, blob in net.blobs.items() if name != "x"}
-    narrow, wide = Layout.NARROW, Layout.CHANNELS_LAST
-    assert held == {"y": narrow, "z": narrow, "t": wide, "score": Layout.C_ORDER}
+    held = {name: blob.values.formats[0] for name, blob in net.blobs.items() if name != "x"}
+    narrow, wide = (
+        Format(Layout.CHANNELS_LAST, NARROW_BITS),
+        Format(Layout.CHANNELS_LAST, np.float32),
+    )
+    assert held == {
+        "y": narrow,
+        "z": narrow,
+        "t": wide,
+        "score": Format(Layout.C_ORDER, np.float32),
+    }
     assert net.space.values.dtype == net.blobs["y"].data.dtype == np.float32
 
 
