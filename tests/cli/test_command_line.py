@@ -27,6 +27,25 @@ def test_flag_spellings(words):
         assert (arguments.command, arguments.given) == ("train", {"solver": "x", "level": "-2"})
 
 
+@pytest.mark.parametrize(
+    "off", ["--noresume", "-noresume", "--no-resume", "--resume=false", "--resume=No"]
+)
+def test_switches_and_typed_values(off):
+    assert parse(["--resume", "train", "x"]).resume is True
+    words = f"train --resume x {off} --snapshot-keep 2 --set a=1 -set=b=2 --stage a,b --v 1"
+    found = parse(words.split())
+    assert (found.solver, found.resume, found.snapshot_keep) == ("x", False, 2)
+    assert (found.set, found.stage, found.level) == (["a=1", "b=2"], ["a", "b"], None)
+
+
+def test_words_that_look_like_flags():
+    found = parse(["predict", "m", "--mean_value", "-1,-2", "w", "--", "-a.png"])
+    assert (found.weights, found.mean_value, found.rest) == (["w"], ["-1", "-2"], ["-a.png"])
+    found = parse(["--resume", "run", "-engine", "portable", "s.py", "--engine=x", "--", "-h"])
+    assert (found.resume, found.engine) == (True, "portable")
+    assert found.rest == ["--engine=x", "--", "-h"]
+
+
 def test_train_logs_in_caffes_format():
     write_job(solver_text("sgd", weights=False).replace("CPU", "GPU") + cases.TESTING, NET)
     log = run("train", "-solver", "solver.prototxt", "-weights", START, "--iterations=3")
