@@ -15,7 +15,7 @@ from mpicaffe.solvers.evaluators import Evaluation
 from mpicaffe.solvers.observer import Observer
 from mpicaffe.tools.event_file import EventFile
 from mpicaffe.tools.metrics_file import MetricsFile, Report
-from mpicaffe.tools.progress import Meter, format_duration
+from mpicaffe.tools.progress import ProgressBar, format_duration
 
 _LINE_SECONDS = 60  # the longest silence in a batch log
 _SPEED_SECONDS = 10  # about how far back the speed looks
@@ -92,24 +92,25 @@ class _Pace(Observer):
 class _Progress(Observer):
     def __init__(self, solver: Solver, pace: _Pace) -> None:
         self._solver, self._pace = solver, pace
-        self._meter: Meter | None = None
+        self._bar: ProgressBar | None = None
 
     def on_solve(self) -> None:
         # A launcher forwards output by the line, even where it gives the rank a terminal.
         alone = self._solver.sync.ranks == 1
-        self._meter = Meter(self._solver.param.max_iter, self._describe, _LINE_SECONDS, bar=alone)
+        total = self._solver.param.max_iter
+        self._bar = ProgressBar(total, self._describe, _LINE_SECONDS, bar=alone)
 
     def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
-        if self._meter and self._pace.seconds_left is not None:
-            self._meter.update(self._solver.iter, at_once=True)
+        if self._bar and self._pace.seconds_left is not None:
+            self._bar.update(self._solver.iter, at_once=True)
 
     def on_end(self) -> None:
-        if self._meter:
-            self._meter.update(self._solver.iter)
+        if self._bar:
+            self._bar.update(self._solver.iter)
 
     def on_solved(self) -> None:
-        if self._meter:
-            self._meter.close()
+        if self._bar:
+            self._bar.close()
 
     def _describe(self) -> str:
         epoch, speed, left = self._pace.epoch, self._pace.images_per_second, self._pace.seconds_left

@@ -1,12 +1,12 @@
 """Showing how far long work has got: a bar on a terminal, and plain lines anywhere else."""
 
-import logging
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from typing import TypeVar
+from contextlib import ExitStack, closing
+from typing import Any, TypeVar
 
 from mpicaffe.log import log
 from mpicaffe.tools.interrupts import raise_if_interrupted
@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 _REDRAW_SECONDS = 0.1
 _BAR_WIDTH = 24
-_ERASE = "\r\x1b[K"
 
 
 def format_duration(seconds: float) -> str:
@@ -24,60 +23,49 @@ def format_duration(seconds: float) -> str:
     return f"{hours}:{minute:02}:{second:02}"
 
 
-class Meter:
+class ProgressBar:
     """`describe` gives the text that follows the count. It is called only when that is shown."""
 
     def __init__(
         self, total: int, describe: Callable[[], str], line_seconds: float, *, bar: bool = True
     ) -> None:
         self._total, self._describe = total, describe
-        self._has_bar = bar and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._interval = _REDRAW_SECONDS if self._has_bar else line_seconds
+        self._cleanup = ExitStack()
+        has_bar = bar and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._bar = self._open_bar() if has_bar else None
+        self._interval = _REDRAW_SECONDS if has_bar else line_seconds
         self._shown_at = time.monotonic()
-        self._line = ""
-        # The log scrolls above the bar.
-        self._hooks = _Hook(self._erase), _Hook(self._draw)
-        if self._has_bar:
-            log.handlers = [self._hooks[0], *log.handlers, self._hooks[1]]
 
     def update(self, done: int, *, at_once: bool = False) -> None:
         now = time.monotonic()
         if not at_once and now - self._shown_at < self._interval:
             return
         self._shown_at = now
-        share = min(done / max(self._total, 1), 1)
-        text = f"{done}/{self._total} ({int(100 * share)}%){self._describe()}"
-        if not self._has_bar:
+        percent = min(100 * done // max(self._total, 1), 100)
+        text = f"{done}/{self._total} ({percent}%){self._describe()}"
+        if self._bar is None:
             log.info("Progress: %s", text)
             return
-        # A line that wraps cannot be erased.
-        columns = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
-        width = min(_BAR_WIDTH, columns - len(text) - 3)
-        bar = f"[{'#' * int(share * width):.<{width}}] " if width > 4 else ""
-        self._line = (bar + text)[:columns]
-        self._draw()
+        columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        self._bar.ncols = min(columns - 1, len("[] ") + _BAR_WIDTH + len(text))
+        self._bar.n = min(done, self._total)
+        self._bar.bar_format = "[{bar}] " + text
+        self._bar.refresh()
 
     def close(self) -> None:
-        self._erase()
-        self._line = ""
-        log.handlers = [handler for handler in log.handlers if handler not in self._hooks]
+        self._cleanup.close()
 
-    def _erase(self) -> None:
-        if self._line:
-            print(end=_ERASE, file=sys.stderr, flush=True)
+    def _open_bar(self) -> Any:
+        from tqdm import tqdm
+        from tqdm.contrib.logging import logging_redirect_tqdm
 
-    def _draw(self) -> None:
-        if self._line:
-            print(_ERASE + self._line, end="\r", file=sys.stderr, flush=True)
-
-
-class _Hook(logging.Handler):
-    def __init__(self, action: Callable[[], None]) -> None:
-        super().__init__()
-        self._action = action
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._action()
+        tqdm.set_lock(threading.RLock())  # its own lock is a semaphore in /dev/shm
+        filters = [each for handler in log.handlers for each in handler.filters]
+        self._cleanup.enter_context(logging_redirect_tqdm([log]))  # the log scrolls above the bar
+        log.handlers[-1].filters = filters
+        # A terminal may give its size as 0, and tqdm would then hide the bar.
+        bar = tqdm(total=self._total, bar_format=" ", ascii=".#", leave=False, ncols=80, nrows=24)
+        return self._cleanup.enter_context(bar)
 
 
 def track(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
@@ -88,8 +76,8 @@ def track(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
         rate = done / (time.monotonic() - began)
         return f", {rate:.0f} {unit}/s, {format_duration(max(total - done, 0) / rate)} left"
 
-    with closing(Meter(total, describe, line_seconds=10)) as meter:
+    with closing(ProgressBar(total, describe, line_seconds=10)) as bar:
         for done, item in enumerate(items, 1):
             yield item
             raise_if_interrupted()
-            meter.update(done)
+            bar.update(done)

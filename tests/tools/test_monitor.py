@@ -84,7 +84,7 @@ def test_a_terminal_gets_a_bar_below_whole_log_lines():
     assert os.waitpid(process, 0)[1] == 0
     text = output.decode()
     assert re.search(r"\[#{12}\.{12}\] 5/10 \(50%\), epoch 0.40, \S+ images/s, \S+ left", text)
-    screen = [line.rpartition("\x1b[K")[2] for line in text.split("\r\n")]
+    screen = [line.rpartition("\r")[2] for line in text.split("\r\n")]
     assert screen[-1] == "" and not any("images/s" in line for line in screen)
     assert sum(bool(re.match(r"I\d{4} .*\] Iteration \d+, lr = ", line)) for line in screen) == 10
 
