@@ -2,9 +2,7 @@
 
 import fcntl
 import itertools
-import os
-import pickle
-import signal
+import multiprocessing
 import statistics
 import sys
 import time
@@ -13,7 +11,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import BinaryIO, NoReturn, TypeVar
+from multiprocessing.connection import Connection
+from multiprocessing.context import ForkProcess
+from typing import TypeVar
 
 from mpicaffe.errors import UserError
 from mpicaffe.parallel.threads import usable_cpus
@@ -22,11 +22,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 ChunkWork = Callable[[Iterable[T]], Iterable[R]]
 
-_PROBES = 9
-_THREAD_SECONDS = 500e-6  # on quicker items, threads mostly fight over Python's lock
+_PROBES = 9  # items that are timed before any worker starts
+_THREAD_SECONDS = 500e-6  # on quicker items, threads mostly fight over the GIL
 _CHUNK_SECONDS = 10e-3
 _LARGEST_CHUNK = 64
-_CAN_FORK = sys.platform == "linux"
 _PIPE_BYTES = 1 << 20  # workers go on while their results wait
 
 
@@ -47,9 +46,10 @@ def map_chunks_in_order(work: ChunkWork[T, R], items: Iterable[T], workers: int 
     seconds, workers = statistics.median(times), workers or usable_cpus()
     size = min(1 + int(_CHUNK_SECONDS / seconds), _LARGEST_CHUNK)
     chunks = (itertools.chain([item], itertools.islice(remaining, size - 1)) for item in remaining)
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if workers > 1 and seconds > _THREAD_SECONDS:
         yield from _on_threads(work, chunks, workers)
-    elif workers > 1 and _CAN_FORK and isinstance(items, Sequence) and len(items) > 4 * size:
+    elif workers > 1 and can_fork and isinstance(items, Sequence) and len(items) > 4 * size:
         yield from _in_processes(work, items[_PROBES:], workers, size)
     else:
         yield from itertools.chain.from_iterable(map(work, chunks))
@@ -70,46 +70,39 @@ def _on_threads(work: ChunkWork[T, R], chunks: Iterator[Iterable[T]], count: int
 
 
 def _in_processes(work: ChunkWork[T, R], items: Sequence[T], count: int, size: int) -> Iterator[R]:
-    """The chunks are dealt out in turn. A full pipe holds its worker back, and a closed one ends
-    it, however this process dies.
+    """The workers take the chunks in turn, and each has a pipe of its own. A full pipe holds its
+    worker back, and a closed one ends it, however this process dies. The standard pools share one
+    pipe, and hang if a worker is killed while it writes.
     """
     starts = range(0, len(items), size)
-    pipes: list[BinaryIO] = []
+    readers: list[Connection] = []
+
+    def serve(turn: int, writer: Connection) -> None:
+        with suppress(KeyboardInterrupt, BrokenPipeError):  # the parent reports these
+            for reader in readers:
+                reader.close()
+            for start in starts[turn::count]:
+                try:
+                    writer.send(list(work(items[start : start + size])))
+                except Exception as error:
+                    writer.send(error)
+
     with ExitStack() as stack:
         for turn in range(min(count, len(starts))):
-            reading, writing = os.pipe()
+            reader, writer = multiprocessing.Pipe(duplex=False)
+            readers.append(stack.enter_context(reader))
             with suppress(OSError):  # beyond the user's allowance for pipes
-                fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            pipes.append(stack.enter_context(open(reading, "rb")))
-            with open(writing, "wb") as pipe, warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about MPI's threads, which workers do not need
-                if not (process := os.fork()):
-                    chunks = (items[start : start + size] for start in starts[turn::count])
-                    _serve(work, chunks, pipe, pipes)
-            stack.callback(os.waitpid, process, 0)
-            stack.callback(os.kill, process, signal.SIGKILL)
-        for _, source in zip(starts, itertools.cycle(pipes), strict=False):
+                fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            worker = ForkProcess(target=serve, args=(turn, writer), daemon=True)
+            with writer, warnings.catch_warnings(action="ignore"):  # workers need no MPI thread
+                worker.start()
+            stack.callback(worker.join)
+            stack.callback(worker.kill)
+        for reader in itertools.islice(itertools.cycle(readers), len(starts)):
             try:
-                results = pickle.load(source)
-            except (EOFError, pickle.UnpicklingError):
+                results = reader.recv()
+            except (EOFError, OSError):
                 raise UserError("a worker process has died; try --workers=1") from None
             if isinstance(results, Exception):
                 raise results
             yield from results
-
-
-def _serve(
-    work: ChunkWork[T, R], chunks: Iterable[Sequence[T]], pipe: BinaryIO, others: list[BinaryIO]
-) -> NoReturn:
-    try:
-        for other in others:
-            other.close()
-        for chunk in chunks:
-            try:
-                results: list[R] | Exception = list(work(chunk))
-            except Exception as error:
-                results = error
-            pickle.dump(results, pipe)
-            pipe.flush()
-    finally:
-        os._exit(0)  # the parent's files and MPI state are not this process's to clean up

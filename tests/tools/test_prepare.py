@@ -84,6 +84,14 @@ def test_a_worker_that_dies_is_noticed(monkeypatch):
         list(workers.map_in_order(lambda i: i == 500 and os._exit(1), range(999), 2))
 
 
+def test_a_worker_that_is_killed_while_it_writes_is_noticed(monkeypatch):
+    monkeypatch.setattr(workers, "_THREAD_SECONDS", math.inf)
+    results = workers.map_in_order(lambda i: (os.getpid(), bytes(1 << 17)), range(999), 2)
+    os.kill(next(pid for pid, _ in results if pid != os.getpid()), signal.SIGKILL)
+    with pytest.raises(UserError, match="a worker process has died"):
+        list(results)
+
+
 def test_workers_give_the_same_database_and_the_root_needs_no_slash():
     Path("list.txt").write_text(Path("list.txt").read_text() * 30)
     for count in (1, 3):
