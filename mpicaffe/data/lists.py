@@ -5,7 +5,6 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import takewhile
 
 from mpicaffe.errors import UserError, require
@@ -14,6 +13,7 @@ from mpicaffe.log import log
 
 _MAX_STREAM_BYTES = 256 << 20  # a pipe or a device might never end
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how read_text keeps bytes that are not UTF-8
 _PIECE = 1 << 20  # characters that are split into lines at a time
 
 
@@ -50,6 +50,13 @@ class FileList:
         self._names += name.encode(errors="surrogateescape")
         self._name_starts.append(len(self._names))
         self._line_numbers.append(line_number)
+        is_utf8 = name.isascii() or not _STRAY_BYTE.search(name)
+        if not is_utf8 and not os.path.exists(self.path(len(self) - 1)):
+            shown = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+            raise UserError(
+                f"{self.source}:{line_number}: there is no file {shown}, whose name "
+                "is not UTF-8; if the list is in another encoding, save it as UTF-8"
+            )
 
     def __len__(self) -> int:
         return len(self._line_numbers)
@@ -162,6 +169,3 @@ def _spellings(name: str) -> Iterator[str]:
     yield name
     name = name.replace("\\", "/")
     yield from (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
-    for encoding in ("cp1252", "gbk"):
-        with suppress(UnicodeError):
-            yield os.fsencode(name).decode(encoding)

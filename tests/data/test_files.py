@@ -40,8 +40,7 @@ SAVED_AS = {
     "clean": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "latin-1": CLEAN.encode("latin-1"),
-    "gbk": ("# 训练 3\n" + CLEAN).encode("gbk"),
+    "latin-1 comment": "# données 3\n".encode("latin-1") + CLEAN.encode(),
     "decomposed": CLEAN.replace("é", "e\u0301").encode(),
     "windows": CLEAN.replace("/", "\\").replace("\n", "\r\n").encode(),
     "loose": '\n a.png\t0 \n\n"two words 2.png"   1.0\ncafé/é.png +12'.encode(),
@@ -61,6 +60,17 @@ def test_lists_as_people_save_them(style):
     images = read_image_list("list.txt")
     assert ([images.path(i) for i in range(3)], list(images.labels)) == (NAMES, [0, 1, 12])
     np.testing.assert_array_equal(read_image(images.path(2)), IMAGE)
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "gbk"])
+def test_names_in_another_encoding_are_taken_as_bytes(encoding):
+    touch(NAMES)
+    Path("list.txt").write_text(CLEAN, encoding)
+    with pytest.raises(UserError, match=r"list.txt:3: there is no file caf\\x.*save it as UTF-8"):
+        read_image_list("list.txt")
+    on_disk = os.fsdecode(NAMES[2].encode(encoding))
+    touch([on_disk])
+    assert read_image_list("list.txt").path(2) == on_disk
 
 
 def test_a_long_list_keeps_its_line_numbers():
