@@ -1,14 +1,16 @@
 """Reading whole files with clear errors, and replacing files atomically."""
 
 import codecs
+import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
+
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def describe_os_error(error: OSError) -> str:
@@ -25,15 +27,17 @@ def read_bytes(path: str, limit: int = -1) -> bytes:
 
 
 def read_text(path: str, limit: int = -1) -> str:
-    """UTF-8 or UTF-16, with lines ending in LF. Other bytes become surrogates, as in file names."""
+    """UTF-8, or UTF-16 if a byte order mark declares it. Lines come back ending in LF, and bytes
+    that are not UTF-8 as surrogates, like those in file names.
+    """
     content = read_bytes(path, limit + (limit >= 0))
     if 0 <= limit < len(content):
         raise UserError(f"{path}: is larger than the limit of {limit >> 20} MiB")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        text = content.decode("utf-8-sig", errors="surrogateescape")
-    return re.sub(r"\r\n?", "\n", text)
+    encoding = "utf-16" if content[:2] in _UTF16_MARKS else "utf-8-sig"
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding, "surrogateescape").read()
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: is damaged UTF-16 ({error.reason}); save it as UTF-8") from None
 
 
 def resolve(path: str, named_in: str) -> str:
