@@ -12,8 +12,16 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from runs import LAYOUTS, Result, add_compiled_flag, run_caffe, run_mpicaffe, run_torch, steps_for
-from workload import Workload, net_names, prepare
+from harness.runs import (
+    LAYOUTS,
+    Result,
+    add_compiled_flag,
+    run_caffe,
+    run_mpicaffe,
+    run_torch,
+    steps_for,
+)
+from harness.workload import Workload, net_names, prepare
 
 
 def measure_round(workload: Workload, steps: int, options: argparse.Namespace) -> dict[str, Result]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from runs import run_pinned
+from harness.runs import run_pinned
 
 RESIZED = ["--resize_height=256", "--resize_width=256"]
 # Rows, columns, suffix, count and flags.

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
-from runs import run_pinned, steps_for
-from workload import NETS, Workload, prepare
+from harness.runs import run_pinned, steps_for
+from harness.workload import NETS, Workload, prepare
 
 from mpicaffe.data.images import opencv, resize_image
 from mpicaffe.formats import prototxt, schema

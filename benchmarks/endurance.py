@@ -15,7 +15,7 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
-from workload import NETS
+from harness.workload import NETS
 
 from mpicaffe.formats import schema
 

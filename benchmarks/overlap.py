@@ -21,11 +21,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from link_model import Link, Profile
-from namespaces import OVER_TCP, limit_link, linked_namespaces, one_rank_in_each
-from runs import steps_for
-from turns import Job, clean_up_when_terminated, frozen
-from workload import Workload, prepare
+from harness.link_model import Link, Profile
+from harness.namespaces import OVER_TCP, limit_link, linked_namespaces, one_rank_in_each
+from harness.runs import steps_for
+from harness.turns import Job, clean_up_when_terminated, frozen
+from harness.workload import Workload, prepare
 
 _LATENCY = 50e-6  # seconds, for the model: usual for TCP
 _TURNS_FOR_RATE = 7

@@ -10,9 +10,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from link_model import Link, Profile
-from runs import run_mpicaffe, steps_for
-from workload import prepare
+from harness.link_model import Link, Profile
+from harness.runs import run_mpicaffe, steps_for
+from harness.workload import prepare
 
 LINKS = {
     "1 Gbit/s, 50 us": Link(1e9, 50e-6),

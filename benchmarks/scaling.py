@@ -15,9 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from runs import LAYOUTS, add_compiled_flag, run_mpicaffe, run_torch, steps_for
-from turns import Job, clean_up_when_terminated, frozen_job
-from workload import Workload, net_names, prepare
+from harness.runs import LAYOUTS, add_compiled_flag, run_mpicaffe, run_torch, steps_for
+from harness.turns import Job, clean_up_when_terminated, frozen_job
+from harness.workload import Workload, net_names, prepare
 
 
 def scaling(workload: Workload, steps: int, turns: int) -> dict[str, float]:

@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from runs import thread_limits, train_command
-from turns import Job, clean_up_when_terminated, frozen
-from workload import net_names, prepare
+from harness.runs import thread_limits, train_command
+from harness.turns import Job, clean_up_when_terminated, frozen
+from harness.workload import net_names, prepare
 
 
 def measure(name: str, folder: Path, spins: list[str], steps: int, rounds: int) -> None:

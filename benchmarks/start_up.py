@@ -14,8 +14,8 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from runs import run_pinned, train_command
-from workload import Workload, prepare
+from harness.runs import run_pinned, train_command
+from harness.workload import Workload, prepare
 
 import mpicaffe
 

@@ -1,6 +1,5 @@
 """What a cluster does to a job: random kills, and a real network."""
 
-import importlib.util
 import os
 import random
 import re
@@ -13,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.harness import namespaces
 from tests.support.jobs import BASIC, FINAL, NET, TRAIN, is_mpich, remove_snapshots, wait_until
 from tests.support.nets import write_job
-from tests.support.paths import ROOT
 from tests.support.processes import command, execute, launcher, run, started
 from tests.support.random_job import RANDOM_SOLVER, random_net
 from tests.support.results import assert_same_bits, saved
@@ -90,24 +89,18 @@ def test_fifty_kills_never_change_the_final_weights():
 
 @pytest.fixture
 def network():
-    """The module that makes two linked namespaces, and their names."""
+    """The names of two linked namespaces."""
     if os.geteuid() or not shutil.which("ip") or not is_mpich():
         pytest.skip("needs root, iproute2 and MPICH")
     if subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
         pytest.skip("this machine allows no network namespaces")
-    spec = importlib.util.spec_from_file_location(
-        "namespaces", ROOT / "benchmarks" / "namespaces.py"
-    )
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    with module.linked_namespaces() as names:
-        yield module, names
+    with namespaces.linked_namespaces() as names:
+        yield names
 
 
 def over_tcp(network, *flags):
-    module, names = network
-    argv = [launcher(1)[0], *module.one_rank_in_each(names, command(*TRAIN, *flags))]
-    return {"argv": argv, "env": os.environ | module.OVER_TCP}
+    argv = [launcher(1)[0], *namespaces.one_rank_in_each(network, command(*TRAIN, *flags))]
+    return {"argv": argv, "env": os.environ | namespaces.OVER_TCP}
 
 
 def test_ranks_in_separate_network_namespaces_match_shared_memory(network):
@@ -117,19 +110,17 @@ def test_ranks_in_separate_network_namespaces_match_shared_memory(network):
     remove_snapshots()
     assert "by dividing the update" in execute(**over_tcp(network))
     assert_same_bits(saved(FINAL), expected)
-    module, names = network
-    assert module.bytes_sent(names[1]) > 12 * sum(array.nbytes for array in expected.values())
+    assert namespaces.bytes_sent(network[1]) > 12 * sum(array.nbytes for array in expected.values())
 
 
 def test_a_cut_link_ends_the_job_with_a_message(network):
     write_job(BASIC + "max_iter: 100000000 display: 20", NET)
-    module, names = network
     with started(**over_tcp(network, "--stall_timeout=10")) as job:
         before = ""
         while "Iteration 20" not in before:
             line = job.stdout.readline()
             assert line, before
             before += line
-        module.cut_link(names)
+        namespaces.cut_link(network)
         log = job.communicate(timeout=120)[0]
     assert job.returncode and re.search("no answer from rank 1, .*the network is down", log), log

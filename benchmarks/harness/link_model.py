@@ -7,8 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from workload import Workload, reference_net
-
+from harness.workload import Workload, reference_net
 from mpicaffe.net.backward import backward_work
 from mpicaffe.parallel.buckets import plan_buckets
 

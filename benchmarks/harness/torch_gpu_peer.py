@@ -1,6 +1,6 @@
 """As gpu_step.py, for PyTorch: channels-last, with cuDNN's autotuner and the fused optimiser.
 
-Usage: python torch_gpu_peer.py NET BATCH_SIZE PRECISION SECONDS MODE [DEVICE]
+Usage: python -m harness.torch_gpu_peer NET BATCH_SIZE PRECISION SECONDS MODE [DEVICE]
 
 MODE is eager or compiled.
 """
@@ -9,10 +9,11 @@ import json
 import sys
 
 import torch
-from gpu_step import definition, seconds_per_step
 from torch.nn import functional
-from torch_peer import Model
-from workload import describe
+
+from harness.gpu_steps import definition, seconds_per_step
+from harness.torch_peer import Model
+from harness.workload import describe
 
 
 def main(

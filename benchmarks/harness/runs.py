@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workload import Workload
+from harness.workload import Workload
 
 LAYOUTS = ("contiguous_format", "channels_last")
 HERE = Path(__file__).resolve().parent
@@ -32,9 +32,9 @@ def add_compiled_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def train_command(solver: Path, ranks: int) -> list[str]:
-    launcher = [str(Path(sys.executable).with_name("mpirun")), "-np", str(ranks)] * (ranks > 1)
-    return [*launcher, sys.executable, "-m", "mpicaffe", "train", str(solver)]
+def train_command(solver: Path, ranks: int, python: str = sys.executable) -> list[str]:
+    launcher = [str(Path(python).with_name("mpirun")), "-np", str(ranks)] * (ranks > 1)
+    return [*launcher, python, "-m", "mpicaffe", "train", str(solver)]
 
 
 def thread_limits(threads: int) -> dict[str, str]:

@@ -14,7 +14,7 @@ from mpicaffe.formats import prototxt, schema
 from mpicaffe.net import Net
 from mpicaffe.net.node import Node
 
-NETS = Path(__file__).resolve().with_name("nets")
+NETS = Path(__file__).resolve().parents[1] / "nets"
 SGD = {"lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005}
 _RECORDS = 512
 

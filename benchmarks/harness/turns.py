@@ -5,6 +5,7 @@ better than whole runs do.
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,8 +14,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from runs import thread_limits, train_command
-from workload import Workload
+from harness.runs import thread_limits, train_command
+from harness.workload import Workload
 
 
 class Job:
@@ -35,6 +36,11 @@ class Job:
         status = self._process.wait()
         sys.exit(f"{self._process.args} ended with status {status}:\n{''.join(lines[-30:])}")
 
+    def peak_megabytes(self) -> float:
+        """Of the largest process, so far."""
+        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in self._members)
+        return max(map(int, re.findall(r"VmHWM:\s+(\d+)", statuses))) / 1024
+
     def send(self, number: int) -> None:
         # A dead launcher lists no children, and its frozen ranks would never end by themselves.
         if self._process.poll() is None:
@@ -50,10 +56,10 @@ def clean_up_when_terminated() -> None:
 
 
 def frozen_job(
-    workload: Workload, steps: int, cores: Sequence[int], ranks: int
+    workload: Workload, steps: int, cores: Sequence[int], ranks: int, python: str = sys.executable
 ) -> AbstractContextManager[Job]:
     """A warmed-up `mpicaffe train`, whose turns are `steps` long."""
-    command = train_command(workload.solver(steps, last=10**9), ranks)
+    command = train_command(workload.solver(steps, last=10**9), ranks, python)
     return frozen(command, workload, steps, cores, thread_limits(max(1, len(cores) // ranks)))
 
 
