@@ -8,7 +8,7 @@ RANKS ?= 4
 DATA ?= /usr/share/datasets/fashion-mnist
 EXAMPLE := examples/fashion_mnist
 
-.PHONY: demo demo-full test test-slow lint schema benchmark
+.PHONY: demo demo-full test test-slow bytecode lint schema benchmark
 
 demo: $(VENV)/with-mpich
 	cd $(EXAMPLE) && $(BIN)/python prepare.py
@@ -18,11 +18,15 @@ demo-full: $(VENV)/with-mpich
 	cd $(EXAMPLE) && $(BIN)/python prepare.py "$(abspath $(DATA))"
 	cd $(EXAMPLE) && $(BIN)/mpirun -np $(RANKS) $(BIN)/python -m mpicaffe train solver_full.prototxt
 
-test: $(VENV)/with-mpich $(VENV)/with-test
-	$(BIN)/python -m pytest -rsfE -n 2 --dist worksteal -m "not slow"
+test: $(VENV)/with-mpich $(VENV)/with-test bytecode
+	$(BIN)/python -m pytest -rsfE --durations=10 -n 2 --dist worksteal -m "not slow"
 
-test-slow: $(VENV)/with-mpich $(VENV)/with-test
+test-slow: $(VENV)/with-mpich $(VENV)/with-test bytecode
 	$(BIN)/python -m pytest -rsfE -m slow
+
+# Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again.
+bytecode: | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m compileall -q mpicaffe
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check . launch/gpu-check

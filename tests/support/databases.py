@@ -28,7 +28,7 @@ def datum(pixels, label=0):
 
 def write_lmdb(path, values):
     with (
-        lmdb.open(str(path), map_size=1 << 28, lib_version=0) as environment,
+        lmdb.open(str(path), map_size=1 << 28, lib_version=0, sync=False) as environment,
         environment.begin(write=True) as transaction,
     ):
         for index, value in enumerate(values):
