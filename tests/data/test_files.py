@@ -274,6 +274,7 @@ RECORDS = {
 @given(st.data())
 @pytest.mark.parametrize("kind", RECORDS)
 def test_a_mutated_record_gives_pixels_or_a_clear_error(kind, data):
+    assert decode_datum(RECORDS[kind], "the key")[0].size
     try:
         pixels, _ = decode_datum(data.draw(mutated(RECORDS[kind])), "the key")
     except UserError as error:
@@ -289,16 +290,24 @@ LISTS = {
 }
 
 
-@mutating
-@given(st.data())
 @pytest.mark.parametrize("kind", LISTS)
-def test_a_mutated_list_gives_a_batch_or_a_clear_error(kind, data):
+def test_a_mutated_list_gives_a_batch_or_a_clear_error(kind):
     touch([*NAMES, "two words.png"])
-    for name in {"a.h5", "b.h5"} - set(os.listdir()):
+    for name in ("a.h5", "b.h5"):
         shutil.copy(FIXTURES / "data" / name, name)
     text, net = LISTS[kind]
-    Path("list.txt").write_bytes(data.draw(mutated(text.encode())))
-    try:
+
+    def read(content):
+        Path("list.txt").write_bytes(content)
         assert np.isfinite(batches(make_net(net, "reference"), 1)).all()
-    except UserError as error:
-        assert "list.txt" in str(error)
+
+    @mutating
+    @given(mutated(text.encode()))
+    def try_mutations(content):
+        try:
+            read(content)
+        except UserError as error:
+            assert "list.txt" in str(error)
+
+    read(text.encode())
+    try_mutations()

@@ -14,7 +14,7 @@ from threading import get_ident
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpicaffe.data.databases import open_database
@@ -334,19 +334,27 @@ def test_extract_features_stores_inner_blobs():
         call("extract_features", weights, "net.prototxt", "poool", "c", 2, "lmdb")
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.booleans(), st.integers(0, 40), st.binary(min_size=1, max_size=4))
-def test_a_mutated_idx_file_gives_a_database_or_a_clear_error(zipped, place, change):
-    content = Path("images.idx").read_bytes()
-    content = gzip.compress(content, mtime=0) if zipped else content
-    Path("mutated").write_bytes(content[:place] + change + content[place + len(change) :])
-    try:
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_mutated_idx_file_gives_a_database_or_a_clear_error(zipped):
+    sound = Path("images.idx").read_bytes()
+    sound = gzip.compress(sound, mtime=0) if zipped else sound
+
+    def convert(content):
+        Path("mutated").write_bytes(content)
         call("convert_mnist_data", "mutated", "labels.idx", "out")
-    except UserError as error:
-        assert str(error).startswith("mutated") and not os.path.exists("out")
-    else:
         assert len(records("out")) == tool_cases.IMAGE_COUNT
         shutil.rmtree("out")
+
+    @settings(max_examples=30)
+    @given(st.integers(0, 40), st.binary(min_size=1, max_size=4))
+    def try_mutations(place, change):
+        try:
+            convert(sound[:place] + change + sound[place + len(change) :])
+        except UserError as error:
+            assert str(error).startswith("mutated") and not os.path.exists("out")
+
+    convert(sound)
+    try_mutations()
 
 
 @pytest.mark.usefixtures("folder")
