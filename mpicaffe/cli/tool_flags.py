@@ -32,10 +32,10 @@ def load_deployment(arguments: Arguments, job: Job, blobs: Sequence[str]) -> Dep
     param = read_net(path)
     job.apply_state_flags(param.state)
     deployment = Deployment(param, path, blobs)
-    if intake := deployment.intake:
-        intake.size = image_size(arguments) or intake.size
+    if preprocessing := deployment.preprocessing:
+        preprocessing.size = image_size(arguments) or preprocessing.size
         if "gray" in arguments.given:
-            intake.channels = 1 if arguments.gray else 3
+            preprocessing.channels = 1 if arguments.gray else 3
     elif "gray" in arguments.given:
         log.warning("--gray is ignored: the net's input gives the number of channels")
     return deployment

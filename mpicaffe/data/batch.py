@@ -39,7 +39,7 @@ class Batch:
         self._courier.release()
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     positions: range  # in the job's endless sequence
     indices: list[int]  # of the records at those positions
     key: int  # of the layer's random numbers

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from mpicaffe.data import label_order
-from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.finite import require_finite
 from mpicaffe.data.lists import read_file_list
 from mpicaffe.engines.layout import Shape
@@ -47,7 +47,7 @@ class Hdf5Source:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def fill(self, batch: Batch, request: Request) -> None:
+    def fill(self, batch: Batch, request: BatchRequest) -> None:
         indices = np.array(request.indices)
         targets = [
             batch.array(name, (len(indices), *shape), self._dtype)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.batch import Batch, BatchRequest
 
 
 class Record(NamedTuple):
@@ -38,5 +38,5 @@ class Source(Protocol):
 
 
 class Reader(Protocol):
-    def fill(self, batch: Batch, request: Request) -> None:
+    def fill(self, batch: Batch, request: BatchRequest) -> None:
         """Called on the prefetch thread."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.data import resizing
-from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.finite import require_finite
 from mpicaffe.data.source import Record, Source, Stack
 from mpicaffe.engines.layout import Shape
@@ -87,7 +87,7 @@ class Transformer:
         else:
             self.mean = self._mean_image
 
-    def fill(self, batch: Batch, request: Request) -> None:
+    def fill(self, batch: Batch, request: BatchRequest) -> None:
         count = len(request.indices)
         needs_draws = self._crops_at_random or self._options.mirror
         draws = request.draws() if needs_draws else np.zeros((count, 4), np.int64)
@@ -126,7 +126,7 @@ class Transformer:
         return corners, stack.labels
 
     def _crop_records(
-        self, batch: Batch, request: Request, draws: np.ndarray, dtype: Any = None
+        self, batch: Batch, request: BatchRequest, draws: np.ndarray, dtype: Any = None
     ) -> _Cropped:
         """As in Caffe, the batch's first record sets its shape."""
         indices, count = request.indices, len(request.indices)

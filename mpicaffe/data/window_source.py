@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import read_image, resize_image
 from mpicaffe.data.transformer import mean_part, mean_values, read_mean_image
 from mpicaffe.data.window_file import read_window_file
@@ -61,7 +61,7 @@ class WindowSource:
     def __len__(self) -> int:
         return len(self._foreground) + len(self._background)
 
-    def fill(self, batch: Batch, request: Request) -> None:
+    def fill(self, batch: Batch, request: BatchRequest) -> None:
         """The background windows come first."""
         draws = request.draws().tolist()
         data = batch.array("data", (len(draws), *self.shape), self._dtype)

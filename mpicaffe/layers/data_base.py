@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 import numpy as np
 from google.protobuf.message import Message
 
-from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.resizing import resizes_as_nvcaffe
 from mpicaffe.data.sampler import Order, Sampler
@@ -94,7 +94,7 @@ class PrefetchingLayer(DataLayer):
         for start in range(0, records, self.batch_size):
             positions = range(start, start + self.batch_size)
             indices = Order().indices(positions, length)
-            self.reader.fill(batch, Request(positions, indices, 0, workers, self.finite_tops))
+            self.reader.fill(batch, BatchRequest(positions, indices, 0, workers, self.finite_tops))
 
     def seek(self, position: int, turn: int = 0) -> None:
         if self._prefetcher:
@@ -137,7 +137,7 @@ class PrefetchingLayer(DataLayer):
         def fill(batch: Batch, number: int) -> None:
             positions = sampler.positions(first + number)
             batch.indices = order.indices(positions, length)
-            reader.fill(batch, Request(positions, batch.indices, key, workers, finite_tops))
+            reader.fill(batch, BatchRequest(positions, batch.indices, key, workers, finite_tops))
 
         batches = [Batch(self.engine) for _ in range(self.depth)]
         return Prefetcher(fill, batches, workers, self.trace)

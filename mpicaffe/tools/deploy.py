@@ -24,7 +24,7 @@ _SAMPLES = 16  # records that show whether a source's images have one size
 
 
 @dataclass
-class Intake:
+class Preprocessing:
     """How an image file becomes a net's input."""
 
     channels: int = 3
@@ -70,7 +70,7 @@ class Deployment:
         """With `blobs`, it keeps only what those need."""
         self.origin = origin
         self._name = param.name
-        self.intake: Intake | None = None  # known for a training net
+        self.preprocessing: Preprocessing | None = None  # known for a training net
         with located(origin):
             self.layers = _layers_in(param, schema.TEST)
             if all(layer.bottom for layer in self.layers):  # its data is for training only
@@ -82,7 +82,7 @@ class Deployment:
             self.outputs = list(dict.fromkeys(blobs))
             data = next((layer for layer in self.layers if layer.type in _IMAGE_LAYERS), None)
             if data and data.top:
-                self.intake = _read_intake(data)
+                self.preprocessing = _read_preprocessing(data)
                 answer = self._drop_training(data)
                 self.outputs = self.outputs or [answer]
             if self.outputs:
@@ -101,9 +101,9 @@ class Deployment:
         for layer in param.layer:
             layer.ClearField("include")
             layer.ClearField("exclude")
-            if self.intake and layer.type == "Input" and not layer.input_param.shape:
+            if self.preprocessing and layer.type == "Input" and not layer.input_param.shape:
                 with located(self.origin):
-                    layer.input_param.shape.add(dim=[batch, *self.intake.shape])
+                    layer.input_param.shape.add(dim=[batch, *self.preprocessing.shape])
         net = Net(param, context, origin=self.origin, forward_only=True)
         files = ((path, snapshot_files.read_weights(path)) for path in weights)
         missing = load_weights([net.nodes], files)
@@ -160,11 +160,13 @@ def _needed_for(blobs: Sequence[str], layers: Sequence[LayerParameter]) -> list[
     return kept[::-1]
 
 
-def _read_intake(layer: LayerParameter) -> Intake:
+def _read_preprocessing(layer: LayerParameter) -> Preprocessing:
     """Images are to be treated as the test net's records were, but never mirrored."""
     transform, listed = layer.transform_param, layer.image_data_param
     transform.ClearField("mirror")
-    intake = Intake(1 if transform.force_gray or not listed.is_color else 3, None, transform)
+    preprocessing = Preprocessing(
+        1 if transform.force_gray or not listed.is_color else 3, None, transform
+    )
     try:
         source: Source
         if layer.type == "ImageData":
@@ -173,20 +175,20 @@ def _read_intake(layer: LayerParameter) -> Intake:
             forced = transform.force_color or transform.force_gray
             database = open_database(layer.data_param.source)
             source = DatumSource(database, transform.force_color if forced else None)
-            intake.class_names = stored_class_names(database.path)
+            preprocessing.class_names = stored_class_names(database.path)
         shapes = {source.read(index).pixels.shape for index in range(min(len(source), _SAMPLES))}
     except UserError as error:
         mean = read_mean_image(transform) if os.path.exists(transform.mean_file) else None
         shapes = set() if mean is None else {mean.shape}
         if listed.new_height and listed.new_width:
-            shapes = {(intake.channels, listed.new_height, listed.new_width)}
+            shapes = {(preprocessing.channels, listed.new_height, listed.new_width)}
         if not shapes:
             log.warning("The size of the net's images is unknown: %s", error)
     for channels, height, width in shapes:
-        intake.channels = channels
-        intake.size = (height, width) if len(shapes) == 1 else None
+        preprocessing.channels = channels
+        preprocessing.size = (height, width) if len(shapes) == 1 else None
     sides = {min(shape[1:]) for shape in shapes}
-    intake.short_side = listed.short_side or (sides.pop() if len(sides) == 1 else 0)
+    preprocessing.short_side = listed.short_side or (sides.pop() if len(sides) == 1 else 0)
     if listed.short_side:
-        intake.size = None
-    return intake
+        preprocessing.size = None
+    return preprocessing

@@ -12,7 +12,7 @@ import numpy as np
 from mpicaffe.errors import import_extra, require
 from mpicaffe.log import log
 from mpicaffe.tools.output import new_file, printable
-from mpicaffe.tools.runs import Run
+from mpicaffe.tools.runs import RunHistory
 
 _FORMATS = ("png", "svg", "pdf")
 _ACCURACY = re.compile(r"acc|top", re.IGNORECASE)
@@ -24,7 +24,7 @@ Panel = dict[tuple[Curve, str], list[tuple[int, float]]]  # the points of a curv
 Colors = dict[int | str, str]  # by run, or by phase
 
 
-def draw_runs(runs: Sequence[Run], path: str) -> None:
+def draw_runs(runs: Sequence[RunHistory], path: str) -> None:
     kind = os.path.splitext(path)[1][1:].lower()
     require(kind in _FORMATS, f"{path}: the name must end in .png, .svg or .pdf")
     matplotlib = import_extra("matplotlib", "plot", "plot")
@@ -51,7 +51,7 @@ def draw_runs(runs: Sequence[Run], path: str) -> None:
             figure.savefig(partial, format=kind)
 
 
-def collect_panels(runs: Sequence[Run]) -> dict[str, Panel]:
+def collect_panels(runs: Sequence[RunHistory]) -> dict[str, Panel]:
     titles = ("loss", "accuracy", "other outputs", "learning rate")
     panels: dict[str, Panel] = {title: defaultdict(list) for title in titles}
     for index, run in enumerate(runs):

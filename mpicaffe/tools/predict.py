@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from mpicaffe.data.batch import Batch, Request
+from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import read_image, resize_image
 from mpicaffe.data.source import Record, Source
 from mpicaffe.data.transformer import Transformer, read_mean_image
@@ -14,26 +14,26 @@ from mpicaffe.errors import format_shape, require
 from mpicaffe.formats.schema import TransformationParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
-from mpicaffe.tools.deploy import Intake
+from mpicaffe.tools.deploy import Preprocessing
 from mpicaffe.tools.features import read_blob
 from mpicaffe.tools.output import printable
 
 
 class _Files(Source):
-    def __init__(self, paths: Sequence[str], intake: Intake) -> None:
-        self._paths, self._intake = paths, intake
+    def __init__(self, paths: Sequence[str], preprocessing: Preprocessing) -> None:
+        self._paths, self._preprocessing = paths, preprocessing
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def read(self, index: int) -> Record:
-        intake = self._intake
-        image = read_image(self._paths[index], color=intake.channels == 3)
-        if intake.size:
-            image = resize_image(image, *intake.size)
-        elif intake.short_side:
+        preprocessing = self._preprocessing
+        image = read_image(self._paths[index], color=preprocessing.channels == 3)
+        if preprocessing.size:
+            image = resize_image(image, *preprocessing.size)
+        elif preprocessing.short_side:
             old = image.shape[:2]
-            height, width = (side * intake.short_side // min(old) for side in old)
+            height, width = (side * preprocessing.short_side // min(old) for side in old)
             image = resize_image(image, height, width)
         return Record(image.transpose(2, 0, 1), 0)
 
@@ -58,9 +58,9 @@ def image_input(net: Net) -> str:
     return tops[0][1]
 
 
-def deploy_intake(
+def deploy_preprocessing(
     net: Net, transform: TransformationParameter, size: tuple[int, int] | None
-) -> Intake:
+) -> Preprocessing:
     """Images get `size`, or the mean file's, or the input's; the input is their centre."""
     _, channels, height, width = net.blobs[image_input(net)].shape
     mean = read_mean_image(transform)
@@ -71,10 +71,12 @@ def deploy_intake(
             f"{net.origin}: its input of {height}x{width} is no crop of {format_shape(size)}",
         )
         transform.crop_h, transform.crop_w = height, width
-    return Intake(channels, size, transform)
+    return Preprocessing(channels, size, transform)
 
 
-def scores(net: Net, output: str, intake: Intake, paths: Sequence[str]) -> Iterator[np.ndarray]:
+def scores(
+    net: Net, output: str, preprocessing: Preprocessing, paths: Sequence[str]
+) -> Iterator[np.ndarray]:
     """For each file, one score for each class."""
     engine, target = net.context.engine, net.blobs[image_input(net)]
     size, shape = target.shape[0], net.blobs[output].shape
@@ -83,16 +85,16 @@ def scores(net: Net, output: str, intake: Intake, paths: Sequence[str]) -> Itera
         f'{net.origin}: "{output}" is {format_shape(shape)}, which is not one score for each '
         "class; --blob names another",
     )
-    transformer = Transformer(intake.transform, _Files(paths, intake), training=False)
+    transformer = Transformer(preprocessing.transform, _Files(paths, preprocessing), training=False)
     mean = engine.from_host(transformer.mean.astype(engine.dtype, order="C"))
-    op = engine.prepare(operations.TransformSpec(intake.transform.scale))
+    op = engine.prepare(operations.TransformSpec(preprocessing.transform.scale))
     batch, workers = Batch(engine), Workers(engine.threads)
     workers.is_late = True  # nothing is read ahead
     try:
         for start in range(0, len(paths), size):
             positions = range(start, start + size)
             indices = [min(position, len(paths) - 1) for position in positions]
-            transformer.fill(batch, Request(positions, indices, 0, workers))
+            transformer.fill(batch, BatchRequest(positions, indices, 0, workers))
             batch.send()
             op.apply(batch["crops"], batch["placement"], mean, target.values.write(op.layout))
             batch.release()

@@ -19,7 +19,7 @@ _OUTPUT = re.compile(
 
 
 @dataclass
-class Run:
+class RunHistory:
     name: str
     reports: list[Report] = field(default_factory=list)
 
@@ -36,9 +36,9 @@ class Run:
         return place
 
 
-def read_runs(paths: Sequence[str]) -> list[Run]:
+def read_runs(paths: Sequence[str]) -> list[RunHistory]:
     """Each start from iteration 0 is a run. A later start continues it, replacing what follows."""
-    runs: list[Run] = []
+    runs: list[RunHistory] = []
     for path in paths:
         reports = list(_reports(path))
         require(reports, f"{path}: is no training log or metrics file, or shows no iteration yet")
@@ -47,7 +47,7 @@ def read_runs(paths: Sequence[str]) -> list[Run]:
             goes_back = runs and runs[-1].place_of(report) < len(runs[-1].reports)
             if not runs or (not report["iteration"] and (goes_back or report is reports[0])):
                 starts += 1
-                runs.append(Run(path if starts == 1 else f"{path} ({starts})"))
+                runs.append(RunHistory(path if starts == 1 else f"{path} ({starts})"))
             runs[-1].reports[runs[-1].place_of(report) :] = [report]
     return runs
 

@@ -38,19 +38,21 @@ class ExportOnnx(Command):
         deployment = load_deployment(arguments, self.job, arguments.blobs)
         with located(deployment.origin):
             check_layer_types(deployment.layers)
-        path, intake = arguments.output, deployment.intake
-        if not intake and arguments.given.keys() & {"resize_height", "resize_width"}:
+        path, preprocessing = arguments.output, deployment.preprocessing
+        if not preprocessing and arguments.given.keys() & {"resize_height", "resize_width"}:
             log.warning("--resize_height and --resize_width are ignored: the net has its own size")
         with new_file(path, overwrite=arguments.overwrite) as partial:
             with warnings_only():
                 context = Context(create_engine("reference", "float32", 1), seed=0)
                 net = deployment.build(context, arguments.weights, batch=1)
                 model = build_model(net, deployment.outputs)
-            if intake:
-                log.info("Give the model %s", intake.describe())
-                model.metadata_props.add(key="input", value=intake.describe())
-                if intake.class_names:
-                    model.metadata_props.add(key="classes", value=json.dumps(intake.class_names))
+            if preprocessing:
+                log.info("Give the model %s", preprocessing.describe())
+                model.metadata_props.add(key="input", value=preprocessing.describe())
+                if preprocessing.class_names:
+                    model.metadata_props.add(
+                        key="classes", value=json.dumps(preprocessing.class_names)
+                    )
             for kind, ends in (("Input", model.graph.input), ("Output", model.graph.output)):
                 for end in ends:
                     sizes = [

@@ -12,7 +12,7 @@ from mpicaffe.formats.schema import TransformationParameter
 from mpicaffe.log import log
 from mpicaffe.tools.class_folders import find_images
 from mpicaffe.tools.output import print_lines
-from mpicaffe.tools.predict import deploy_intake, scores, top_classes
+from mpicaffe.tools.predict import deploy_preprocessing, scores, top_classes
 
 _BATCH = 16
 
@@ -45,15 +45,15 @@ class Predict(Command):
         with warnings_only():
             context = replace(self.job.context(seed=0), keep_blobs=bool(arguments.blob))
             net = deployment.build(context, arguments.weights, min(len(paths), _BATCH))
-        if intake := deployment.intake:
-            self._apply_flags(intake.transform)
+        if preprocessing := deployment.preprocessing:
+            self._apply_flags(preprocessing.transform)
         else:
             transform = self._apply_flags(TransformationParameter())
-            intake = deploy_intake(net, transform, image_size(arguments))
-        log.info("The input is %s", intake.describe())
+            preprocessing = deploy_preprocessing(net, transform, image_size(arguments))
+        log.info("The input is %s", preprocessing.describe())
         classes = arguments.classes
-        names = read_class_names(classes) if classes else intake.class_names
-        rows = scores(net, deployment.outputs[0], intake, paths)
+        names = read_class_names(classes) if classes else preprocessing.class_names
+        rows = scores(net, deployment.outputs[0], preprocessing, paths)
         print_lines(top_classes(paths, rows, names, top))
 
     def _apply_flags(self, transform: TransformationParameter) -> TransformationParameter:

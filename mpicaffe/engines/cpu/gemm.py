@@ -10,7 +10,7 @@ from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import (
     PANEL,
     ROWS,
-    Run,
+    ByteRange,
     link,
     multiply_panel,
     piece_of,
@@ -100,7 +100,7 @@ def _pack(
 
 
 @inline
-def _next_rows(matrix: ndarray, index: int, rows: int, columns: int, stride: int) -> Run:
+def _next_rows(matrix: ndarray, index: int, rows: int, columns: int, stride: int) -> ByteRange:
     """Those that follow the `rows` at `index`, if they are one run in memory."""
     return run_of(matrix, index + rows * stride, rows * stride if columns == stride else 0)
 

@@ -36,18 +36,18 @@ _SYMBOL = "mpicaffe_multiply_panel"
 _MATRIX = (types.CPointer(types.float32), types.intp)
 _SIGNATURE = types.void(*_MATRIX, types.intp, *_MATRIX * 3, *[types.intp] * 8)
 
-Run = tuple[int, int]  # an address, and a length in bytes
+ByteRange = tuple[int, int]  # an address, and a length in bytes
 
 
 @jit.inline
-def run_of(array: ndarray, index: int, count: int) -> Run:
+def run_of(array: ndarray, index: int, count: int) -> ByteRange:
     """As much of array[index : index + count] as exists."""
     index = min(index, len(array) - 1)
     return intp(array.ctypes.data) + 4 * index, 4 * min(count, len(array) - index)
 
 
 @jit.inline
-def piece_of(run: Run, turn: tuple[int, int]) -> Run:
+def piece_of(run: ByteRange, turn: tuple[int, int]) -> ByteRange:
     piece, pieces = turn
     size = intp(run[1] / pieces)  # dividing 64-bit integers is slower
     return run[0] + piece * size, size

@@ -14,7 +14,14 @@ from numpy import ndarray
 
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share, subroutine
-from mpicaffe.engines.cpu.microkernel import PANEL, Run, link, multiply_panel, piece_of, run_of
+from mpicaffe.engines.cpu.microkernel import (
+    PANEL,
+    ByteRange,
+    link,
+    multiply_panel,
+    piece_of,
+    run_of,
+)
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
 from mpicaffe.engines.cpu.register_tiles import ADD, RELU
 from mpicaffe.engines.cpu.scratch import scratch
@@ -157,7 +164,7 @@ def _interleave(x: ndarray, row: int, sizes: _Sizes, sources: ndarray, space: nd
 def _next_row(array: ndarray, row: int, column: int, sizes: _Sizes) -> tuple[int, ...]:
     """The share of the output's next row that the panel at `column` fetches, as two runs."""
     line, pieces = sizes.out_width * sizes.outputs, 2 * -(-sizes.outputs // PANEL)
-    whole: Run = run_of(array, (row + 1) * line, line)
+    whole: ByteRange = run_of(array, (row + 1) * line, line)
     first = 2 * (column // PANEL)
     return piece_of(whole, (first, pieces)) + piece_of(whole, (first + 1, pieces))
 

@@ -21,7 +21,7 @@ from mpicaffe.net.sharding.dealer import Dealer
 from mpicaffe.net.sharding.relay import Relay
 from mpicaffe.net.sharding.sources import Source
 
-Run = Callable[[], None]
+LayerPass = Callable[[], None]
 
 
 class Sharding:
@@ -113,7 +113,7 @@ class Sharding:
                     relay.end_round()
             self.is_watching &= bool(self._unseen)
 
-    def forward(self, node: Node, run: Run) -> None:
+    def forward(self, node: Node, run: LayerPass) -> None:
         self.start()
         if not self._is_examined:
             self._examine()
@@ -127,7 +127,7 @@ class Sharding:
         else:
             run()
 
-    def backward(self, node: Node, run: Run) -> None:
+    def backward(self, node: Node, run: LayerPass) -> None:
         if node in self._sources:
             run()
             return
@@ -222,7 +222,7 @@ class Sharding:
     def _sharing_of_data_layers(self) -> list[bool]:
         return [node.layer.is_shared for node in self._nodes if isinstance(node.layer, DataLayer)]
 
-    def _run(self, node: Node, part: str, run: Run) -> None:
+    def _run(self, node: Node, part: str, run: LayerPass) -> None:
         state = self.states[node]
         if part == "forward" and node in self._forbidden:
             state.forbid(node.bottom)

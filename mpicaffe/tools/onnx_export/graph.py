@@ -33,7 +33,7 @@ def count(sizes: Sequence[int]) -> int:
 
 
 @dataclass
-class Site:
+class LayerInfo:
     """One layer in the graph."""
 
     param: LayerParameter
@@ -108,7 +108,7 @@ class Graph:
         return self.op("Unsqueeze", x, self.integers(*range(axes, wanted))) if axes < wanted else x
 
 
-Converter = Callable[[Graph, Site], str | list[str]]  # gives the value of each top
+Converter = Callable[[Graph, LayerInfo], str | list[str]]  # gives the value of each top
 CONVERTERS: dict[str, Converter] = {}
 
 

@@ -14,7 +14,7 @@ from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.graph import describe
 from mpicaffe.tools.onnx_export import graph as graphs
-from mpicaffe.tools.onnx_export.graph import CONVERTERS, FREE, Graph, NeedsFixedSize, Site
+from mpicaffe.tools.onnx_export.graph import CONVERTERS, FREE, Graph, LayerInfo, NeedsFixedSize
 
 Shapes = dict[str, Shape]  # by blob
 
@@ -102,7 +102,7 @@ def _convert(
         param = node.layer.param
         if param.type == "Input":
             continue
-        site = Site(
+        info = LayerInfo(
             param,
             [values[name] for name in param.bottom],
             [shapes[name] for name in param.bottom],
@@ -111,7 +111,7 @@ def _convert(
         )
         graph.scope = param.name
         with located(describe(param)):
-            tops = CONVERTERS[param.type](graph, site)
+            tops = CONVERTERS[param.type](graph, info)
         values.update(zip(param.top, [tops] if isinstance(tops, str) else tops, strict=True))
 
     def declare(name: str, blob: str) -> Any:

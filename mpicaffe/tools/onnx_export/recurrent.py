@@ -1,23 +1,23 @@
 """LSTM and RNN, written out step by step: ONNX's own cannot restart a stream where `cont` is 0."""
 
-from mpicaffe.tools.onnx_export.graph import Graph, Site, converts, count, fixed
+from mpicaffe.tools.onnx_export.graph import Graph, LayerInfo, converts, count, fixed
 
 
 @converts("LSTM", "RNN")
-def _recurrent(graph: Graph, site: Site) -> list[str]:
+def _recurrent(graph: Graph, info: LayerInfo) -> list[str]:
     """Without `expose_hidden`, each run starts from a state of zeros."""
-    is_lstm, (steps, streams) = site.param.type == "LSTM", site.shape[:2]
-    fixed([steps, *site.shape[2:]])
-    exposed = len(site.top_shapes) - 1
-    states = site.inputs[len(site.inputs) - exposed :]
-    input_weights, bias, *weights = site.weights
-    x = graph.reshape(site.x, site.shape, (steps, streams, count(site.shape[2:])))
+    is_lstm, (steps, streams) = info.param.type == "LSTM", info.shape[:2]
+    fixed([steps, *info.shape[2:]])
+    exposed = len(info.top_shapes) - 1
+    states = info.inputs[len(info.inputs) - exposed :]
+    input_weights, bias, *weights = info.weights
+    x = graph.reshape(info.x, info.shape, (steps, streams, count(info.shape[2:])))
     all_sums = graph.op("Add", graph.op("MatMul", x, input_weights.T), bias)
-    if len(site.inputs) - exposed == 3:
-        static = graph.op("Gemm", graph.op("Flatten", site.inputs[2]), weights.pop(0), transB=1)
+    if len(info.inputs) - exposed == 3:
+        static = graph.op("Gemm", graph.op("Flatten", info.inputs[2]), weights.pop(0), transB=1)
         all_sums = graph.op("Add", all_sums, static)
     feedback = graph.constant(weights[0].T)
-    markers = graph.several(steps, "Split", graph.pad_axes(site.inputs[1], 2, 3))
+    markers = graph.several(steps, "Split", graph.pad_axes(info.inputs[1], 2, 3))
     history = []
     for sums, cont in zip(graph.several(steps, "Split", all_sums), markers, strict=True):
         if states:
@@ -32,8 +32,8 @@ def _recurrent(graph: Graph, site: Site) -> list[str]:
 
 
 @converts("LSTMUnit")
-def _lstm_unit(graph: Graph, site: Site) -> list[str]:
-    before, sums, cont = site.inputs
+def _lstm_unit(graph: Graph, info: LayerInfo) -> list[str]:
+    before, sums, cont = info.inputs
     return _lstm_cell(graph, sums, graph.pad_axes(cont, 2, 3), before)[::-1]
 
 

@@ -10,17 +10,17 @@ from mpicaffe.errors import require
 from mpicaffe.formats.schema import TEST, PoolingParameter
 from mpicaffe.layers.lrn import reads_k
 from mpicaffe.layers.window_options import per_axis
-from mpicaffe.tools.onnx_export.graph import Graph, Site, converts, count, fixed
+from mpicaffe.tools.onnx_export.graph import Graph, LayerInfo, converts, count, fixed
 
 
 @converts("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "Im2col")
-def _convolution(graph: Graph, site: Site) -> list[str]:
-    options = site.param.convolution_param
-    axis = site.axis(options.axis)
-    channels, *sizes = fixed(site.shape[axis:])
-    spatial, groups, weights = len(sizes), options.group, site.weights
+def _convolution(graph: Graph, info: LayerInfo) -> list[str]:
+    options = info.param.convolution_param
+    axis = info.axis(options.axis)
+    channels, *sizes = fixed(info.shape[axis:])
+    spatial, groups, weights = len(sizes), options.group, info.weights
     kernel = per_axis(options, "kernel_size", spatial, default=None, least=1)
-    if site.param.type == "Im2col":  # each filter picks one place of one channel
+    if info.param.type == "Im2col":  # each filter picks one place of one channel
         groups, picks = channels, np.eye(math.prod(kernel))
         weights = [np.tile(picks, (channels, 1)).reshape(-1, 1, *kernel)]
     attributes = {
@@ -31,51 +31,51 @@ def _convolution(graph: Graph, site: Site) -> list[str]:
     }
     filters = weights[0].reshape(*weights[0].shape[:2], *kernel or (1,))
     constants = [graph.constant(array) for array in (filters, *weights[1:])]
-    kind = "ConvTranspose" if site.param.type == "Deconvolution" else "Conv"
-    shape, top = (count(site.shape[:axis]), channels, *(sizes or (1,))), site.top_shapes[0]
+    kind = "ConvTranspose" if info.param.type == "Deconvolution" else "Conv"
+    shape, top = (count(info.shape[:axis]), channels, *(sizes or (1,))), info.top_shapes[0]
     results = []
-    for x in site.inputs:
-        x = graph.reshape(x, site.shape, shape)
+    for x in info.inputs:
+        x = graph.reshape(x, info.shape, shape)
         y = graph.op(kind, x, *constants, group=groups, **attributes)
         results.append(y if axis == 1 and sizes else graph.reshape(y, None, top))
     return results
 
 
 @converts("Pooling")
-def _pooling(graph: Graph, site: Site) -> str:
-    options = site.param.pooling_param
-    require(len(site.top_shapes) == 1, "its second top, the places of the maxima, has no match")
+def _pooling(graph: Graph, info: LayerInfo) -> str:
+    options = info.param.pooling_param
+    require(len(info.top_shapes) == 1, "its second top, the places of the maxima, has no match")
     if options.global_pooling and options.pool != options.STOCHASTIC:
         kind = "GlobalMaxPool" if options.pool == options.MAX else "GlobalAveragePool"
-        return graph.op(kind, site.x)
+        return graph.op(kind, info.x)
     is_global = options.global_pooling
-    kernel = site.shape[2:] if is_global else per_axis(options, "kernel_size", 2, None, least=1)
+    kernel = info.shape[2:] if is_global else per_axis(options, "kernel_size", 2, None, least=1)
     stride, pad = (
         per_axis(options, "stride", 2, 1, least=1),
         per_axis(options, "pad", 2, 0, least=0),
     )
-    return _pool(graph, site, options.pool, (kernel, stride, pad), site.top_shapes[0][2:])
+    return _pool(graph, info, options.pool, (kernel, stride, pad), info.top_shapes[0][2:])
 
 
 @converts("SPP")
-def _spp(graph: Graph, site: Site) -> str:
-    options, levels = site.param.spp_param, []
+def _spp(graph: Graph, info: LayerInfo) -> str:
+    options, levels = info.param.spp_param, []
     for level in range(options.pyramid_height):
-        bins, sizes = 2**level, fixed(site.shape[2:])
+        bins, sizes = 2**level, fixed(info.shape[2:])
         kernel = tuple(-(-size // bins) for size in sizes)
         pad = tuple((-size % bins + 1) // 2 for size in sizes)
-        levels.append(_pool(graph, site, options.pool, (kernel, kernel, pad), (bins, bins)))
+        levels.append(_pool(graph, info, options.pool, (kernel, kernel, pad), (bins, bins)))
     if len(levels) == 1:
         return levels[0]
     return graph.op("Concat", *(graph.op("Flatten", level) for level in levels), axis=1)
 
 
 def _pool(
-    graph: Graph, site: Site, method: int, window: tuple[Shape, Shape, Shape], outputs: Shape
+    graph: Graph, info: LayerInfo, method: int, window: tuple[Shape, Shape, Shape], outputs: Shape
 ) -> str:
     """Runtimes disagree about ceil_mode, so the padding at the end is spelt out."""
     kernel, stride, pad = map(np.array, window)
-    sizes = np.array(fixed(site.shape[2:]))
+    sizes = np.array(fixed(info.shape[2:]))
     end = np.maximum((np.array(outputs) - 1) * stride + kernel - sizes - pad, 0)
 
     def slide(kind: str, x: str, filling: float, **attributes: int) -> str:
@@ -86,11 +86,11 @@ def _pool(
         return graph.op(kind, x, kernel_shape=window[0], strides=window[1], pads=pads, **attributes)
 
     if method == PoolingParameter.MAX:
-        return slide("MaxPool", site.x, LOWEST)
-    mean = slide("AveragePool", site.x, 0, count_include_pad=1)
+        return slide("MaxPool", info.x, LOWEST)
+    mean = slide("AveragePool", info.x, 0, count_include_pad=1)
     if method == PoolingParameter.STOCHASTIC:
-        require(site.param.phase == TEST, "is random, because of its phase: TRAIN")
-        squares = slide("AveragePool", graph.op("Mul", site.x, site.x), 0, count_include_pad=1)
+        require(info.param.phase == TEST, "is random, because of its phase: TRAIN")
+        squares = slide("AveragePool", graph.op("Mul", info.x, info.x), 0, count_include_pad=1)
         return graph.op(
             "Div", squares, graph.op("Where", graph.op("Greater", mean, 0), mean, np.inf)
         )
@@ -107,8 +107,8 @@ def _pool(
 
 
 @converts("LRN")
-def _lrn(graph: Graph, site: Site) -> str:
-    options, x = site.param.lrn_param, site.x
+def _lrn(graph: Graph, info: LayerInfo) -> str:
+    options, x = info.param.lrn_param, info.x
     size, across = options.local_size, options.norm_region == options.ACROSS_CHANNELS
     if across and options.alpha > 0 and options.beta > 0:
         return graph.op("LRN", x, size=size, alpha=options.alpha, beta=options.beta, bias=options.k)
@@ -122,12 +122,12 @@ def _lrn(graph: Graph, site: Site) -> str:
 
 
 @converts("Interp")
-def _interp(graph: Graph, site: Site) -> str:
-    options, x = site.param.interp_param, site.x
+def _interp(graph: Graph, info: LayerInfo) -> str:
+    options, x = info.param.interp_param, info.x
     if options.pad_beg or options.pad_end:
-        stops = [size + options.pad_end for size in fixed(site.shape[2:])]
+        stops = [size + options.pad_end for size in fixed(info.shape[2:])]
         x = graph.cut(x, 2, [-options.pad_beg] * 2, stops)
-    wanted = graph.integers(*fixed(site.top_shapes[0][2:]))
+    wanted = graph.integers(*fixed(info.top_shapes[0][2:]))
     sizes = graph.op("Concat", graph.op("Shape", x, end=2), wanted, axis=0)
     corners = "align_corners"
     return graph.op(
