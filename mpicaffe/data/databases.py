@@ -80,7 +80,7 @@ class Database(ABC):
     def _last(self) -> tuple[bytes, bytes]: ...
 
     def last_item(self) -> tuple[bytes, bytes]:
-        """Without indexing the keys before it."""
+        """The last key and value, found without indexing the keys before it."""
         with self._lock, self._reading():
             return self._last()
 

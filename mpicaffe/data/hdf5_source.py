@@ -66,7 +66,7 @@ class Hdf5Source:
             require_finite(targets[top], functools.partial(self._describe, top, indices, files))
 
     def sample_labels(self, top: int) -> list[float]:
-        """Of the first rows and the last, if each has one value. Any thread may call this."""
+        """The labels of the first rows and the last, if each has one. Any thread may call it."""
         if math.prod(self.row_shapes[top]) != 1:
             return []
         labels: list[float] = []
@@ -172,7 +172,7 @@ def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
         )
     require(dataset.dtype.kind in "fiub", f'"{name}" does not hold numbers')
     require(dataset.shape, f'"{name}" has no rows: it is not an array')
-    # HDF5 fills in for a missing part of a virtual dataset without a word.
+    # HDF5 silently reads a missing part of a virtual dataset as fill values.
     for part in dataset.virtual_sources() if dataset.is_virtual else []:
         beside = os.path.join(os.path.dirname(dataset.file.filename), part.file_name)
         require(

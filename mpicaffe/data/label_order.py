@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterable
 
-SAMPLE = 500  # a source is judged by so many first records, and its last one
+SAMPLE = 500  # a source is judged by this many records from its start, and by its last one
 
 
 def is_sorted_by_label(labels: Iterable[object]) -> bool:
-    """Whether they come in runs, and none comes back. Mixed labels are found out after a few."""
+    """Whether equal labels all stand together. It stops at the first label that comes back."""
     seen, count = set(), 0
     for label, run in itertools.groupby(labels):
         if label in seen:

@@ -20,7 +20,7 @@ class PageError(Exception):
 
 
 class LmdbPages:
-    """Of a file that the library has opened, and found not to be empty."""
+    """The pages of a file that the library has opened, and found not to be empty."""
 
     def __init__(self, path: str, page_size: int) -> None:
         with open(path, "rb") as file:
@@ -38,7 +38,7 @@ class LmdbPages:
         return (count for _, count in self._leaves())
 
     def check_all(self) -> None:
-        """That the file holds every record. It reads the keys' pages, and no large values."""
+        """Check that the file holds every record, reading the keys' pages and no large values."""
         for page, count in self._leaves():
             for start, size, flags, key_size in self._nodes(page, count):
                 if flags & _OVERFLOWS:

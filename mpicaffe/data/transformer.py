@@ -160,7 +160,7 @@ class Transformer:
         return corners, labels
 
     def _offset(self, draw: Any, slack: Any) -> Any:
-        """Of a crop, for integers or for arrays of them."""
+        """Where a crop starts on one axis. Takes integers, or arrays of them."""
         return draw % (slack + 1) if self._crops_at_random else slack // 2
 
     def _read(self, index: int, seed: int) -> Record:
