@@ -1,4 +1,4 @@
-"""A pool for the host, which cuts buffers to size and joins them again."""
+"""The host's pool: a first-fit allocator over a few large regions of bytes."""
 
 import bisect
 
@@ -9,12 +9,13 @@ from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import ALIGNMENT
 
 _LEAST_REGION = 1 << 24  # bytes
+_MOST_VIEWS = 4096  # a net whose shapes keep changing would add to them for ever
 
 Extent = tuple[int, int, int]  # a region's index, and a start and a stop in it, in bytes
 
 
 class Arena(Pool):
-    """Whole buffers fit later blobs so badly that a third of a ResNet's pool would lie idle.
+    """A pool of whole buffers fits later blobs so badly that a third of a ResNet's would lie idle.
 
     Taking the first free extent that fits leaves the ends of the regions untouched, and the
     system backs only pages that have been written.
@@ -24,6 +25,7 @@ class Arena(Pool):
         super().__init__(engine)
         self._regions: list[np.ndarray] = []
         self._free_extents: list[Extent] = []  # in order
+        self._views: dict[tuple[int, int, int, np.dtype], np.ndarray] = {}  # each pass reuses them
         self._lent: dict[int, tuple[np.ndarray, Extent]] = {}
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
@@ -43,7 +45,10 @@ class Arena(Pool):
             free[index] = region, start + size, stop
         else:
             del free[index]
-        memory = self._regions[region][start : start + used].view(dtype)
+        if (memory := self._views.get(key := (region, start, used, dtype))) is None:
+            if len(self._views) >= _MOST_VIEWS:
+                self._views.clear()
+            memory = self._views[key] = self._regions[region][start : start + used].view(dtype)
         self._lent[id(memory)] = memory, (region, start, start + size)
         return memory
 
@@ -62,5 +67,5 @@ class Arena(Pool):
 
 
 def create_pool(engine: Engine) -> Pool:
-    """A device's memory is all backed, and its recorded graphs rely on whole buffers."""
+    """A GPU backs untouched memory too, and CUDA graphs hold on to whole buffers."""
     return Pool(engine) if engine.on_device else Arena(engine)

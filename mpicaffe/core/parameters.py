@@ -30,7 +30,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Span:
-    """A run of the gradient buffer, and the parameters that may lie in it."""
+    """A range of the gradient buffer, and the parameters that may overlap it."""
 
     start: int
     stop: int
@@ -42,7 +42,7 @@ class Span:
         return cls(spans[0].start, spans[-1].stop, parameters)
 
     def learned_parts(self) -> Iterator[tuple[Parameter, slice]]:
-        """What lies in this run of each parameter that has a learning rate."""
+        """Each parameter that has a learning rate, with the part of it that lies in this range."""
         for parameter in self.parameters:
             whole = parameter.span
             part = slice(max(whole.start, self.start), min(whole.stop, self.stop))

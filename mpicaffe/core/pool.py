@@ -12,18 +12,19 @@ _WORST_FIT = 4  # a buffer serves requests down to this fraction of its size
 class Pool:
     """Reaches its final size within a few iterations, and then allocates nothing.
 
-    If shapes vary, a new buffer replaces a smaller one, or each record size would add a whole set.
+    If shapes vary, a new buffer replaces a smaller one, or else every new largest image would add
+    a whole set of buffers.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.shapes_vary = False  # a storage sets it
-        # All that have come back, by id. Recorded work must hold them, as they may be dropped.
+        # All that were ever given back, by id. A CUDA graph must hold them, as `take` may drop one.
         self.buffers: dict[int, np.ndarray] = {}
         self._free: dict[np.dtype, dict[int, list[np.ndarray]]] = defaultdict(dict)
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
-        """At least `count` elements: the smallest buffer that fits, and of those the warmest."""
+        """At least `count` elements: the smallest buffer that fits, and of those the last used."""
         size, free = count, self._free[dtype]
         if size not in free:
             size = min((size for size in free if size > count), default=0)

@@ -10,8 +10,7 @@ from mpicaffe.core.pool import Pool
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Format, Layout, Shape, layouts_coincide
 
-_Key = tuple[Layout, np.dtype]  # a Format, as a plain tuple is much quicker to make
-_C_ORDER = Layout.C_ORDER  # a global is quicker to reach than an enum's member
+_Key = tuple[Layout, np.dtype]  # a Format whose dtype is spelt out
 
 
 class Storage:
@@ -25,7 +24,7 @@ class Storage:
         self.exposed = False  # whether a user may be holding the C-order array
         self.pool: Pool | None = None  # set if nothing reads the values after their last use
         self._engine = engine
-        self._one_layout = True
+        self._keys = self._plain_keys()
         self._memory: dict[_Key, np.ndarray] = {}  # flat, and maybe longer than needed
         self._arrays: dict[_Key, np.ndarray] = {}  # views of that memory, in the present shape
         self._current: list[_Key] = []  # the formats that hold the values; none: all zero
@@ -74,8 +73,8 @@ class Storage:
             outgrown = self._memory.pop(key)
             if self.pool and not self.exposed:
                 self.pool.give(outgrown)
-        self.shape, self._one_layout = shape, layouts_coincide(shape)
-        self._arrays, self._addend = {}, None
+        self.shape, self._arrays, self._addend = shape, {}, None
+        self._keys = self._plain_keys()
 
     def live_in(self, memory: np.ndarray) -> None:
         """Take what `memory` holds as the values, in C order."""
@@ -104,21 +103,20 @@ class Storage:
         self._current, source._current = source._current, []
 
     def read(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
-        key = self._key(layout, dtype)
-        array = self._array(key)
+        key = self._keys[layout] if dtype is None else self._key(layout, dtype)
         if key not in self._current:
             if self._current:
-                self._engine.convert(self._array(self._current[0]), array)
+                self._engine.convert(self._array(self._current[0]), self._array(key))
             else:
-                array[...] = 0
+                self._array(key)[...] = 0
             self._current.append(key)
-        return array
+        return self._arrays[key] if key in self._arrays else self._array(key)
 
     def write(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
         """An array whose every element the caller will set."""
-        key = self._key(layout, dtype)
+        key = self._keys[layout] if dtype is None else self._key(layout, dtype)
         self._current = [key]
-        return self._array(key)
+        return self._arrays[key] if key in self._arrays else self._array(key)
 
     def modify(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
         self.read(layout, dtype)
@@ -151,7 +149,11 @@ class Storage:
         """Formats that mean the same bytes for this shape get one key."""
         if dtype is None or len(self.shape) < 3:
             dtype = self._engine.dtype
-        return _C_ORDER if self._one_layout else layout, dtype
+        return Layout.C_ORDER if layouts_coincide(self.shape) else layout, dtype
+
+    def _plain_keys(self) -> dict[Layout, _Key]:
+        """Worked out ahead, since a pass reads and writes hundreds of times."""
+        return {layout: self._key(layout, None) for layout in Layout}
 
     def _array(self, key: _Key) -> np.ndarray:
         if key not in self._arrays:
