@@ -15,8 +15,9 @@ from mpicaffe.layers.base import register_layer
 from mpicaffe.layers.fillers import register_filler
 from mpicaffe.layers.python import Layer
 from mpicaffe.log import reserve_standard_descriptors as _reserve_standard_descriptors
+from mpicaffe.optim.user_rules import UserSolver as Solver
+from mpicaffe.optim.user_rules import register_solver
 from mpicaffe.parallel import launchers as _launchers
-from mpicaffe.solvers import Solver, register_solver
 
 __version__ = "0.1.0"
 __all__ = [

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mpicaffe.cli.flags import Arguments
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.parallel.job import Job
-from mpicaffe.solvers.sync import Sync
 
 
 def listed_gpus(arguments: Arguments) -> list[int]:
@@ -54,8 +54,7 @@ def start_ranks(count: int, argv: Sequence[str]) -> int:
 
 def choose_gpu(arguments: Arguments, job: Job, solver: SolverParameter | None) -> int | None:
     """This rank's GPU, or None for the CPU. All ranks call this together, and choose alike."""
-    host = job.communicator.host if job.communicator else None
-    place, neighbours = (host.rank, host.ranks) if host else (0, 1)
+    place, neighbours = job.communicator.host.rank, job.communicator.host.ranks
     if listed := listed_gpus(arguments):
         if "engine" in arguments.given:
             log.warning("--engine is ignored: it chooses among the CPU's engines")
@@ -68,7 +67,7 @@ def choose_gpu(arguments: Arguments, job: Job, solver: SolverParameter | None) -
         return None
     if solver.HasField("solver_mode") and solver.solver_mode == SolverParameter.GPU:
         problem = "--engine names a CPU engine" if "engine" in arguments.given else _problem()
-        if not (problem := next(filter(None, job.sync.gather(problem)), None)):
+        if not (problem := next(filter(None, job.communicator.all_gather(problem)), None)):
             return _solver_gpu(solver, place, neighbours)
         log.warning(
             "%s asks for solver_mode: GPU, but none can be used; training on the CPU: %s",
@@ -90,8 +89,8 @@ def flagged_precision(arguments: Arguments, *, on_gpu: bool) -> str | None:
     return precision
 
 
-def log_devices(sync: Sync, device: int) -> None:
-    chosen = sync.gather((device, devices.properties(device)["name"].decode()))
+def log_devices(communicator: Communicator, device: int) -> None:
+    chosen = communicator.all_gather((device, devices.properties(device)["name"].decode()))
     log.info("Using GPUs %s", ", ".join(str(number) for number, _ in chosen))
     for number, name in dict.fromkeys(chosen):
         log.info("GPU %d: %s", number, name)

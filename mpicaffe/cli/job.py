@@ -18,12 +18,12 @@ from mpicaffe.parallel import job
 from mpicaffe.solvers.nets import definitions
 
 if TYPE_CHECKING:
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 
 class Job(job.Job):
-    def __init__(self, arguments: Arguments, communicator: "Communicator | None") -> None:
-        super().__init__(communicator)
+    def __init__(self, arguments: Arguments, mpi: "MpiCommunicator | None") -> None:
+        super().__init__(mpi)
         self._arguments = arguments
 
     def context(
@@ -44,7 +44,7 @@ class Job(job.Job):
                 net = definitions(solver, arguments.solver)[0].read()[0]
             dtype = wanted_precision(net) if net else None
         dtype, transport = dtype or "float32", getattr(arguments, "transport", "auto")
-        if transport != "auto" and (device is None or self.sync.ranks == 1):
+        if transport != "auto" and (device is None or self.communicator.ranks == 1):
             log.warning("--transport is ignored: it is for several ranks on GPUs")
         context = self.create_context(
             arguments.engine, dtype, seed, device=device, transport=transport
@@ -52,7 +52,7 @@ class Job(job.Job):
         if device is None:
             log.info("Use CPU.")
         else:
-            gpus.log_devices(self.sync, device)
+            gpus.log_devices(self.communicator, device)
         log.info(
             "%d rank(s) of %d thread(s), %s engine, %s",
             *(context.ranks, context.engine.threads, context.engine.name, dtype),
@@ -64,16 +64,16 @@ class Job(job.Job):
     def tracing(self, path: str) -> Iterator[None]:
         """Record all ranks while the body runs, and have rank 0 write their events to `path`."""
         with ExitStack() as stack:
-            if self.sync.rank == 0:
+            if self.communicator.rank == 0:
                 file = stack.enter_context(open(stack.enter_context(replacing(path)), "w"))
-            self.sync.gather(None)  # lines the ranks' clocks up
+            self.communicator.barrier()  # lines the ranks' clocks up
             self.trace.start()
             yield
             if self.trace.is_full:
                 log.warning("The trace ends early, after %d events on each rank", Trace.LIMIT)
-            own = self.trace.events(self.sync.rank)
-            ranks = self.communicator.gather_to_root(own) if self.communicator else [own]
-            if self.sync.rank == 0:
+            own = self.trace.events(self.communicator.rank)
+            ranks = self.communicator.gather(own)
+            if self.communicator.rank == 0:
                 json.dump({"traceEvents": [event for events in ranks for event in events]}, file)
 
     def apply_state_flags(self, state: schema.NetState) -> None:

@@ -17,7 +17,7 @@ from mpicaffe.parallel import launch
 from mpicaffe.parallel.job import end_job
 
 if TYPE_CHECKING:
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 _ONE_RANK_FOR_EACH_GPU = ("train", "test")
 
@@ -41,7 +41,7 @@ def run(argv: Sequence[str]) -> int:
     return status
 
 
-def _dispatch(argv: Sequence[str], communicator: "Communicator | None") -> int:
+def _dispatch(argv: Sequence[str], communicator: "MpiCommunicator | None") -> int:
     arguments = parse(argv)
     is_root = not (communicator and communicator.rank)
     asked = arguments.given.keys() & QUERIES

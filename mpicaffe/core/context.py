@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from mpicaffe.core.peers import Peers
+import numpy as np
+
+from mpicaffe.core.communicator import Communicator, Transport
 from mpicaffe.core.trace import Trace
 from mpicaffe.engines.base import Engine
 
@@ -19,5 +21,16 @@ class Context:
     trace: Trace = field(default_factory=Trace)
     # A script may run the test nets by hand: each is whole on every rank, and has a backward pass.
     scripted: bool = False
-    peers: Peers = field(default_factory=Peers)
+    # The job's, also in a script's test net, whose `ranks` is 1.
+    communicator: Communicator = field(default_factory=Communicator)
+    transport: Transport | None = None  # between the ranks' GPUs
+    wire_dtype: str | None = None  # "bfloat16" rounds gradients on their way between ranks
     sync_batch_norm: bool = False  # whether BatchNorm's statistics cover all ranks
+
+    def broadcast_array(self, array: np.ndarray) -> None:
+        """Overwrite a flat array, on the host or on the device, with rank 0's."""
+        if self.transport and not isinstance(array, np.ndarray):
+            self.engine.activate()
+            self.transport.broadcast_array(array)
+        else:
+            self.communicator.broadcast_array(array)

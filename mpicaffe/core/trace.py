@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -54,3 +54,38 @@ class Trace:
         yield
         thread = threading.current_thread().name
         self._events.append((thread, category, name, start, time.perf_counter() - origin))
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.around: AbstractContextManager[None]
+
+    def __enter__(self) -> None:
+        self.around.__enter__()
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter() - self._began
+        self.around.__exit__(None, None, None)
+
+
+class TimedTrace(Trace):
+    """Also adds up the time in some of the main thread's spans, whether it is recording or not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stopwatches: dict[tuple[str, str], _Stopwatch] = {}
+
+    def watch(self, category: str, names: Iterable[str]) -> _Stopwatch:
+        stopwatch = _Stopwatch()
+        self._stopwatches |= {(category, name): stopwatch for name in names}
+        return stopwatch
+
+    def span(self, category: str, name: str) -> AbstractContextManager[None]:
+        span = Trace.span(self, category, name)
+        stopwatch = self._stopwatches.get((category, name))
+        if stopwatch is None:
+            return span
+        stopwatch.around = span
+        return stopwatch

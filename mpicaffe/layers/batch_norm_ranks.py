@@ -53,5 +53,5 @@ class BatchNormOverRanks(operations.BatchNorm):
 
     def _mean_over_ranks(self, *rows: ndarray) -> ndarray:
         total = np.array([self.engine.to_host(row) for row in rows], np.float64)
-        self._context.peers.all_reduce(total.reshape(-1))
+        self._context.communicator.all_reduce(total.reshape(-1))
         return self.engine.from_host(total / self._context.ranks)

@@ -49,7 +49,7 @@ class HDF5Output(Layer):
         self._path = self.param.hdf5_output_param.file_name
         require(self._path, "hdf5_output_param.file_name is missing")
         folder = os.path.dirname(self._path) or "."
-        self._is_writer = self.context.peers.rank == 0
+        self._is_writer = self.context.communicator.rank == 0
         require(
             os.path.isdir(folder) or not self._is_writer,
             f"{self._path}: cannot be written: there is no {folder}",
@@ -71,7 +71,7 @@ class HDF5Output(Layer):
         for name, blob in zip(("data", "label"), bottom, strict=True):
             padded = blob.shape + (1,) * (4 - len(blob.shape))  # Caffe writes four axes
             own[name] = self.engine.to_host(blob.values.read()).reshape(padded)
-        batches = [own] if self.progress.is_test else self.context.peers.all_gather(own)
+        batches = [own] if self.progress.is_test else self.context.communicator.all_gather(own)
         for arrays in batches if self._is_writer else ():
             append_rows(self._path, arrays, start=not self._rows.has_begun)
             self._rows.has_begun = True

@@ -38,7 +38,7 @@ def count_labels(layer: Layer, counts: np.ndarray) -> tuple[np.ndarray, int]:
         return counts, 1
     layer.progress.has_pooled = True
     total = np.array(layer.engine.to_host(counts), np.float64)
-    layer.context.peers.all_reduce(total.reshape(-1))
+    layer.context.communicator.all_reduce(total.reshape(-1))
     return layer.engine.from_host(total), layer.context.ranks
 
 

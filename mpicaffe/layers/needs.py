@@ -20,7 +20,7 @@ class Needs(enum.Flag):
     EARLIER_BATCHES = enum.auto()
     # It divides by a count of its labels, which it takes with `labels.count_labels`.
     LABEL_COUNTS = enum.auto()
-    # Its passes call `context.peers`, so all ranks must be in it at once.
+    # Its passes call `context.communicator`, so all ranks must be in it at once.
     OTHER_RANKS = enum.auto()
 
 

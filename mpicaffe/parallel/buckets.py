@@ -18,20 +18,20 @@ _BISECTIONS = 30
 
 
 def plan_buckets(spans: Mapping[int, Span], work: Mapping[int, int], count: int) -> list[Span]:
-    """`count` runs of whole spans, or one for each span if there are fewer.
+    """Join neighbouring spans into `count` buckets, or fewer if there are fewer spans.
 
-    Both mappings are by layer, and `work` is what backward has done once past that layer.
+    Both mappings are by layer. `work` estimates the FLOPs of backward up to and including it.
     """
     if not spans:
         return []
-    runs = list(spans.values())
+    ordered = list(spans.values())
     ready = np.array([work[layer] for layer in spans], float)
-    unsent = np.array([runs[-1].stop - run.start for run in runs], float)
+    unsent = np.array([ordered[-1].stop - span.start for span in ordered], float)
     edges = _best_edges(ready / max(ready[-1], 1), unsent / max(unsent[0], 1), count)
-    while len(edges) <= min(count, len(runs)):  # spare buckets allow for errors in `work`
+    while len(edges) <= min(count, len(ordered)):  # spare buckets allow for errors in `work`
         widest = int(np.diff(edges).argmax())
         edges.insert(widest + 1, (edges[widest] + edges[widest + 1]) // 2)
-    return [Span.joining(runs[first:stop]) for first, stop in pairwise(edges)]
+    return [Span.joining(ordered[first:stop]) for first, stop in pairwise(edges)]
 
 
 def _best_edges(ready: np.ndarray, unsent: np.ndarray, most: int) -> list[int]:

@@ -1,19 +1,22 @@
 """MPI collectives that leave the processor to others while they wait."""
 
 import os
+import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
+from mpicaffe.core.communicator import Communicator
+from mpicaffe.core.trace import Trace
 from mpicaffe.parallel.failure import Failures
 
 T = TypeVar("T")
-Requests = list[MPI.Request]
+Pending = list[MPI.Request]
 
 _MESSAGE_ELEMENTS = 1 << 18  # bounds MPI's temporary buffers, and keeps counts below 2**31
 _MESSAGES_IN_FLIGHT = 4  # so that the link stays busy while one of them waits for a reply
@@ -26,22 +29,25 @@ _BUSY_POLL = 12e-6  # a poll that takes this many seconds has moved data, and mo
 _IDLE_POLLS, _MOST_POLLS = 2, 64  # in a row
 
 
-class Communicator:
+class MpiCommunicator(Communicator):
     """All ranks of the job, or some of them."""
 
     def __init__(
         self,
-        group: MPI.Intracomm = MPI.COMM_WORLD,
+        group: MPI.Intracomm | None = None,
         failures: Failures | None = None,
         *,
         in_step: bool = True,
     ) -> None:
         """`in_step` says that all ranks of the job make equally many calls on their groups."""
+        group = group or MPI.COMM_WORLD.Dup()  # users' code may have its own use for the original
         self._in_step = in_step
         self._group = group
         self.rank, self.ranks = group.Get_rank(), group.Get_size()
         self.failures = failures or Failures(group)
         self._lock = self.failures.lock
+        self.trace = Trace()  # of its waits
+        self._sending: Pending = []
 
     @property
     def library(self) -> str:
@@ -49,80 +55,85 @@ class Communicator:
         return f"{name} {'.'.join(map(str, version))}"
 
     @cached_property
-    def host(self) -> "Communicator":
-        """The ranks on this host. All ranks must first ask for it together."""
-        return Communicator(self._call(self._group.Split_type, MPI.COMM_TYPE_SHARED), self.failures)
+    def host(self) -> "MpiCommunicator":
+        group = self._call(self._group.Split_type, MPI.COMM_TYPE_SHARED)
+        return MpiCommunicator(group, self.failures)
 
     @cached_property
-    def counterparts(self) -> "Communicator":
-        """The ranks that have this one's place on their hosts, on the same terms."""
+    def counterparts(self) -> "MpiCommunicator":
+        """The ranks that have this one's place on their hosts. All must first ask together."""
         group = self._call(self._group.Split, self.host.rank)
-        return Communicator(group, self.failures, in_step=False)
+        return MpiCommunicator(group, self.failures, in_step=False)
 
-    def duplicate(self) -> "Communicator":
-        """The same ranks, for collectives that are in no fixed order with this one's."""
-        return Communicator(self._call(self._group.Dup), self.failures)
+    @cached_property
+    def background(self) -> "MpiCommunicator":
+        return MpiCommunicator(self.private_channel(), self.failures)
 
     def private_channel(self) -> MPI.Intracomm:
-        """For messages between single ranks. Hold `failures.lock` while using it."""
+        """A duplicate of MPI's own object. Hold `failures.lock` while using it."""
         return self._call(self._group.Dup)
 
-    def gather(self, value: T) -> list[T]:
-        return self._call(self._group.allgather, value)
-
-    def gather_to_root(self, value: T) -> list[T]:
-        """Empty on all ranks but 0."""
-        return self._call(self._group.gather, value) or []
-
-    def share(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         return self._call(self._group.bcast, value)
 
-    def broadcast(self, array: np.ndarray) -> None:
+    def broadcast_array(self, array: np.ndarray) -> None:
         self.barrier()
         self._stream(self._start(self._group.Ibcast, piece) for piece in _pieces(array))
 
-    def add_up(self, array: np.ndarray) -> None:
-        """Replace a flat array by its sum over the ranks."""
+    def gather(self, value: T) -> list[T]:
+        return self._call(self._group.gather, value) or []
+
+    def all_gather(self, value: T) -> list[T]:
+        return self._call(self._group.allgather, value)
+
+    def all_gather_array(self, part: np.ndarray, received: np.ndarray) -> None:
+        """Row r of `received` becomes rank r's `part`."""
+        self.wait([self._start(self._group.Iallgather, part, received)])
+
+    def all_to_all(self, parts: np.ndarray, received: np.ndarray) -> None:
+        """Send row r of `parts` to rank r. Row r of `received` comes from rank r."""
+        self.wait([self._start(self._group.Ialltoall, parts, received)])
+
+    def all_reduce(self, array: np.ndarray) -> None:
         if array.nbytes <= _SMALL_BYTES:
-            self._wait([self.begin_add_up(array)], patient=True)
+            self.begin_all_reduce(array)()
             return
         self.barrier()  # sleep until all ranks have come; after that, every poll moves data
-        self._stream(map(self.begin_add_up, _pieces(array)))
+        self._stream(self._start(self._group.Iallreduce, MPI.IN_PLACE, p) for p in _pieces(array))
 
-    def begin_add_up(self, array: np.ndarray) -> MPI.Request:
-        return self._start(self._group.Iallreduce, MPI.IN_PLACE, array)
+    def begin_all_reduce(self, array: np.ndarray) -> Callable[[], None]:
+        request = self._start(self._group.Iallreduce, MPI.IN_PLACE, array)
+        return partial(self.wait, [request], patient=True)
 
-    def deal_out(self, parts: np.ndarray, received: np.ndarray) -> None:
-        """Send row r of `parts` to rank r. Row r of `received` comes from rank r."""
-        self._run(self._group.Ialltoall, parts, received, patient=False)
+    def send(self, value: Any, rank: int, tag: int) -> None:
+        message = np.frombuffer(pickle.dumps(value), np.uint8)
+        with self._lock:
+            for part in np.array([len(message)]), message:
+                self._sending.append(self._group.Isend(part, rank, tag))
 
-    def collect(self, part: np.ndarray, received: np.ndarray) -> None:
-        """Row r of `received` becomes rank r's `part`."""
-        self._run(self._group.Iallgather, part, received, patient=False)
+    def receive(self, rank: int, tag: int) -> Any:
+        size = self._receive_into(np.empty(1, int), rank, tag, patient=True)[0]
+        return pickle.loads(self._receive_into(np.empty(size, np.uint8), rank, tag).data)
 
-    def send(self, arrays: Sequence[np.ndarray], tag: int) -> Requests:
+    def flush(self) -> None:
+        self.wait(self._sending, patient=True)
+        self._sending = []
+
+    def send_to_each(self, arrays: Sequence[np.ndarray], tag: int) -> Pending:
         """Begin to send `arrays[r]` to each other rank r."""
         return self._start_with_each(self._group.Isend, arrays, tag)
 
-    def receive(self, arrays: Sequence[np.ndarray], tag: int) -> Requests:
+    def receive_from_each(self, arrays: Sequence[np.ndarray], tag: int) -> Pending:
         """Begin to receive `arrays[r]` from each other rank r."""
         return self._start_with_each(self._group.Irecv, arrays, tag)
 
-    def send_to(self, rank: int, array: np.ndarray, tag: int) -> MPI.Request:
-        with self._lock:
-            return self._group.Isend(array, rank, tag)
-
-    def receive_from(self, rank: int, array: np.ndarray, tag: int, *, patient: bool) -> None:
-        with self._lock:
-            request = self._group.Irecv(array, rank, tag)
-        self._wait([request], patient=patient)
-
-    def wait(self, requests: Requests, *, patient: bool = False) -> None:
+    def wait(self, requests: Pending, *, patient: bool = False) -> None:
         """`patient` is for a wait that may be long, and sleeps between polls."""
-        self._wait(requests, patient=patient)
+        with self.trace.span("wait", "exchange"):
+            self._wait(requests, patient=patient)
 
     def barrier(self) -> None:
-        self._run(self._group.Ibarrier, patient=True)
+        self.wait([self._start(self._group.Ibarrier)], patient=True)
 
     def _call(self, collective: Callable[..., Any], *arguments: Any) -> Any:
         """A blocking collective spins and hears of no failure, so it starts once all are there."""
@@ -130,8 +141,13 @@ class Communicator:
         with self._lock:
             return collective(*arguments)
 
-    def _run(self, start: Callable[..., MPI.Request], *arguments: Any, patient: bool) -> None:
-        self._wait([self._start(start, *arguments)], patient=patient)
+    def _receive_into(
+        self, array: np.ndarray, rank: int, tag: int, *, patient: bool = False
+    ) -> np.ndarray:
+        with self._lock:
+            request = self._group.Irecv(array, rank, tag)
+        self.wait([request], patient=patient)
+        return array
 
     def _stream(self, requests: Iterable[MPI.Request]) -> None:
         """`requests` starts each one only when it is asked for."""
@@ -149,12 +165,12 @@ class Communicator:
 
     def _start_with_each(
         self, start: Callable[..., MPI.Request], arrays: Sequence[np.ndarray], tag: int
-    ) -> Requests:
+    ) -> Pending:
         """Each rank begins with the next, so that they do not all send to the same one."""
         others = (rank % self.ranks for rank in range(self.rank + 1, self.rank + self.ranks))
         return [self._start(start, arrays[rank], rank, tag) for rank in others]
 
-    def _wait(self, requests: Requests, *, patient: bool) -> None:
+    def _wait(self, requests: Pending, *, patient: bool) -> None:
         began, naps = time.perf_counter(), 0
         while not self._poll(requests, 1 if patient else _MOST_POLLS):
             waited = time.perf_counter() - began
@@ -169,7 +185,7 @@ class Communicator:
                 if not patient and time.perf_counter() - began - waited > _LOST_SLICE:
                     naps = _NAPS
 
-    def _poll(self, requests: Requests, most: int) -> bool:
+    def _poll(self, requests: Pending, most: int) -> bool:
         """One poll moves only part of what has piled up."""
         with self._lock:
             self.failures.check()

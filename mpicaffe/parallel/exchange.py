@@ -1,19 +1,22 @@
 """The ways of summing a bucket of gradients over the ranks."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 
+from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import ParameterSpace, Span
 from mpicaffe.log import log
-from mpicaffe.parallel.divided_update import MOST_RANKS, DividedUpdate, pieces_of, shares_of
-from mpicaffe.parallel.half_sum import HalfSum
 from mpicaffe.parallel.host_memory import share_zeros
-from mpicaffe.solvers.sync import OnSummed
+from mpicaffe.parallel.reducer import OnSummed
+from mpicaffe.parallel.sharded_optimizer import MOST_RANKS, ShardedOptimizer, pieces_of, shards_of
 
 if TYPE_CHECKING:
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
+
+Sum = Callable[[np.ndarray], None]  # an all-reduce of a flat array
 
 _CACHED_PIECE = 1 << 19  # elements that stay in cache from the sum to the update
 
@@ -21,39 +24,45 @@ _CACHED_PIECE = 1 << 19  # elements that stay in cache from the sum to the updat
 class Exchange(Protocol):
     description: str
 
-    def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None: ...
+    def reduce(self, bucket: Span, on_summed: OnSummed | None) -> None: ...
 
-    def complete_history(self) -> None: ...
+    def gather_history(self) -> None: ...
 
 
-def choose_exchange(
-    world: "Communicator", space: ParameterSpace, *, divisible: bool, halved: bool
-) -> Exchange:
-    if divisible and (shared := SharedOnHost.create(world, space, halved=halved)):
+def choose_exchange(context: Context, space: ParameterSpace, *, may_shard: bool) -> Exchange:
+    world, wire_dtype = cast("MpiCommunicator", context.communicator), context.wire_dtype
+    if may_shard and (shared := SharedOnHost.create(world, space, wire_dtype)):
         return shared
-    if divisible and _can_divide(world, halved=halved):
-        return DividedUpdate(world.duplicate(), space)
-    return AllReduce(world, space, halved=halved)
+    if may_shard and _can_shard(world, wire_dtype):
+        return ShardedOptimizer(world.background, space)
+    description = f"all-reduce in {wire_dtype}" if wire_dtype else "all-reduce"
+    return AllReduce(space, _sum_over(world.background, wire_dtype), description)
 
 
-def _can_divide(group: "Communicator", *, halved: bool) -> bool:
-    return 1 < group.ranks <= MOST_RANKS and not halved  # weights cannot travel in 16 bits
+def _can_shard(group: "MpiCommunicator", wire_dtype: str | None) -> bool:
+    return 1 < group.ranks <= MOST_RANKS and not wire_dtype  # weights cannot travel in 16 bits
+
+
+def _sum_over(group: "MpiCommunicator", wire_dtype: str | None) -> Sum:
+    if not wire_dtype:
+        return group.all_reduce
+    from mpicaffe.parallel.bfloat16 import Bfloat16Sum  # keeps ml_dtypes out of the start-up
+
+    return Bfloat16Sum(group).all_reduce
 
 
 class AllReduce:
     """Every rank gets the whole sum, and updates its own copy of the weights."""
 
-    def __init__(self, world: "Communicator", space: ParameterSpace, *, halved: bool) -> None:
-        self._add_up = HalfSum(world).add_up if halved else world.add_up
-        self._space = space
-        self.description = "all-reduce" + " in bfloat16" * halved
+    def __init__(self, space: ParameterSpace, all_reduce: Sum, description: str) -> None:
+        self._space, self._all_reduce, self.description = space, all_reduce, description
 
-    def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None:
-        self._add_up(self._space.gradients[bucket.start : bucket.stop])
+    def reduce(self, bucket: Span, on_summed: OnSummed | None) -> None:
+        self._all_reduce(self._space.gradients[bucket.start : bucket.stop])
         if on_summed:
             on_summed(bucket, None)
 
-    def complete_history(self) -> None:
+    def gather_history(self) -> None:
         pass
 
 
@@ -66,11 +75,10 @@ class SharedOnHost:
 
     def __init__(
         self,
-        world: "Communicator",
+        world: "MpiCommunicator",
         space: ParameterSpace,
         gradients: list[np.ndarray],
-        *,
-        halved: bool,
+        wire_dtype: str | None,
     ) -> None:
         self._host, self._counterparts = world.host, world.counterparts
         self._neighbours = list(gradients)
@@ -79,29 +87,29 @@ class SharedOnHost:
         self.description = (
             f"shared memory between {self._host.ranks} ranks on each of {hosts} host(s)"
         )
-        self._add_up = HalfSum(self._counterparts).add_up if halved else self._counterparts.add_up
-        self._divided = None
-        if _can_divide(self._counterparts, halved=halved):
-            self._divided = DividedUpdate(self._counterparts, space)
-            self.description += ", which divide the update"
-        elif halved and hosts > 1:
-            self.description += ", and in bfloat16 between them"
-        elif halved:
+        self._all_reduce = _sum_over(self._counterparts, wire_dtype)
+        self._sharded = None
+        if _can_shard(self._counterparts, wire_dtype):
+            self._sharded = ShardedOptimizer(self._counterparts, space)
+            self.description += ", which shard the optimiser"
+        elif wire_dtype and hosts > 1:
+            self.description += f", and in {wire_dtype} between them"
+        elif wire_dtype:
             log.warning("--exchange is ignored: on one host, gradients are not sent anywhere")
 
     @classmethod
     def create(
-        cls, world: "Communicator", space: ParameterSpace, *, halved: bool
+        cls, world: "MpiCommunicator", space: ParameterSpace, wire_dtype: str | None
     ) -> "SharedOnHost | None":
         """Moves the space into shared memory. None unless all hosts can, with equal rank counts."""
         neighbours = world.host.ranks
-        if set(world.gather(neighbours)) != {neighbours} or neighbours == 1:
+        if set(world.all_gather(neighbours)) != {neighbours} or neighbours == 1:
             return None
         sizes = [len(array) for array in (space.values, *space.history)]
         arrays = share_zeros(
             world.host, sizes + [len(space.gradients)] * neighbours, space.values.dtype
         )
-        if not all(world.gather(arrays is not None)) or arrays is None:
+        if not all(world.all_gather(arrays is not None)) or arrays is None:
             return None
         values, *history = arrays[: len(sizes)]
         gradients = arrays[len(sizes) :]
@@ -109,28 +117,28 @@ class SharedOnHost:
             values[...] = space.values
         world.host.barrier()
         space.relocate(values, gradients[world.host.rank], history)
-        return cls(world, space, gradients, halved=halved)
+        return cls(world, space, gradients, wire_dtype)
 
-    def add_up(self, bucket: Span, on_summed: OnSummed | None) -> None:
+    def reduce(self, bucket: Span, on_summed: OnSummed | None) -> None:
         assert on_summed is not None
         # Past this, no neighbour writes the bucket's gradients or reads its weights.
         self._host.barrier()
-        share = shares_of(bucket, self._host.ranks, self._own.dtype)[self._host.rank]
-        run = replace(bucket, start=share.start, stop=share.stop)
-        if self._divided:
-            self._divided.add_up(run, on_summed, lambda piece: self._sum(piece, self._neighbours))
+        shard = shards_of(bucket, self._host.ranks, self._own.dtype)[self._host.rank]
+        own = replace(bucket, start=shard.start, stop=shard.stop)
+        if self._sharded:
+            self._sharded.reduce(own, on_summed, lambda piece: self._sum(piece, self._neighbours))
             return
-        for piece in pieces_of(run, _CACHED_PIECE):
+        for piece in pieces_of(own, _CACHED_PIECE):
             if self._counterparts.ranks > 1:
-                self._add_up(self._sum(piece, self._neighbours))
+                self._all_reduce(self._sum(piece, self._neighbours))
                 on_summed(piece, None)
             else:
                 self._sum(piece, self._neighbours[:-1])
                 on_summed(piece, self._neighbours[-1][piece.start : piece.stop])
 
-    def complete_history(self) -> None:
-        if self._divided:
-            self._divided.complete_history()
+    def gather_history(self) -> None:
+        if self._sharded:
+            self._sharded.gather_history()
             self._host.barrier()
 
     def _sum(self, piece: Span, neighbours: list[np.ndarray]) -> np.ndarray:

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from mpi4py import MPI
 
+from mpicaffe.core.communicator import describe_rank
 from mpicaffe.errors import UserError
-from mpicaffe.solvers.sync import describe_rank
 
 _ROOT_PATIENCE, _PEER_PATIENCE, _ABORT_PATIENCE = 1.0, 5.0, 3.0  # seconds
 _LONGEST_REPORT = 8000  # characters

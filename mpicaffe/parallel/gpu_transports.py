@@ -5,51 +5,41 @@ from __future__ import annotations
 import ctypes
 import importlib
 import socket
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mpicaffe.core.communicator import Transport
 from mpicaffe.errors import require
 from mpicaffe.log import log
 
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda import CudaEngine
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 TRANSPORTS = ("auto", "nccl", "mpi", "host")
 _PIECE = 1 << 24  # elements in one message, and in the pinned buffer
 
 
-class Transport(ABC):
-    """Works on flat arrays, in the order of the calling thread's current stream."""
-
-    description: str
-
-    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
-        self.world, self.engine = world, engine
-
-    @abstractmethod
-    def add_up(self, array: Any) -> None: ...
-
-    @abstractmethod
-    def broadcast(self, array: Any) -> None: ...
+class _Transport:
+    def __init__(self, world: MpiCommunicator, engine: CudaEngine) -> None:
+        self.world, self.engine = world.background, engine
 
 
-class Nccl(Transport):
+class Nccl(_Transport):
     description = "NCCL"
 
-    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+    def __init__(self, world: MpiCommunicator, engine: CudaEngine) -> None:
         super().__init__(world, engine)
         self._nccl = nccl = importlib.import_module("cupy.cuda.nccl")
-        name = world.share(nccl.get_unique_id() if world.rank == 0 else None)
+        name = world.broadcast(nccl.get_unique_id() if world.rank == 0 else None)
         self._group = nccl.NcclCommunicator(world.ranks, name, world.rank)
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         self._call(self._group.allReduce, array, self._nccl.NCCL_SUM)
 
-    def broadcast(self, array: Any) -> None:
+    def broadcast_array(self, array: Any) -> None:
         self.world.barrier()  # a wait inside NCCL would not hear of another rank's failure
         self._call(self._group.broadcast, array, 0)
 
@@ -60,21 +50,21 @@ class Nccl(Transport):
             collective(array.data.ptr, array.data.ptr, array.size, kind, option, stream)
 
 
-class CudaAwareMpi(Transport):
+class CudaAwareMpi(_Transport):
     """With blocking calls: Open MPI's others do not all take device memory."""
 
     description = "CUDA-aware MPI"
 
-    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+    def __init__(self, world: MpiCommunicator, engine: CudaEngine) -> None:
         super().__init__(world, engine)
         self._group = world.private_channel()
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         from mpi4py import MPI
 
         self._call(lambda piece: self._group.Allreduce(MPI.IN_PLACE, piece), array)
 
-    def broadcast(self, array: Any) -> None:
+    def broadcast_array(self, array: Any) -> None:
         self._call(self._group.Bcast, array)
 
     def _call(self, collective: Callable[[Any], None], array: Any) -> None:
@@ -85,18 +75,18 @@ class CudaAwareMpi(Transport):
                 collective(array[start : start + _PIECE])
 
 
-class ThroughHost(Transport):
+class ThroughHost(_Transport):
     description = "MPI, through pinned host memory"
 
-    def __init__(self, world: Communicator, engine: CudaEngine) -> None:
+    def __init__(self, world: MpiCommunicator, engine: CudaEngine) -> None:
         super().__init__(world, engine)
         self._pinned = np.empty(0, engine.dtype)
 
-    def add_up(self, array: Any) -> None:
-        self._call(self.world.add_up, array)
+    def all_reduce(self, array: Any) -> None:
+        self._call(self.world.all_reduce, array)
 
-    def broadcast(self, array: Any) -> None:
-        self._call(self.world.broadcast, array)
+    def broadcast_array(self, array: Any) -> None:
+        self._call(self.world.broadcast_array, array)
 
     def _call(self, collective: Callable[[np.ndarray], None], array: Any) -> None:
         for start in range(0, len(array), _PIECE):
@@ -108,21 +98,21 @@ class ThroughHost(Transport):
             self.engine.upload(host, piece)
 
 
-def choose_transport(world: Communicator, engine: CudaEngine, wanted: str = "auto") -> Transport:
+def choose_transport(world: MpiCommunicator, engine: CudaEngine, wanted: str = "auto") -> Transport:
     """All ranks call this together, and get the same kind."""
     gpu = socket.gethostname(), engine.xp.cuda.runtime.deviceGetPCIBusId(engine.device)
     has_nccl = importlib.import_module("cupy.cuda.nccl").available
-    gpus, nccl = zip(*world.gather((gpu, has_nccl)), strict=True)
+    gpus, nccl = zip(*world.all_gather((gpu, has_nccl)), strict=True)
     shared = len(set(gpus)) < len(gpus)
     if wanted in ("auto", "nccl"):
         obstacle = "ranks share a GPU" if shared else None if all(nccl) else "it is not installed"
         found = obstacle or _start_nccl(world, engine)
-        if isinstance(found, Transport):
+        if not isinstance(found, str):
             return found
         require(wanted == "auto", f"NCCL cannot be used: {found}")
         log.warning("NCCL is not used: %s", found)
     if wanted == "mpi" or (wanted == "auto" and not shared):
-        aware = world.gather(mpi_is_cuda_aware())
+        aware = world.all_gather(mpi_is_cuda_aware())
         require(wanted == "auto" or False not in aware, f"{world.library} is not CUDA-aware")
         if wanted == "mpi" or all(aware):
             return CudaAwareMpi(world, engine)
@@ -139,12 +129,12 @@ def mpi_is_cuda_aware() -> bool | None:
         return None
 
 
-def _start_nccl(world: Communicator, engine: CudaEngine) -> Transport | str:
+def _start_nccl(world: MpiCommunicator, engine: CudaEngine) -> Transport | str:
     """The transport, or what went wrong on some rank."""
     started: Transport | str
     try:
         started = Nccl(world, engine)
     except importlib.import_module("cupy.cuda.nccl").NcclError as error:
         started = f"{error} on rank {world.rank}; NCCL_DEBUG=WARN says more"
-    failures = world.gather(started if isinstance(started, str) else None)
+    failures = world.all_gather(started if isinstance(started, str) else None)
     return next(filter(None, failures), started)

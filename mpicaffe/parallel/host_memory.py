@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 _OVERCOMMIT, _NEVER = Path("/proc/sys/vm/overcommit_memory"), "2"
 
 
-def share_zeros(host: "Communicator", sizes: list[int], dtype: np.dtype) -> list[np.ndarray] | None:
+def share_zeros(
+    host: "MpiCommunicator", sizes: list[int], dtype: np.dtype
+) -> list[np.ndarray] | None:
     """Page-aligned arrays of these sizes, or None on a rank that cannot reach them."""
     page = mmap.PAGESIZE // dtype.itemsize
     starts = np.cumsum([0] + [(size // page + 1) * page for size in sizes]).tolist()
@@ -30,7 +32,7 @@ def share_zeros(host: "Communicator", sizes: list[int], dtype: np.dtype) -> list
                 stack.callback(os.close, file)
                 _resize(file, starts[-1] * dtype.itemsize)
                 address = f"/proc/{os.getpid()}/fd/{file}", os.fstat(file)
-        address = host.share(address)
+        address = host.broadcast(address)
         with suppress(OSError):
             # In another container the same path may be another file.
             if address and os.path.samestat(os.stat(address[0]), address[1]):

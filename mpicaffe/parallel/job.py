@@ -7,24 +7,21 @@ import secrets
 import signal
 import sys
 import traceback
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, cast
 
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import Context
-from mpicaffe.core.peers import Peers
+from mpicaffe.core.trace import TimedTrace
 from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 from mpicaffe.parallel import cgroups, launch, threads
-from mpicaffe.parallel.gpu_sync import GpuSync
-from mpicaffe.parallel.gpu_transports import Transport, choose_transport
-from mpicaffe.parallel.mpi_peers import MpiPeers
-from mpicaffe.parallel.mpi_sync import MpiSync
-from mpicaffe.solvers.sync import Sync
-from mpicaffe.solvers.timing import TimedTrace
+from mpicaffe.parallel.gpu_transports import choose_transport
 
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda import CudaEngine
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 
 class Job:
@@ -32,25 +29,13 @@ class Job:
 
     latest: ClassVar["Job | None"] = None
 
-    def __init__(self, communicator: "Communicator | None") -> None:
+    def __init__(self, mpi: "MpiCommunicator | None") -> None:
+        """A job of one process has no `mpi`."""
         Job.latest = self
-        self.communicator = communicator
+        self.mpi, self.communicator = mpi, mpi or Communicator()
         self.trace = TimedTrace()
-        self._transport: Transport | None = None  # if the last context of all ranks is on GPUs
-        self.sync = self.create_sync()
-
-    def create_sync(self, *, halved: bool = False) -> Sync:
-        """Each solver needs its own. `halved` sends gradients as bfloat16."""
-        world = self.communicator
-        if self._transport:
-            if halved:
-                log.warning("--exchange is ignored: GPUs send their gradients whole")
-            return GpuSync(self._transport, self.trace)
-        return MpiSync(world, self.trace, halved=halved) if world else Sync()
-
-    @functools.cached_property
-    def _peers(self) -> Peers:
-        return MpiPeers(self.communicator, self.trace) if self.communicator else Peers()
+        if mpi:
+            mpi.trace = self.trace
 
     def create_context(
         self,
@@ -66,30 +51,30 @@ class Job:
         """A negative seed is drawn from system entropy. `alone` is for a net that this rank runs
         as if there were no others. With a `device`, which all ranks then give, it uses that GPU.
         """
-        sync = Sync() if alone else self.sync
-        seed = sync.share(seed if seed >= 0 else secrets.randbits(63))
+        world = Communicator() if alone else self.communicator
+        seed = world.broadcast(seed if seed >= 0 else secrets.randbits(63))
         name = engine if device is None else "cuda"
         created = create_engine(name, dtype, self.threads, device=device or 0)
-        if self.communicator and not alone and (created.on_device or self._transport):
-            self._transport = None
-            if created.on_device:
-                gpu = cast("CudaEngine", created)
-                self._transport = choose_transport(self.communicator, gpu, transport)
-            self.sync = self.create_sync()
-        peers = Peers() if alone else self._peers
-        return Context(created, seed, sync.rank, sync.ranks, keep_blobs, self.trace, peers=peers)
+        context = Context(
+            created, seed, world.rank, world.ranks, keep_blobs, self.trace, communicator=world
+        )
+        if self.mpi and created.on_device and not alone:
+            gpu = cast("CudaEngine", created)
+            return replace(context, transport=choose_transport(self.mpi, gpu, transport))
+        return context
 
     @functools.cached_property
     def threads(self) -> int:
         """How many this rank computes with. It claims its cores when first asked."""
         cores, quotas = threads.usable_cores(), cgroups.cpu_quotas()
-        if self.communicator is None:
-            return threads.thread_budget(cores, [cores], threads.quota_share(quotas, [quotas]))
         host = self.communicator.host
-        on_host, quota = host.gather(cores), threads.quota_share(quotas, host.gather(quotas))
+        on_host, quota = (
+            host.all_gather(cores),
+            threads.quota_share(quotas, host.all_gather(quotas)),
+        )
         budget = threads.thread_budget(cores, on_host, quota)
         core = threads.pinned_core(on_host, host.rank)
-        if budget == 1 and core is not None and hasattr(os, "sched_setaffinity"):
+        if self.mpi and budget == 1 and core is not None and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, {core})
         return budget
 
@@ -113,7 +98,7 @@ def script_job() -> Job:
     return job
 
 
-def end_job(error: BaseException, communicator: "Communicator | None") -> int:
+def end_job(error: BaseException, communicator: "MpiCommunicator | None") -> int:
     """Show the error once in the whole job, and end all ranks. Returns the exit status."""
     status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     if communicator:
@@ -122,7 +107,7 @@ def end_job(error: BaseException, communicator: "Communicator | None") -> int:
     return status
 
 
-def _leave(communicator: "Communicator") -> None:
+def _leave(communicator: "MpiCommunicator") -> None:
     try:
         communicator.failures.leave()
     except UserError as error:

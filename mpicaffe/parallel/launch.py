@@ -16,7 +16,7 @@ from mpicaffe.parallel import launchers
 from mpicaffe.parallel.launchers import Place
 
 if TYPE_CHECKING:
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 _WAIT_FOR_FIRST = 5  # seconds
 _SHARED_FOLDER = "/dev/shm"
@@ -24,7 +24,7 @@ _SHARED_FOLDER = "/dev/shm"
 _LEAST_MEGABYTES, _AMPLE_MEGABYTES = 1.1, 8
 
 
-def connect() -> "Communicator | None":
+def connect() -> "MpiCommunicator | None":
     """The job's communicator, or None for a job of one process, which needs no MPI."""
     if launchers.parent_place() or launchers.is_interactive():
         return None
@@ -32,7 +32,7 @@ def connect() -> "Communicator | None":
 
 
 @functools.cache
-def _start_mpi() -> "Communicator | None":
+def _start_mpi() -> "MpiCommunicator | None":
     place = launchers.announced() or Place(0, 1)
     if "mpi4py.MPI" not in sys.modules:
         if not _fit_shared_folder():
@@ -42,7 +42,7 @@ def _start_mpi() -> "Communicator | None":
         mpi4py.rc.finalize = False
         atexit.register(_finalize, os.getpid())
     try:
-        from mpicaffe.parallel.communicator import Communicator
+        from mpicaffe.parallel.communicator import MpiCommunicator
     except (ImportError, RuntimeError):
         if place.ranks == 1:
             return None
@@ -51,7 +51,7 @@ def _start_mpi() -> "Communicator | None":
             "no MPI library can be loaded; load your cluster's MPI module, "
             "or install one with: pip install mpich",
         )
-    world = Communicator()
+    world = MpiCommunicator()
     if world.ranks == 1 and place.ranks > 1:
         _refuse(
             place,

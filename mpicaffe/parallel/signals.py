@@ -1,5 +1,6 @@
 """Turning signals into requests. The solver puts them to a vote, so all ranks act together."""
 
+import enum
 import mmap
 import os
 import signal
@@ -9,16 +10,26 @@ from collections import deque
 from collections.abc import Mapping
 
 from mpicaffe.log import log
-from mpicaffe.solvers.requests import Request
 
-EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.NONE}
+
+class Action(enum.Flag):
+    """What a signal or the clock asks of a job."""
+
+    NONE = 0
+    SNAPSHOT = enum.auto()
+    STOP = enum.auto()
+    REPORT = enum.auto()
+    INTERRUPT = enum.auto()  # with STOP: Ctrl-C has asked for it
+
+
+EFFECTS = {"stop": Action.STOP, "snapshot": Action.SNAPSHOT, "none": Action.NONE}
 TOGETHER = 1.0  # seconds, within which one signal to a whole job reaches all its processes
 
 
 class SignalRequests:
     """Enter it after MPI has started, which replaces some handlers."""
 
-    def __init__(self, effects: Mapping[signal.Signals, Request]) -> None:
+    def __init__(self, effects: Mapping[signal.Signals, Action]) -> None:
         self._effects = effects
         self._pending: deque[signal.Signals] = deque()
         self._is_stopping = False
@@ -40,8 +51,8 @@ class SignalRequests:
                 number, signal.SIG_IGN if self._is_stopping else handler or signal.SIG_DFL
             )
 
-    def take(self) -> Request:
-        request = Request.NONE
+    def take(self) -> Action:
+        request = Action.NONE
         while self._pending:
             number = self._pending.popleft()
             log.info("Received %s", number.name)
@@ -54,7 +65,7 @@ class SignalRequests:
         elif number == signal.SIGTERM:
             threading.Thread(target=self._end_worker, args=(time.monotonic(),), daemon=True).start()
         self._pending.append(signal.Signals(number))
-        self._is_stopping |= Request.STOP in self._effects[signal.Signals(number)]
+        self._is_stopping |= Action.STOP in self._effects[signal.Signals(number)]
 
     def _end_worker(self, received: float) -> None:
         """A forked worker inherits the handler. A TERM for it alone must end it, but after one for

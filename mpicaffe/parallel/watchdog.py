@@ -20,7 +20,7 @@ from mpicaffe.log import log
 from mpicaffe.parallel import sentinel
 
 if TYPE_CHECKING:
-    from mpicaffe.parallel.communicator import Communicator
+    from mpicaffe.parallel.communicator import MpiCommunicator
 
 _LONGEST_TICK, _ANSWER_SECONDS = 0.5, 3.0
 _SENTINEL_SECONDS = 4 * _ANSWER_SECONDS  # after the limit: any rank that still runs speaks first
@@ -54,7 +54,9 @@ def verdict(statuses: Mapping[int, Status], places: Sequence[str], limit: float)
 class Watchdog:
     """All ranks enter it together. With a `limit` of 0 it only watches the launcher."""
 
-    def __init__(self, world: "Communicator | None", places: Sequence[str], limit: float) -> None:
+    def __init__(
+        self, world: "MpiCommunicator | None", places: Sequence[str], limit: float
+    ) -> None:
         self.progress: Callable[[], object] = lambda: None  # changes while this rank works
         self._world, self._places, self._limit = world, places, limit
         self._rank = world.rank if world else 0

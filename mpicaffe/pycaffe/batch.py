@@ -15,7 +15,8 @@ from mpicaffe.parallel.watchdog import Watchdog
 from mpicaffe.pycaffe.sharing import Loans
 from mpicaffe.pycaffe.solver_job import SolverJob
 from mpicaffe.pycaffe.stopping import ScriptSignals
-from mpicaffe.solvers import Solver, create_solver, positions, resuming, snapshot_folder
+from mpicaffe.solvers import Solver
+from mpicaffe.solvers.snapshots import folder, positions, resuming
 from mpicaffe.tools.batch_job import BatchOptions, seed_of
 
 _SHORT_PAUSE = 1.0  # seconds between calls, within which the time limit is left to the solver
@@ -28,12 +29,14 @@ class BatchJob:
 
     def __init__(self, options: BatchOptions, job: Job) -> None:
         self.options, self._job, self._process = options, job, os.getpid()
-        self.signals = ScriptSignals(options.effects, self, job.sync.rank, job.sync.ranks)
+        self.signals = ScriptSignals(
+            options.effects, self, job.communicator.rank, job.communicator.ranks
+        )
         self.calls: int = 0
         self.solver_count: int = 0
         self.has_trained = False
         self.left_at = 0.0  # when the last call ended
-        self.watchdog = Watchdog(job.communicator, job.sync.places, options.stall_timeout)
+        self.watchdog = Watchdog(job.mpi, job.communicator.places, options.stall_timeout)
         self.watchdog.pause()  # but for the solvers' calls
         # Trained solvers that the script may drop before their last snapshot is written.
         self.held: dict[SolverJob, Solver] = {}
@@ -99,7 +102,7 @@ class BatchJob:
         self.conclude(is_final=False)
         self.solver_count += 1
         self.options.adapt(param)
-        sync, lock, snapshot = self._job.create_sync(), None, None
+        communicator, lock, snapshot = context.communicator, None, None
         if self.options.resume:
             prefix = os.path.realpath(param.snapshot_prefix)
             require(
@@ -108,16 +111,16 @@ class BatchJob:
                 f"{param.snapshot_prefix} too; under --resume each needs its own",
             )
             self._resumed_prefixes.add(prefix)
-            if sync.rank == 0:
+            if communicator.rank == 0:
                 lock = self.lock(param.snapshot_prefix, path)
                 snapshot = resuming.newest_whole(param)
-        is_resumed, seed = sync.share((snapshot is not None, seed_of(param, snapshot)))
+        is_resumed, seed = communicator.broadcast((snapshot is not None, seed_of(param, snapshot)))
         weights = list(param.weights)
         if is_resumed:
             param.ClearField("weights")
             context = replace(context, seed=seed) if seed >= 0 else context
-            positions.prepare_setup(snapshot, context, sync)
-        solver = create_solver(param, context, sync, origin=path)
+            positions.prepare_setup(snapshot, context)
+        solver = Solver(param, context, origin=path)
         if is_resumed:
             solver.snapshots.start_test_layers(weights)
         loans = Loans(solver.net, solver.test_nets)
@@ -133,7 +136,7 @@ class BatchJob:
         if (lock := self._locks.get(key)) is None:
             self._locks[key] = lock = ExitStack()
             with located(path):
-                lock.enter_context(snapshot_folder.claiming(os.path.join(os.getcwd(), prefix)))
+                lock.enter_context(folder.claiming(os.path.join(os.getcwd(), prefix)))
         return lock
 
     def save_together(self) -> None:

@@ -78,7 +78,7 @@ class Net:
         param.state.stage.extend(stages or ())
         net = core.Net(param, context, origin=path)
         self._adopt(net, Loans(net))
-        count = settings.job().sync.ranks
+        count = settings.job().communicator.ranks
         if count > 1 and phase == schema.TRAIN:
             self._ranks = ranks.NotTrained(net, self._loans, count)
         if weights is not None:

@@ -11,8 +11,8 @@ from mpicaffe.layers.inputs import Input
 from mpicaffe.layers.memory_data import MemoryData
 from mpicaffe.log import log
 from mpicaffe.net import Net, graph
+from mpicaffe.parallel.reducer import Reducer
 from mpicaffe.pycaffe.sharing import Loans
-from mpicaffe.solvers.sync import Sync
 
 
 class _Report(NamedTuple):
@@ -64,8 +64,9 @@ class NotTrained(Alone):
 class Together(Alone):
     """For a solver's training net on several ranks, which all call each method together."""
 
-    def __init__(self, net: Net, sync: Sync, loans: Loans) -> None:
-        self._net, self._sync, self._loans = net, sync, loans
+    def __init__(self, net: Net, reducer: Reducer, loans: Loans) -> None:
+        self._net, self._reducer, self._loans = net, reducer, loans
+        self._communicator = net.context.communicator
         sources = [node for node in net.nodes if not node.bottom]
         self._memories = [node.layer for node in sources if isinstance(node.layer, MemoryData)]
         fed = all(isinstance(node.layer, Input | MemoryData) for node in sources)
@@ -89,7 +90,7 @@ class Together(Alone):
         _require_one_rate(rates)
         self._has_callbacks = any(callbacks)
         for index in sorted(set().union(*changes)):
-            self._sync.broadcast(parameters[index].blob.values.modify().reshape(-1))
+            self._net.context.broadcast_array(parameters[index].blob.values.modify().reshape(-1))
         self._loans.changed = False
 
     def after_on_start(self, base_lr: float) -> None:
@@ -107,18 +108,14 @@ class Together(Alone):
         """Give each rank the gradient of the global batch, which a script may apply itself."""
         if self._loans.is_home:  # a hook's own pass, in the middle of the solver's
             return
-        space, sync = self._net.space, self._sync
+        space = self._net.space
         with self._loans.at_home():
             if len(set(self._meet("net.backward()", _checksum(self._net)))) > 1:
                 self._require_close_weights()
             self.compare_batches()
-            sync.begin(None)
-            for span in space.spans.values():
-                for parameter in span.parameters:
-                    parameter.blob.grads.modify()  # an untouched gradient becomes zeros
-                sync.submit(span)
-            sync.finish([])
-            space.gradients /= sync.ranks
+            self._reducer.submit_all()
+            self._reducer.finish([])
+            space.gradients /= self._communicator.ranks
             space.publish()
             self._net.sharding.end_round()
 
@@ -128,18 +125,18 @@ class Together(Alone):
             return
         to_host, fed, self._fed = self._net.context.engine.to_host, self._fed, []
         own = [zlib.crc32(to_host(b.values.read()).tobytes()) for node in fed for b in node.top]
-        if all(other == own for other in self._sync.gather(own)):
+        if all(other == own for other in self._communicator.all_gather(own)):
             log.warning(
                 "The script feeds %s the same batch on all %d ranks, which only repeat the work "
                 "of one; give each its own, by caffe.solver_rank() and caffe.solver_count()",
-                *(graph.describe(fed[0].layer.param), self._sync.ranks),
+                *(graph.describe(fed[0].layer.param), self._communicator.ranks),
             )
 
     def _meet(self, call: str, detail: Any) -> list[Any]:
         """Check that all ranks make this call, and compare their arrays. Returns each `detail`."""
         batches = self._net.forwards if self._reads_data else 0
         own = _Report(call, batches, [layer.fingerprint for layer in self._memories], detail)
-        reports = self._sync.gather(own)
+        reports = self._communicator.all_gather(own)
         for rank, report in enumerate(reports):
             require(
                 report.call == reports[0].call,
@@ -162,10 +159,10 @@ class Together(Alone):
         """Hosts may round a script's own update differently; then all take rank 0's."""
         values, engine = self._net.space.values, self._net.context.engine
         own = engine.to_host(values).copy()
-        self._sync.broadcast(values)
+        self._net.context.broadcast_array(values)
         close = np.allclose(own, engine.to_host(values), rtol=1e-4, atol=1e-6, equal_nan=True)
         require(
-            all(self._sync.gather(close)),
+            all(self._communicator.all_gather(close)),
             "the ranks ran forward() with different weights; write the same values on every "
             "rank, or call solver.step(0) after writing them, which hands out rank 0's",
         )

@@ -47,7 +47,7 @@ class Resumption:
             self._weights = [self._net.space.values.copy(), self._net.space.statistics.copy()]
             self._statistics = solver.iter, self._weights[1]
         ended = _read_end(solver.param.snapshot_prefix) if snapshot else None
-        self._had_ended = solver.sync.share(ended == solver.iter)
+        self._had_ended = solver.communicator.broadcast(ended == solver.iter)
 
     @property
     def outranks_restore(self) -> bool:
@@ -122,7 +122,7 @@ class Resumption:
                 "%d; if its loop counts from 0, set max_iter to where an unbroken run ends",
                 *(self._asked, solver.iter),
             )
-        if solver.sync.rank == 0 and self._asked and solver.iter < solver.param.max_iter:
+        if solver.communicator.rank == 0 and self._asked and solver.iter < solver.param.max_iter:
             with replacing(str(_end_file(solver.param.snapshot_prefix))) as partial:
                 Path(partial).write_text(f"{solver.iter}\n")
 
@@ -130,7 +130,7 @@ class Resumption:
         if self._has_begun:
             return
         solver, self._has_begun = self._solver, True
-        self._knows_iter = any(solver.sync.gather(self._knows_iter))
+        self._knows_iter = any(solver.communicator.all_gather(self._knows_iter))
         if self._had_ended and not self._knows_iter:
             self._end = solver.iter
         if self._weights and self._net.forwards:  # the snapshot counts those batches already

@@ -65,7 +65,9 @@ def set_random_seed(seed: int) -> None:
 
 def solver_count() -> int:
     """The number of ranks. To the layers of a solver's test net it is 1."""
-    return (_settings.solver_count or job().sync.ranks) if rank_view.ask(for_count=True) else 1
+    return (
+        (_settings.solver_count or job().communicator.ranks) if rank_view.ask(for_count=True) else 1
+    )
 
 
 def solver_rank() -> int:
@@ -78,7 +80,7 @@ def root_solver() -> bool:
 
 
 def _rank() -> int:
-    return job().sync.rank if _settings.solver_rank is None else _settings.solver_rank
+    return job().communicator.rank if _settings.solver_rank is None else _settings.solver_rank
 
 
 def set_solver_count(count: int) -> None:
@@ -157,11 +159,11 @@ def _draw_seed() -> int:
 
 def _choose_device(current: Job, alone: bool) -> int | None:
     count = _settings.gpu_count if _settings.gpu else 0
-    host = current.communicator.host if current.communicator else None
-    if host and not alone:
-        on_gpu = current.sync.gather(count > 0)
+    host = current.communicator.host
+    if current.mpi and not alone:
+        on_gpu = current.communicator.all_gather(count > 0)
         require(all(on_gpu) or not any(on_gpu), "some ranks have a GPU to use, and some have none")
-        named = host.gather(_settings.device)
+        named = host.all_gather(_settings.device)
         first = _settings.device
         # A script that was written for one process names the same GPU on each rank.
         if first is not None and first < count and host.ranks > 1 and len(set(named)) == 1:
@@ -169,15 +171,15 @@ def _choose_device(current: Job, alone: bool) -> int | None:
             _settings.device = (first + host.rank) % count
     if not count:
         return None
-    return (host.rank if host else 0) % count if _settings.device is None else _settings.device
+    return host.rank % count if _settings.device is None else _settings.device
 
 
 def _refuse_own_ranks(current: Job) -> None:
-    sync, count, rank = current.sync, solver_count(), solver_rank()
+    communicator, count, rank = current.communicator, solver_count(), solver_rank()
     require(
-        (rank, count) == (sync.rank, sync.ranks),
-        f"the script calls itself solver {rank} of {count}, but is rank {sync.rank} of "
-        f"{sync.ranks}; start no processes of your own, and use: "
+        (rank, count) == (communicator.rank, communicator.ranks),
+        f"the script calls itself solver {rank} of {count}, but is rank {communicator.rank} of "
+        f"{communicator.ranks}; start no processes of your own, and use: "
         f"mpirun -np {count} python -m mpicaffe run SCRIPT",
     )
 
@@ -191,7 +193,7 @@ def _worker_job(process: int) -> Job:
 def _start_log() -> None:
     """On first use, because scripts set GLOG_minloglevel as they run."""
     if not logger.hasHandlers():
-        log_to_stderr(errors_only=job().sync.rank > 0)
+        log_to_stderr(errors_only=job().communicator.rank > 0)
     level = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112
     if level.isdecimal():
         _limit_log(int(level))
@@ -200,4 +202,4 @@ def _start_log() -> None:
 def _limit_log(glog_level: int) -> None:
     # Errors always show, as they are the only word of why a job ended.
     level = _GLOG_LEVELS[min(max(glog_level, 0), 2)]
-    logger.setLevel(logging.ERROR if job().sync.rank else level)
+    logger.setLevel(logging.ERROR if job().communicator.rank else level)

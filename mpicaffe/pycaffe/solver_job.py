@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, cast
 
 from mpicaffe.formats.contents import Snapshot
 from mpicaffe.log import log
+from mpicaffe.parallel.signals import Action
 from mpicaffe.pycaffe.resuming import Resumption
 from mpicaffe.pycaffe.sharing import Loans
-from mpicaffe.solvers import Solver, snapshot_folder
+from mpicaffe.solvers import Solver
 from mpicaffe.solvers.clock import Clock
 from mpicaffe.solvers.observer import Observer
-from mpicaffe.solvers.requests import Request
+from mpicaffe.solvers.snapshots import folder
 from mpicaffe.tools.monitor import recorders
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class SolverJob(Observer):
         self.is_unsaved = self.is_dropped = False
         self._recorders: list[Observer] | None = None
         self._is_recording = self._is_by_hand = False
-        self._request = Request.NONE
+        self._request = Action.NONE
         self._first_unused = 0  # the first batch that no update has used
         self._progress = progress = [net.progress for net in (solver.net, *solver.test_nets)]
         self._count_batches = lambda: [each.batches for each in progress]
@@ -50,14 +51,14 @@ class SolverJob(Observer):
     def resume(self, snapshot: Snapshot | None, *, is_resumed: bool) -> None:
         self.resumption = Resumption(self._solver, self._loans, snapshot, is_resumed=is_resumed)
         if self._lock:
-            snapshot_folder.remove_partial(self._solver.param.snapshot_prefix)
+            folder.remove_partial(self._solver.param.snapshot_prefix)
 
     @contextmanager
     def training(self, call: str) -> Iterator[None]:
         """Around `step`, `solve` or `apply_update`, once the ranks have met there."""
         job, solver = self._job, self._solver
         self._prepare(call)
-        before, self._request = solver.iter, Request.NONE
+        before, self._request = solver.iter, Action.NONE
         job.calls += 1
         job.watchdog.progress = self._count_batches
         job.watchdog.resume()
@@ -71,7 +72,7 @@ class SolverJob(Observer):
             job.calls, job.left_at = job.calls - 1, time.monotonic()
         if self._request:
             job.save_together()
-            if Request.STOP in self._request:
+            if Action.STOP in self._request:
                 job.signals.obey(self._request)
         elif self.resumption and self.is_unsaved and solver.iter == solver.param.max_iter:
             self.save()
@@ -109,7 +110,7 @@ class SolverJob(Observer):
         if self._lock:
             self._lock.close()
 
-    def on_request(self, request: Request) -> None:
+    def on_request(self, request: Action) -> None:
         self._request |= request
 
     def on_solved(self) -> None:
@@ -156,9 +157,9 @@ class SolverJob(Observer):
                 recorder.on_solve()
 
     def _claim_prefix(self) -> None:
-        if self._lock is None and self._solver.sync.rank == 0:
+        if self._lock is None and self._solver.communicator.rank == 0:
             self._lock = self._job.lock(self._solver.param.snapshot_prefix, self._path)
-            snapshot_folder.remove_partial(self._solver.param.snapshot_prefix)
+            folder.remove_partial(self._solver.param.snapshot_prefix)
 
     def _create_recorders(self) -> list[Observer]:
         """Each solver counts its iterations from 0, so the later ones get files of their own."""

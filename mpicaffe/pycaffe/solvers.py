@@ -12,6 +12,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
+from mpicaffe.optim.user_rules import UserSolver
 from mpicaffe.pycaffe import settings
 from mpicaffe.pycaffe.batch import BatchJob
 from mpicaffe.pycaffe.containers import EDIT_PROTOTXT
@@ -27,7 +28,7 @@ from mpicaffe.solvers.observer import Observer
 Callback = Callable[[], object]
 
 
-@core.Solver.register
+@UserSolver.register
 class ScriptSolver:
     """A solver that a script drives. Under mpirun, all ranks make the same calls, but for
     `snapshot`. See docs/pycaffe.md.
@@ -55,7 +56,7 @@ class ScriptSolver:
     @property
     def lr(self) -> float:
         """The rate of the next update."""
-        return self._core.schedule.rate(self._core.iter)
+        return self._core.optimizer.schedule.rate(self._core.iter)
 
     def step(self, iters: int) -> None:
         with self._together(f"step({iters})"), self._script.running():
@@ -131,8 +132,7 @@ class ScriptSolver:
             self._core, loans, self._job = batch.create(param, context, path)
             weakref.finalize(self, setattr, self._job, "is_dropped", True)
         else:
-            sync = settings.job().create_sync()
-            self._core = core.create_solver(param, context, sync, origin=path)
+            self._core = core.Solver(param, context, origin=path)
             loans = Loans(self._core.net, self._core.test_nets)
         self._loans, self._resumption = loans, self._job.resumption if self._job else None
         self.net = Net._around(self._core.net, loans)
@@ -177,10 +177,10 @@ class _Script(Observer):
         self._nets, self._net, self._loans = nets, nets[0], nets[0]._loans
         self._param, self._fixed = solver.param, SolverParameter()
         self._fixed.CopyFrom(solver.param)
-        self._count = solver.sync.ranks
+        self._count = solver.communicator.ranks
         self.ranks = None
         if self._count > 1:
-            self.ranks = self._net._ranks = Together(solver.net, solver.sync, self._loans)
+            self.ranks = self._net._ranks = Together(solver.net, solver.reducer, self._loans)
 
     def require_same_param(self) -> None:
         param, fixed = self._param, self._fixed

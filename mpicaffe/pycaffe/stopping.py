@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from typing import NoReturn, Protocol
 
 from mpicaffe.log import log
-from mpicaffe.parallel.signals import TOGETHER, SignalRequests
-from mpicaffe.solvers.requests import Request
+from mpicaffe.parallel.signals import TOGETHER, Action, SignalRequests
 
 _GRACE_SECONDS = 5.0  # for the script to reach a solver's call, where all ranks stop together
 _TICK = 0.2  # seconds
@@ -45,10 +44,10 @@ class ScriptSignals(SignalRequests):
     """
 
     def __init__(
-        self, effects: Mapping[signal.Signals, Request], work: Work, rank: int, ranks: int
+        self, effects: Mapping[signal.Signals, Action], work: Work, rank: int, ranks: int
     ) -> None:
-        if effects[signal.SIGINT] is Request.STOP:
-            effects = {**effects, signal.SIGINT: Request.STOP | Request.INTERRUPT}
+        if effects[signal.SIGINT] is Action.STOP:
+            effects = {**effects, signal.SIGINT: Action.STOP | Action.INTERRUPT}
         super().__init__(effects)
         self.stop: Stopped | None = None  # the last that was raised
         self.is_agreed = False  # whether all ranks have raised it
@@ -86,11 +85,11 @@ class ScriptSignals(SignalRequests):
         elif self.stop:
             raise self.stop
 
-    def obey(self, request: Request) -> NoReturn:
+    def obey(self, request: Action) -> NoReturn:
         """On all ranks, after the solver has stopped."""
         if threading.current_thread() is not threading.main_thread():
             self._wake_main_thread()
-        self._raise(is_interrupt=Request.INTERRUPT in request, is_agreed=True)
+        self._raise(is_interrupt=Action.INTERRUPT in request, is_agreed=True)
 
     @property
     def _is_ending(self) -> bool:
@@ -104,10 +103,7 @@ class ScriptSignals(SignalRequests):
             return
         now, work = time.monotonic(), self._work
         is_interrupt = number == signal.SIGINT
-        if (
-            os.getpid() != self._process
-            or Request.STOP not in self._effects[signal.Signals(number)]
-        ):
+        if os.getpid() != self._process or Action.STOP not in self._effects[signal.Signals(number)]:
             super()._receive(number, frame)
             return
         if now - self._raised_at < TOGETHER:  # the same one again, by way of the launcher

@@ -1,6 +1,5 @@
-"""The training loop and what it is made of. Importing this package registers the solvers."""
+"""The training loop and what it is made of."""
 
-from mpicaffe.solvers import rules
-from mpicaffe.solvers.solver import Solver, create_solver, register_solver
+from mpicaffe.solvers.solver import Solver
 
-__all__ = ["Solver", "create_solver", "register_solver", "rules"]
+__all__ = ["Solver"]

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from google.protobuf import text_format
 
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.net import Net, graph
 from mpicaffe.net.node import Node
-from mpicaffe.solvers.sync import Sync
 
 # These may differ: paths, nets (which are compared as built), and what only rank 0 reads.
 _OWN_FIELDS = (
@@ -19,25 +19,27 @@ _OWN_FIELDS = (
 _LONGEST_VALUE = 60  # characters
 
 
-def require_same(sync: Sync, facts: Mapping[str, object]) -> None:
+def require_same(communicator: Communicator, facts: Mapping[str, object]) -> None:
     """Name the first rank that differs from rank 0, and its first fact that does."""
-    if sync.ranks == 1:
+    if communicator.ranks == 1:
         return
-    expected = sync.share(facts)
+    expected = communicator.broadcast(facts)
     differing = (name for name in (*expected, *facts) if facts.get(name) != expected.get(name))
     name = next(differing, None)
-    differences = sync.gather(None if name is None else (name, facts.get(name)))
-    for place, difference in zip(sync.places, differences, strict=True):
+    differences = communicator.all_gather(None if name is None else (name, facts.get(name)))
+    places = communicator.places
+    for place, difference in zip(places, differences, strict=True):
         if difference:
             name, value = difference
             theirs, ours = from_first_difference(value, expected.get(name))
             raise UserError(
-                f"the ranks differ in {name}: {theirs} on {place}, but {ours} on {sync.places[0]}"
+                f"the ranks differ in {name}: {theirs} on {place}, but {ours} on {places[0]}"
             )
 
 
-def require_same_model(param: SolverParameter, nets: Sequence[Net], sync: Sync) -> None:
-    if sync.ranks == 1:
+def require_same_model(param: SolverParameter, nets: Sequence[Net]) -> None:
+    communicator = nets[0].context.communicator
+    if communicator.ranks == 1:
         return
     facts: dict[str, object] = {
         f"the solver's {field.name}": str(value)
@@ -52,12 +54,13 @@ def require_same_model(param: SolverParameter, nets: Sequence[Net], sync: Sync) 
         for name, layer in net.data_layers.items():
             facts[f'the batch_size of "{name}" in {title}'] = layer.batch_size
             facts[f'the number of records of "{name}" in {title}'] = len(layer.source)
-    require_same(sync, facts)
+    require_same(communicator, facts)
 
 
-def require_same_weights(net: Net, sync: Sync, iteration: int) -> None:
+def require_same_weights(net: Net, iteration: int) -> None:
     """One pass at the speed of memory: each layer's weights are summed as integers."""
-    if sync.ranks == 1:
+    communicator = net.context.communicator
+    if communicator.ranks == 1:
         return
     words = net.space.values.view(np.uint64)
     per_word = words.itemsize // net.space.values.itemsize
@@ -68,7 +71,7 @@ def require_same_weights(net: Net, sync: Sync, iteration: int) -> None:
         for layer, span in net.space.spans.items()
     }
     try:
-        require_same(sync, sums)
+        require_same(communicator, sums)
     except UserError as error:
         raise UserError(
             f"no snapshot is written at iteration {iteration}, because {error}; the cause may be "

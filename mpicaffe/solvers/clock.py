@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from mpicaffe.log import log
-from mpicaffe.solvers.requests import Request
+from mpicaffe.parallel.signals import Action
 from mpicaffe.solvers.solver import Solver
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -53,19 +53,19 @@ class Clock:
         """The time that a script has spent on its own says nothing of the next iteration's."""
         self._asked = time.monotonic()
 
-    def take(self) -> Request:
+    def take(self) -> Action:
         now, timetable, snapshots = time.monotonic(), self._timetable, self._solver.snapshots
         gap, self._asked = now - self._asked, now
         if self._solver.iter == self._first:
-            return Request.NONE  # every run makes progress, and its warm-up predicts nothing
+            return Action.NONE  # every run makes progress, and its warm-up predicts nothing
         self._longest_gap = max(self._longest_gap, gap)
         if self.is_near_deadline(self._longest_gap):
             log.info("The time limit is near: stopping")
-            return Request.STOP
+            return Action.STOP
         if now - self._reported > timetable.report_interval:
             self._reported = now
-            return Request.REPORT
+            return Action.REPORT
         if now - max(snapshots.saved_at, self._began) > timetable.snapshot_interval:
             # While the disk is behind, another snapshot would only make training wait.
-            return Request.NONE if snapshots.writer.is_busy else Request.SNAPSHOT
-        return Request.NONE
+            return Action.NONE if snapshots.writer.is_busy else Action.SNAPSHOT
+        return Action.NONE

@@ -12,29 +12,28 @@ import numpy as np
 
 from mpicaffe.errors import UserError
 from mpicaffe.net import Net, graph, report
-from mpicaffe.solvers.sync import Sync
 
 _TIME_SHARE = 0.002  # for looking at the weights
 
 
 class DivergenceCheck:
-    def __init__(self, net: Net, sync: Sync) -> None:
-        self._net, self._sync = net, sync
-        self._suspects: tuple[int | None, int] | None = None  # by its weights, and by its tops
+    def __init__(self, net: Net) -> None:
+        self._net, self._communicator = net, net.context.communicator
+        # The first layer whose weights are not finite, if any, and the first whose tops are not.
+        self._suspects: tuple[int | None, int] | None = None
         self._next_look = 0.0
 
-    def note(self, loss: float) -> float:
-        """Takes and returns this rank's loss, while forward's blobs are still there."""
+    def note(self, loss: float) -> None:
+        """Takes this rank's loss, while forward's blobs are still there."""
         if self._suspects is None and not math.isfinite(loss):
             self._suspects = self._spoiled_layer(), report.first_non_finite(self._net.nodes)
-        return loss
 
     def check_loss(self, mean_loss: float, iteration: int) -> None:
         """All ranks call this together."""
         if math.isfinite(mean_loss):
             return
         own, self._suspects = self._suspects, None
-        suspects = [found for found in self._sync.gather(own) if found]
+        suspects = [found for found in self._communicator.all_gather(own) if found]
         if suspects and suspects[0][0] is not None:
             self._blame_gradient(suspects[0][0], iteration)
         first = min((layer for _, layer in suspects), default=len(self._net.nodes))
@@ -50,7 +49,7 @@ class DivergenceCheck:
     def check_weights(self, iteration: int, *, surely: bool = False) -> None:
         """Catches what never reaches the loss, as when a ReLU turns NaN into 0."""
         began = time.perf_counter()
-        if self._sync.rank or not (surely or began > self._next_look):
+        if self._communicator.rank or not (surely or began > self._next_look):
             return
         if (layer := self._spoiled_layer()) is not None:
             self._blame_gradient(layer, iteration)

@@ -1,7 +1,7 @@
 """Following a solver's progress."""
 
+from mpicaffe.parallel.signals import Action
 from mpicaffe.solvers.evaluators import Evaluation
-from mpicaffe.solvers.requests import Request
 
 
 class Observer:
@@ -27,7 +27,7 @@ class Observer:
     def on_end(self) -> None:
         """After each iteration, with `Solver.iter` counting it."""
 
-    def on_request(self, request: Request) -> None:
+    def on_request(self, request: Action) -> None:
         """On all ranks together, when they have agreed on what a signal or the clock asks."""
 
     def on_solved(self) -> None:

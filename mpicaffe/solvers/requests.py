@@ -1,31 +1,21 @@
 """What signals and the clock ask of a job. The ranks vote, so that all act at one iteration."""
 
-import enum
 import time
 from collections.abc import Callable, Sequence
 
-from mpicaffe.solvers.sync import Sync
+from mpicaffe.core.communicator import Communicator
+from mpicaffe.parallel.signals import Action
 
 _POLL_SECONDS = 0.2
-
-
-class Request(enum.Flag):
-    NONE = 0
-    SNAPSHOT = enum.auto()
-    STOP = enum.auto()
-    REPORT = enum.auto()
-    INTERRUPT = enum.auto()  # with STOP: Ctrl-C has asked for it
-
-
-_KINDS = tuple(Request)
+_KINDS = tuple(Action)
 
 
 class Requests:
     """Either all ranks have sources, or none has."""
 
-    def __init__(self, sync: Sync) -> None:
-        self.sources: list[Callable[[], Request]] = []
-        self._sync = sync
+    def __init__(self, communicator: Communicator) -> None:
+        self.sources: list[Callable[[], Action]] = []
+        self._communicator = communicator
         self.begin_polling()
 
     def votes(self) -> list[float]:
@@ -34,33 +24,33 @@ class Requests:
         return [float(kind in request) for kind in _KINDS] if request else [0.0] * len(_KINDS)
 
     @staticmethod
-    def outcome(mean_votes: Sequence[float]) -> Request:
+    def outcome(mean_votes: Sequence[float]) -> Action:
         if not any(mean_votes):
-            return Request.NONE
+            return Action.NONE
         return _union([kind for kind, vote in zip(_KINDS, mean_votes, strict=True) if vote])
 
     def begin_polling(self) -> None:
         self._stride, self._calls, self._began = 1, 0, time.perf_counter()
 
-    def poll(self) -> Request:
+    def poll(self) -> Action:
         """For loops that have no exchange of their own. Only some calls make one."""
         self._calls += 1
         if self._calls < self._stride or not self.sources:
-            return Request.NONE
+            return Action.NONE
         own = self._take(), time.perf_counter() - self._began
-        requests, seconds = zip(*self._sync.gather(own), strict=True)
+        requests, seconds = zip(*self._communicator.all_gather(own), strict=True)
         fitting = int(self._calls * _POLL_SECONDS / max(*seconds, 1e-6))
         self._stride = max(1, min(fitting, 2 * self._stride))
         self._calls, self._began = 0, time.perf_counter()
         return _union(requests)
 
-    def _take(self) -> Request:
+    def _take(self) -> Action:
         return _union([source() for source in self.sources])
 
 
-def _union(requests: Sequence[Request]) -> Request:
-    union = Request.NONE
+def _union(requests: Sequence[Action]) -> Action:
+    union = Action.NONE
     for request in requests:
-        if request is not Request.NONE:
+        if request is not Action.NONE:
             union |= request
     return union

@@ -14,7 +14,7 @@ class Splitting:
 
     def __init__(self, net: Net) -> None:
         self._net, self._sharding, self._progress = net, net.sharding, net.progress
-        self._peers = net.context.peers
+        self._communicator = net.context.communicator
         self._stateful = {
             node.name: state
             for node, state in net.sharding.states.items()
@@ -28,21 +28,21 @@ class Splitting:
         sharding.start()
         own = generators.get_states() if sharding.dealer.sources and self._is_split else None
         if own:
-            shared = self._peers.broadcast(own)
-            if self._peers.rank:
+            shared = self._communicator.broadcast(own)
+            if self._communicator.rank:
                 generators.set_states(shared)
         try:
             self._begin()
             yield
         finally:
             sharding.is_watching = False
-            if own and self._peers.rank:
+            if own and self._communicator.rank:
                 generators.set_states(own)
 
     def after_first_batch(self) -> None:
         """Rank 0 has run it alone, which most often shows what the layers need."""
         if self._is_first and self._is_split and self._stateful:
-            self._stop_splitting(self._peers.broadcast(self._find_stateful()), done=1)
+            self._stop_splitting(self._communicator.broadcast(self._find_stateful()), done=1)
 
     def must_repeat(self) -> bool:
         """After the last batch. If so, the net is back at the test's start."""
@@ -54,7 +54,7 @@ class Splitting:
         dealer.catch_up(has_begun=True)
         if not self._stateful:
             return False
-        if name := next(filter(None, self._peers.all_gather(self._find_stateful())), None):
+        if name := next(filter(None, self._communicator.all_gather(self._find_stateful())), None):
             self._stop_splitting(name)
             log.info("Its results so far are dropped, and the test starts again")
             net.seek(self._start, self._progress.seed)
@@ -65,7 +65,7 @@ class Splitting:
             return True
         last = (self._progress.round_size - 1) % net.context.ranks
         for state, _ in self._carried:  # the next test may go on from this one's last batch
-            state.take_over(self._peers.all_gather(state.hand_over())[last])
+            state.take_over(self._communicator.all_gather(state.hand_over())[last])
         return False
 
     def _begin(self) -> None:
@@ -77,7 +77,7 @@ class Splitting:
         if self._is_first and self._is_split and sharding.escorted:
             name = sharding.dealer.examine_test(setup_draws=sharding.setup_draws)
             self._stop_splitting(name, "may give each rank another stream")
-            self._stop_splitting(self._peers.broadcast(self._find_stateful()))
+            self._stop_splitting(self._communicator.broadcast(self._find_stateful()))
         states = self._stateful.values()
         sharding.is_watching = any(state.is_opaque and not state.is_needed for state in states)
         if self._is_split and states:

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.solvers.evaluators import Evaluation, Evaluator, Outputs, read_outputs
 from mpicaffe.solvers.splitting import Splitting
-from mpicaffe.solvers.sync import Sync
 
 
 def run_test(
     evaluator: Evaluator,
-    sync: Sync,
     on_batch: Callable[[int, Outputs], None] | None = None,
     pause: Callable[[], None] | None = None,
 ) -> Evaluation:
@@ -19,17 +18,18 @@ def run_test(
     Between batches, all ranks call `pause` equally often.
     """
     net = evaluator.net
-    sync = sync if net.context.ranks > 1 else Sync()  # a script's net is whole on every rank
+    # A script's test net is whole on every rank.
+    communicator = net.context.communicator if net.context.ranks > 1 else Communicator()
     splitting, size = Splitting(net), net.progress.round_size
 
     def run_batches() -> tuple[dict[int, float], dict[int, Any]]:
         losses: dict[int, float] = {}
         parts: dict[int, Any] = {}
-        for first in range(0, size, sync.ranks):
+        for first in range(0, size, communicator.ranks):
             if pause and first:
                 pause()
             outputs = {}
-            for batch in range(first, min(first + sync.ranks, size)):
+            for batch in range(first, min(first + communicator.ranks, size)):
                 if batch == 1:
                     splitting.after_first_batch()
                 if batch in net.progress.slots:
@@ -39,7 +39,7 @@ def run_test(
                         part = parts.popitem()[1] + part
                     parts[batch] = part
             if on_batch:
-                for batch, values in _in_order(sync.gather(outputs)).items():
+                for batch, values in _in_order(communicator.all_gather(outputs)).items():
                     on_batch(batch, values)
         return losses, parts
 
@@ -47,7 +47,9 @@ def run_test(
         own = run_batches()
         if splitting.must_repeat():
             own = run_batches()
-    losses, parts = (_in_order(each).values() for each in zip(*sync.gather(own), strict=True))
+    losses, parts = (
+        _in_order(each).values() for each in zip(*communicator.all_gather(own), strict=True)
+    )
     return evaluator.evaluate(list(parts), sum(losses) / len(losses))
 
 

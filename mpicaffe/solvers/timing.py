@@ -2,53 +2,17 @@
 
 import statistics
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from mpicaffe.core.trace import Trace
+from mpicaffe.core.trace import TimedTrace
 from mpicaffe.log import log
+from mpicaffe.parallel.signals import Action
 from mpicaffe.solvers.observer import Observer
-from mpicaffe.solvers.requests import Request
 from mpicaffe.solvers.solver import Solver
 
 _NOTABLE = 0.2  # the share of the time above which a cause is named
 _SHORTEST_JUDGED = 1.0  # seconds
-
-
-class _Stopwatch:
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self.around: AbstractContextManager[None]
-
-    def __enter__(self) -> None:
-        self.around.__enter__()
-        self._began = time.perf_counter()
-
-    def __exit__(self, *_: object) -> None:
-        self.seconds += time.perf_counter() - self._began
-        self.around.__exit__(None, None, None)
-
-
-class TimedTrace(Trace):
-    """Also adds up the time in some of the main thread's spans, whether it is recording or not."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._stopwatches: dict[tuple[str, str], _Stopwatch] = {}
-
-    def watch(self, category: str, names: Iterable[str]) -> _Stopwatch:
-        stopwatch = _Stopwatch()
-        self._stopwatches |= {(category, name): stopwatch for name in names}
-        return stopwatch
-
-    def span(self, category: str, name: str) -> AbstractContextManager[None]:
-        span = Trace.span(self, category, name)
-        stopwatch = self._stopwatches.get((category, name))
-        if stopwatch is None:
-            return span
-        stopwatch.around = span
-        return stopwatch
 
 
 class Times(NamedTuple):
@@ -66,7 +30,7 @@ class TimeReport(Observer):
     def __init__(self, solver: Solver, trace: TimedTrace) -> None:
         nets = solver.net, *solver.test_nets
         sources = [node.name for net in nets for node in net.nodes if not node.bottom]
-        self._solver, self._sync = solver, solver.sync
+        self._solver, self._communicator = solver, solver.communicator
         self._stopwatches = (
             trace.watch("forward", sources),
             trace.watch("wait", ["exchange"]),
@@ -80,8 +44,8 @@ class TimeReport(Observer):
         elif self._solver.iter == self._solver.param.max_iter:
             self._show()
 
-    def on_request(self, request: Request) -> None:
-        if request & (Request.REPORT | Request.STOP):
+    def on_request(self, request: Action) -> None:
+        if request & (Action.REPORT | Action.STOP):
             self._show()
 
     def _restart(self) -> None:
@@ -96,12 +60,12 @@ class TimeReport(Observer):
         data, waiting, snapshots = (stopwatch.seconds for stopwatch in self._stopwatches)
         total = time.perf_counter() - self._began
         own = Times(data, total - data - waiting - snapshots, waiting, snapshots)
-        ranks = self._sync.gather(own)
+        ranks = self._communicator.all_gather(own)
         log.info("Time in iterations %d to %d, %.3g s:", self._first, iteration - 1, total)
-        for place, times in zip(self._sync.places, ranks, strict=True):
+        for place, times in zip(self._communicator.places, ranks, strict=True):
             shares = (f"{name} {part / sum(times):.0%}" for name, part in times._asdict().items())
             log.info("    %s: %s", place, ", ".join(shares))
-        for finding in findings(ranks, self._sync.places):
+        for finding in findings(ranks, self._communicator.places):
             log.warning("%s", finding)
         self._restart()
 

@@ -9,10 +9,9 @@ from functools import cached_property
 from mpicaffe.formats.contents import Snapshot
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
-from mpicaffe.parallel.signals import SignalRequests
+from mpicaffe.parallel.signals import Action, SignalRequests
 from mpicaffe.solvers import Solver
 from mpicaffe.solvers.clock import Clock, Timetable
-from mpicaffe.solvers.requests import Request
 
 STOPPED = os.EX_TEMPFAIL  # 75: there is a snapshot, and more to do
 _FAILED_WRITES_BORNE = 2  # in a row, under --resume
@@ -24,7 +23,7 @@ class BatchOptions:
     keep: int
     stall_timeout: float
     timetable: Timetable
-    effects: dict[signal.Signals, Request]
+    effects: dict[signal.Signals, Action]
     metrics: str
     tensorboard: str
 
@@ -44,7 +43,7 @@ class BatchOptions:
         solver.snapshots.writer.patience = _FAILED_WRITES_BORNE * self.resume
         clock = Clock(solver, self.timetable)
         solver.requests.sources.append(signals.take)
-        if solver.sync.rank == 0 and self.timetable != Timetable():
+        if solver.communicator.rank == 0 and self.timetable != Timetable():
             solver.requests.sources.append(clock.take)
         return clock
 

@@ -21,10 +21,11 @@ from mpicaffe.net.ownership import owned_parameters
 from mpicaffe.net.places import in_layer, in_net, placed
 from mpicaffe.net.weights import load_weights
 from mpicaffe.net.wiring import wire
+from mpicaffe.optim.rules import RULES
+from mpicaffe.optim.schedule import Schedule
 from mpicaffe.solvers import nets, readiness
-from mpicaffe.solvers.schedule import Schedule
-from mpicaffe.solvers.snapshot_folder import check_writable
-from mpicaffe.solvers.solver import SOLVERS
+from mpicaffe.solvers.snapshots.folder import check_writable
+from mpicaffe.solvers.solver import check_options
 from mpicaffe.tools.output import printable
 
 # How far a source of floats is searched for NaN.
@@ -42,9 +43,10 @@ class Checker:
 
     def check_solver(self, param: SolverParameter, origin: str) -> None:
         with self._noting(), located(prototxt.place(origin, "type")):
-            solver_class = SOLVERS[param.type]
+            create_rule = RULES[param.type]
             with self._noting(), located(origin):
-                solver_class.check_options(param)
+                check_options(param)
+                create_rule(param)
         with self._noting(), located(origin):
             Schedule(param)
         if param.snapshot or param.snapshot_after_train:

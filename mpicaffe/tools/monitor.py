@@ -23,7 +23,7 @@ _SPEED_SECONDS = 10  # about how far back the speed looks
 
 def monitor(solver: Solver, *, metrics: str = "", tensorboard: str = "") -> None:
     """Have rank 0 show the progress of `solve`, and write to the file and the folder named."""
-    if solver.sync.rank == 0:
+    if solver.communicator.rank == 0:
         pace = _Pace(solver)
         solver.observers += [pace, _Progress(solver, pace)]
         solver.observers += recorders(solver, metrics=metrics, tensorboard=tensorboard)
@@ -31,7 +31,7 @@ def monitor(solver: Solver, *, metrics: str = "", tensorboard: str = "") -> None
 
 def recorders(solver: Solver, *, metrics: str, tensorboard: str) -> list[Observer]:
     """The observers that write to the file and the folder, between `on_solve` and `on_solved`."""
-    if solver.sync.rank or not (metrics or tensorboard):
+    if solver.communicator.rank or not (metrics or tensorboard):
         return []
     if not solver.param.display:
         log.warning("The solver has no display interval, so only its tests are recorded")
@@ -51,7 +51,7 @@ class _Pace(Observer):
         self._batch = self._records = self._position = 0
         layer = next(iter(solver.net.data_layers.values()), None)
         if layer is not None:
-            self._batch = layer.batch_size * solver.sync.ranks * solver.param.iter_size
+            self._batch = layer.batch_size * solver.communicator.ranks * solver.param.iter_size
             self._records, self._position = len(layer.source), layer.position
         self._timed, self._busy = 0, 0.0  # iterations, and their seconds without tests or snapshots
         self._marks = deque([(0, 0.0)], maxlen=_SPEED_SECONDS)
@@ -96,7 +96,7 @@ class _Progress(Observer):
 
     def on_solve(self) -> None:
         # A launcher forwards output by the line, even where it gives the rank a terminal.
-        alone = self._solver.sync.ranks == 1
+        alone = self._solver.communicator.ranks == 1
         total = self._solver.param.max_iter
         self._bar = ProgressBar(total, self._describe, _LINE_SECONDS, bar=alone)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mpicaffe.core.context import Context
 from mpicaffe.engines.cpu import jit, scratch
 from mpicaffe.formats import prototxt
-from mpicaffe.solvers import create_solver
+from mpicaffe.solvers import Solver
 from tests.support import cases
 from tests.support.cases import AFFINE, inputs, layer, learned
 from tests.support.layer_choices import DRAWERS
@@ -240,7 +240,7 @@ def test_a_job_with_tests_and_iter_size_changes_no_bit():
 
     def run(keep_blobs):
         param = prototxt.read_solver("solver.prototxt")
-        solver = create_solver(param, Context(engine(), 1, keep_blobs=keep_blobs))
+        solver = Solver(param, Context(engine(), 1, keep_blobs=keep_blobs))
         solver.solve()
         return {key: blob.data for key, blob in parameters(solver.net).items()}
 

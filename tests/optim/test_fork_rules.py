@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mpicaffe.formats import schema
-from mpicaffe.solvers.schedule import Schedule
+from mpicaffe.optim.schedule import Schedule
 from tests.support.cases import layer
 from tests.support.nets import make_solver, parameters
 from tests.support.results import assert_close

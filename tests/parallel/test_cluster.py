@@ -108,7 +108,7 @@ def test_ranks_in_separate_network_namespaces_match_shared_memory(network):
     assert "by shared memory" in run(*TRAIN, ranks=2)
     expected = saved(FINAL)
     remove_snapshots()
-    assert "by dividing the update" in execute(**over_tcp(network))
+    assert "by an optimiser sharded" in execute(**over_tcp(network))
     assert_same_bits(saved(FINAL), expected)
     assert namespaces.bytes_sent(network[1]) > 12 * sum(array.nbytes for array in expected.values())
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.parallel import host_memory
-from mpicaffe.solvers.sync import Sync
 from tests.support.cases import learned
 from tests.support.jobs import BASIC, NET, TRAIN, is_mpich, snapshots
 from tests.support.nets import write_job
@@ -43,8 +43,7 @@ def test_memory_that_the_kernel_would_deny_later_is_not_shared(monkeypatch):
     def deny(*_):
         raise OSError(errno.ENOSPC, "no memory")
 
-    host, setting = Sync(), Path("overcommit_memory")
-    host.barrier = lambda: None
+    host, setting = Communicator(), Path("overcommit_memory")
     monkeypatch.setattr(os, "posix_fallocate", deny)
     monkeypatch.setattr(host_memory, "_OVERCOMMIT", setting)
     for mode, is_shared in (("0\n", True), ("2\n", False)):

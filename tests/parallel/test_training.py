@@ -46,8 +46,8 @@ def test_reduce_buckets_sets_their_number(setting, count):
 @pytest.mark.parametrize(
     ("ranks", "hosts", "method"),
     [
-        (4, 2, "shared memory between 2 ranks on each of 2 host(s), which divide the update"),
-        pytest.param(3, 2, "dividing the update among 3 ranks", marks=pytest.mark.slow),
+        (4, 2, "shared memory between 2 ranks on each of 2 host(s), which shard the optimiser"),
+        pytest.param(3, 2, "an optimiser sharded over 3 ranks", marks=pytest.mark.slow),
         pytest.param(12, 12, "all-reduce", marks=pytest.mark.slow),
     ],
 )

@@ -14,9 +14,8 @@ from mpicaffe.core.context import Context
 from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt, schema
 from mpicaffe.net import Net, read_net
-from mpicaffe.solvers import create_solver
+from mpicaffe.solvers import Solver
 from mpicaffe.solvers.snapshots import start_nets
-from mpicaffe.solvers.sync import Sync
 from tests.support.databases import datum, write_lmdb
 from tests.support.nets import engine, parameters
 from tests.support.paths import CORPUS
@@ -109,7 +108,7 @@ def test_a_training_step(name, monkeypatch):
         solver_file.write_text(SOLVER)
     shortened = "net=net.prototxt max_iter=1 iter_size=1 test_iter=1 snapshot_prefix=s"
     param = prototxt.read_solver(str(solver_file), shortened.split())
-    solver = create_solver(param, Context(engine(), 1, keep_blobs=False))
+    solver = Solver(param, Context(engine(), 1, keep_blobs=False))
     learned = [p.blob for p in solver.net.space.parameters if p.has_gradient and p.lr_mult]
     before = [blob.data.copy() for blob in learned]
     solver.step(1)
@@ -121,7 +120,7 @@ def test_a_training_step(name, monkeypatch):
 def forward(path, weights=()):
     param = read_net(str(path))
     net = Net(param if weights else with_fillers(param), Context(engine(), 1, keep_blobs=False))
-    start_nets([net], weights, Sync())
+    start_nets([net], weights)
     for blob in net.nodes[0].top:
         blob.data = np.random.RandomState(0).uniform(0, 1, blob.shape)
     net.forward()

@@ -69,7 +69,7 @@ def test_a_test_nets_layer_that_is_never_trained_is_named_unless_it_is_fixed(rat
 
 def test_a_run_that_has_trained_without_statistics_may_go_on(logged):
     solver = make_solver(SOLVER, normalised("true"))
-    solver.iter = 8
+    solver.optimizer.iteration = 8
     solver.solve()
     assert solver.iter == 9 and "but no statistics" in logged.text
 

@@ -30,7 +30,7 @@ def test_weights_and_log_match_caffe(name, engine, dtype, logged):
 
 @pytest.mark.parametrize("least", [1, 100])
 def test_updates_that_run_during_backward_match_caffe(least, monkeypatch):
-    monkeypatch.setattr("mpicaffe.solvers.sync._LEAST_UPDATE", least)
+    monkeypatch.setattr("mpicaffe.parallel.reducer._LEAST_UPDATE", least)
     make_solver(solver_text("sgd"), NET).solve()
     assert_weights_match("solver_iter_10.caffemodel.h5", "sgd")
 

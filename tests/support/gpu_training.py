@@ -5,14 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import Context
-from mpicaffe.core.trace import Trace
 from mpicaffe.engines import create_engine, devices
 from mpicaffe.formats import prototxt
-from mpicaffe.parallel.gpu_sync import GpuSync
 from mpicaffe.parallel.gpu_transports import choose_transport
-from mpicaffe.parallel.mpi_sync import MpiSync
-from mpicaffe.solvers import create_solver
+from mpicaffe.solvers import Solver
 from tests.support import cases
 from tests.support.cases import layer, learned
 from tests.support.gpu_checks import (
@@ -96,10 +94,12 @@ def write_job(net, options):
     Path("solver.prototxt").write_text(common + options)
 
 
-def make_solver(on, sync=None, keep_blobs=False):
-    rank, ranks = (sync.rank, sync.ranks) if sync else (0, 1)
-    context = Context(on, 1, rank, ranks, keep_blobs)
-    return create_solver(prototxt.read_solver("solver.prototxt"), context, sync)
+def make_solver(on, world=None, transport=None, keep_blobs=False):
+    world = world or Communicator()
+    context = Context(
+        on, 1, world.rank, world.ranks, keep_blobs, communicator=world, transport=transport
+    )
+    return Solver(prototxt.read_solver("solver.prototxt"), context)
 
 
 def weights(solver):
@@ -107,8 +107,8 @@ def weights(solver):
     return {key: to_host(blob.values.read()) for key, blob in parameters(solver.net).items()}
 
 
-def trained(on, sync=None, steps=10):
-    solver = make_solver(on, sync)
+def trained(on, world=None, transport=None, steps=10):
+    solver = make_solver(on, world, transport)
     solver.step(steps)
     return weights(solver)
 
@@ -120,13 +120,13 @@ def check_solver(name, net, precision):
     assert_agree(trained(engine(precision)), trained(reference()), 5 * TOLERANCES[precision])
 
 
-class PipedWorld:
+class PipedWorld(Communicator):
     """What the exchange needs of a communicator, for one or two ranks and without MPI."""
 
     def __init__(self, rank=0, pipe=None):
         self.rank, self.ranks, self._pipe = rank, 2 if pipe else 1, pipe
 
-    def gather(self, value):
+    def all_gather(self, value):
         if not self._pipe:
             return [value]
         if self.rank == 0:
@@ -136,26 +136,26 @@ class PipedWorld:
         self._pipe.send(value)
         return [other, value]
 
-    def share(self, value):
-        return self.gather(value)[0]
+    def broadcast(self, value):
+        return self.all_gather(value)[0]
 
     def barrier(self):
-        self.gather(None)
+        self.all_gather(None)
 
-    def broadcast(self, array):
-        array[...] = self.share(array)
+    def broadcast_array(self, array):
+        array[...] = self.broadcast(array)
 
-    def add_up(self, array):
-        array[...] = sum(self.gather(array))
+    def all_reduce(self, array):
+        array[...] = sum(self.all_gather(array))
 
 
 def _train_as_rank(world, transport):
     gpu = create_engine("cuda", "float64", device=world.rank % devices.device_count())
-    found = trained(gpu, GpuSync(choose_transport(world, gpu, transport), Trace()))
-    solver = make_solver(reference(), MpiSync(world, Trace()), keep_blobs=True)
+    found = trained(gpu, world, choose_transport(world, gpu, transport))
+    solver = make_solver(reference(), world, keep_blobs=True)
     solver.step(10)
     assert_agree(found, weights(solver), TOLERANCES["float64"])
-    assert_agree(found, world.share(found), 0)
+    assert_agree(found, world.broadcast(found), 0)
 
 
 def check_ranks(net, transport, ranks=2):

@@ -10,7 +10,7 @@ from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
 from mpicaffe.formats import legacy, prototxt, schema
 from mpicaffe.net import Net
-from mpicaffe.solvers import create_solver
+from mpicaffe.solvers import Solver
 from tests.support.cases import inputs, layer, learned
 from tests.support.paths import ROOT
 
@@ -52,7 +52,7 @@ def make_solver(text, net=None, name="tuned", dtype="float32", seed=1):
     """Writes its files into the working directory."""
     write_job(text, net)
     param, context = prototxt.read_solver("solver.prototxt"), Context(engine(name, dtype), seed)
-    return create_solver(param, context, origin="solver.prototxt")
+    return Solver(param, context, origin="solver.prototxt")
 
 
 def write_job(solver, net=None):

@@ -79,5 +79,5 @@ class ExtractFeatures(Command):
         self.job.apply_state_flags(param.state)
         context = replace(self.job.context(net=param), keep_blobs=True)
         net = Net(param, context, origin=path, forward_only=True)
-        start_nets([net], self.arguments.weights, self.job.sync)
+        start_nets([net], self.arguments.weights)
         return net

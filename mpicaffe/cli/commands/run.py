@@ -42,7 +42,7 @@ class Run(Command):
         script = self.arguments.script
         read_bytes(script, 0)
         options = read_batch_options(self.arguments)
-        require_same(self.job.sync, {"--resume": str(options.resume)})
+        require_same(self.job.communicator, {"--resume": str(options.resume)})
         _ = self.job.threads  # together, because a script may build a net on one rank only
         precision = flagged_precision(self.arguments, on_gpu=True)  # the script has yet to say
         settings.choose_engine(self.arguments.engine, precision or "float32")
@@ -52,8 +52,8 @@ class Run(Command):
         sys.path.insert(1, os.path.dirname(children.__file__))
         with BatchJob(options, self.job) as batch:
             code = self._run_script(script, batch)
-            if self.job.communicator and not code:
-                self.job.communicator.failures.leave()  # a signal must not kill the first to end
+            if self.job.mpi and not code:
+                self.job.mpi.failures.leave()  # a signal must not kill the first to end
         if batch.is_here and isinstance(code, Stopped):
             return self._stop(batch)
         if batch.is_here and not batch.solver_count:
@@ -88,20 +88,20 @@ class Run(Command):
         log.info("The script has been stopped")
         for worker in multiprocessing.active_children():  # Python would wait for them
             worker.terminate()
-        if self.job.communicator and not batch.signals.is_agreed:
+        if self.job.mpi and not batch.signals.is_agreed:
             # The other ranks may be anywhere in the script.
             with suppress(OSError, ValueError):
                 sys.stdout.flush()
-            time.sleep(_WAIT_FOR_FIRST if self.job.sync.rank else 0)
-            self.job.communicator.failures.abort(STOPPED)
+            time.sleep(_WAIT_FOR_FIRST if self.job.communicator.rank else 0)
+            self.job.mpi.failures.abort(STOPPED)
         return STOPPED
 
     def _exit(self, script: str, code: object) -> int:
         if not isinstance(code, int | None):
             raise UserError(str(code))
-        if code and self.job.communicator:
+        if code and self.job.mpi:
             report = f"{script} exited with status {code}"
-            return self.job.communicator.failures.end_job(report, code, log.error)
+            return self.job.mpi.failures.end_job(report, code, log.error)
         return code or 0
 
 

@@ -4,8 +4,9 @@ from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, WEIGHTS
 from mpicaffe.formats import schema
 from mpicaffe.log import log
-from mpicaffe.solvers.scoring import Score, score_round
+from mpicaffe.solvers.evaluators import Outputs, create_evaluator
 from mpicaffe.solvers.snapshots import start_nets
+from mpicaffe.solvers.testing import run_test
 
 
 @COMMANDS.register("test")
@@ -18,15 +19,15 @@ class Test(Command):
     def run(self) -> None:
         iterations = self.arguments.iterations
         net = self.job.load_model(schema.TEST, round_size=iterations)
-        start_nets([net], self.arguments.weights, self.job.sync)
+        start_nets([net], self.arguments.weights)
         log.info("Running for %d iterations.", iterations)
-        score = score_round(net, self.job.sync, _log_batch)
-        log.info("Loss: %g", score.mean_loss)
-        for line in score.lines(net):
+        evaluation = run_test(create_evaluator(net), _log_batch)
+        log.info("Loss: %g", evaluation.loss)
+        for line in (*evaluation.details, *evaluation.lines()):
             log.info("%s", line)
 
 
-def _log_batch(batch: int, score: Score) -> None:
-    for name, values in score.outputs.items():
-        for value in values:
+def _log_batch(batch: int, outputs: Outputs) -> None:
+    for name, values in outputs.items():
+        for value in values.flat:
             log.info("Batch %d, %s = %g", batch, name, value)

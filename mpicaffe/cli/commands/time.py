@@ -28,7 +28,7 @@ class Time(Command):
         iterations = self.arguments.iterations
         training = self.arguments.phase == "TRAIN"
         net = self.job.load_model(schema.TRAIN if training else schema.TEST)
-        start_nets([net], self.arguments.weights, self.job.sync)
+        start_nets([net], self.arguments.weights)
         log.info("Performing Forward")
         log.info("Initial loss: %g", net.forward())
         log.info("Performing Backward")

@@ -19,8 +19,9 @@ from mpicaffe.log import log
 from mpicaffe.parallel.gpu_transports import TRANSPORTS
 from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
-from mpicaffe.solvers import Solver, create_solver, positions, resuming, settings, snapshot_folder
+from mpicaffe.solvers import Solver
 from mpicaffe.solvers.agreement import require_same
+from mpicaffe.solvers.snapshots import folder, positions, resuming, settings
 from mpicaffe.solvers.timing import TimeReport
 from mpicaffe.tools.batch_job import STOPPED, BatchOptions, seed_of
 from mpicaffe.tools.monitor import monitor
@@ -60,18 +61,18 @@ class Train(Command):
         options = read_batch_options(arguments)
         with ExitStack() as stack:
             signals = stack.enter_context(SignalRequests(options.effects))
-            watchdog = Watchdog(job.communicator, job.sync.places, options.stall_timeout)
+            watchdog = Watchdog(job.mpi, job.communicator.places, options.stall_timeout)
             stack.enter_context(watchdog)
             self._introduce_ranks()
             param = self._read_solver(options)
             writes = param.snapshot or param.snapshot_after_train or options.needs_snapshots
-            is_writer = job.sync.rank == 0 and writes
+            is_writer = job.communicator.rank == 0 and writes
             if is_writer:
                 with located(arguments.solver):
-                    stack.enter_context(snapshot_folder.claiming(param.snapshot_prefix))
+                    stack.enter_context(folder.claiming(param.snapshot_prefix))
             solver = self._start_solver(param, options)
             if is_writer:
-                snapshot_folder.remove_partial(param.snapshot_prefix)
+                folder.remove_partial(param.snapshot_prefix)
             if solver is None:
                 return 0
             nets = solver.net, *solver.test_nets
@@ -86,14 +87,14 @@ class Train(Command):
         return STOPPED if solver.iter < param.max_iter else 0
 
     def _introduce_ranks(self) -> None:
-        sync = self.job.sync
+        communicator = self.job.communicator
         flags = {
             f"--{name}": str(getattr(self.arguments, name)).lower() for name in _FLAGS_OF_ALL_RANKS
         }
         flags["whether --gpu is given"] = str(bool(self.arguments.gpu))
-        require_same(sync, {"the version of mpicaffe": __version__} | flags)
-        if sync.ranks > 1:  # a launcher may name a lost rank by its process id alone
-            ranks = enumerate(sync.gather((os.uname().nodename, os.getpid())))
+        require_same(communicator, {"the version of mpicaffe": __version__} | flags)
+        if communicator.ranks > 1:  # a launcher may name a lost rank by its process id alone
+            ranks = enumerate(communicator.all_gather((os.uname().nodename, os.getpid())))
             for host, group in groupby(ranks, key=lambda item: item[1][0]):
                 members = (f"rank {rank} is process {pid}" for rank, (_, pid) in group)
                 log.info("On host %s, %s", host, ", ".join(members))
@@ -117,8 +118,12 @@ class Train(Command):
     def _start_solver(self, param: SolverParameter, options: BatchOptions) -> Solver | None:
         """None if an earlier run has finished the job."""
         job = self.job
-        snapshot, is_own = self._find_start(param, options) if job.sync.rank == 0 else (None, False)
-        iteration, is_own = job.sync.share((snapshot.state.iteration if snapshot else None, is_own))
+        snapshot, is_own = (
+            self._find_start(param, options) if job.communicator.rank == 0 else (None, False)
+        )
+        iteration, is_own = job.communicator.broadcast(
+            (snapshot.state.iteration if snapshot else None, is_own)
+        )
         if is_own and iteration is not None and iteration >= param.max_iter:
             if snapshot and snapshot.state.resume:
                 settings.log_solver_changes(snapshot.state.resume.settings, param)
@@ -131,13 +136,15 @@ class Train(Command):
         if self.arguments.sync_batch_norm:
             context = replace(context, sync_batch_norm=True)
         log.info("Initializing solver from parameters: \n%s", text_format.MessageToString(param))
-        halved = self.arguments.exchange == "bfloat16"
-        if halved and job.sync.ranks == 1:
-            log.warning("--exchange is ignored: one process sends no gradients")
-        sync = job.create_sync(halved=halved)
+        if self.arguments.exchange == "bfloat16":
+            if context.ranks == 1:
+                log.warning("--exchange is ignored: one process sends no gradients")
+            elif context.transport:
+                log.warning("--exchange is ignored: GPUs send their gradients whole")
+            context = replace(context, wire_dtype="bfloat16")
         if iteration is not None:
-            positions.prepare_setup(snapshot, context, sync)
-        solver = create_solver(param, context, sync, origin=self.arguments.solver)
+            positions.prepare_setup(snapshot, context)
+        solver = Solver(param, context, origin=self.arguments.solver)
         if snapshot:
             log.info("Resuming from %s", snapshot.path)
         if iteration is not None:
@@ -159,7 +166,7 @@ class Train(Command):
 
 
 def _log_global_batch(solver: Solver) -> None:
-    ranks, passes = solver.sync.ranks, solver.param.iter_size
+    ranks, passes = solver.communicator.ranks, solver.param.iter_size
     for name, layer in solver.net.data_layers.items():
         log.info(
             'Global batch of "%s": %d (batch_size %d x %d rank(s) x iter_size %d), from %d records',

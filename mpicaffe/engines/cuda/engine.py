@@ -157,9 +157,6 @@ class CudaEngine(ReferenceEngine):
     def leash(self) -> Leash:
         return Leash(self)
 
-    def loss_scale(self, initial: float) -> update.LossScale:
-        return update.LossScale(self, initial)
-
     def refuse(self, wrong: np.ndarray, values: np.ndarray, complaint: Complaint) -> None:
         arrays = map(self.xp.ascontiguousarray, (wrong, values))
         self.kernels.each("note_fault", wrong.size, *arrays, self.faults.record(complaint))

@@ -35,12 +35,12 @@ class Dealer:
 
     def examine_training(self, *, has_shared_data: bool) -> None:
         """Find which layers need dealing. All ranks call it, before their first batch."""
-        peers, sources = self._context.peers, self.sources
+        communicator, sources = self._context.communicator, self.sources
         if self._context.ranks == 1 or all(source.is_dealt is not None for source in sources):
             return
         alike = self.alike_generators()
         for _ in range(self._progress.round_size):
-            found = compare(sources, peers)
+            found = compare(sources, communicator)
             # Shards may begin with equal batches by chance.
             if not any(c.has_same_batch and (c.asked_for_rank or c.differs) for c in found):
                 break
@@ -58,7 +58,9 @@ class Dealer:
         """The layer, if any, whose stream is not certain to be the same on all ranks."""
         if not self.sources:
             return None
-        pairs = list(zip(self.sources, compare(self.sources, self._context.peers), strict=True))
+        pairs = list(
+            zip(self.sources, compare(self.sources, self._context.communicator), strict=True)
+        )
         for source, comparison in pairs:
             if comparison.shards_itself(setup_draws=setup_draws):
                 raise UserError(
@@ -82,7 +84,7 @@ class Dealer:
                 log.info('The layer "%s" gives each rank its own data', source.node.name)
 
     def alike_generators(self) -> list[str]:
-        first, *others = self._context.peers.all_gather(generators.digests())
+        first, *others = self._context.communicator.all_gather(generators.digests())
         return [name for name in first if all(other[name] == first[name] for other in others)]
 
     def share_generators(self) -> None:
@@ -90,7 +92,7 @@ class Dealer:
         if self.shared_generators and not any(s in generators.threaded for s in self.sources):
             states = generators.get_states()
             shared = {name: states[name] for name in self.shared_generators}
-            shared = self._context.peers.broadcast(shared)
+            shared = self._context.communicator.broadcast(shared)
             if self._context.rank:
                 generators.set_states(shared)
 

@@ -18,7 +18,7 @@ from mpicaffe.net.node import Node
 class Relay:
     def __init__(self, node: Node, state: LayerState, *, feeds_loss: bool) -> None:
         self._node, self._state, self._feeds_loss = node, state, feeds_loss
-        self._context, self._peers = node.layer.context, node.layer.context.peers
+        self._context, self._communicator = node.layer.context, node.layer.context.communicator
         self._last = self._context.ranks - 1
         # An opaque layer's state is handed on until the first round has shown that it has none.
         self.is_on = self._is_on_trial = state.is_opaque
@@ -64,9 +64,9 @@ class Relay:
         state = self._state
         if self.is_on:
             self._bring_home()
-            self._peers.flush()
+            self._communicator.flush()
         if self._is_on_trial:
-            found = self._peers.all_gather((state.is_needed, state.changes_in_backward))
+            found = self._communicator.all_gather((state.is_needed, state.changes_in_backward))
             state.is_needed, state.changes_in_backward = map(any, zip(*found, strict=True))
             self.is_on, self._is_on_trial = state.is_needed, False
             if self.is_on:
@@ -78,7 +78,7 @@ class Relay:
         state = self._state
         state.foresee(self._node.bottom)
         votes = np.array([float(state.is_needed)])
-        wait, before = self._peers.begin_all_reduce(votes), state.hand_over()
+        wait, before = self._communicator.begin_all_reduce(votes), state.hand_over()
         run()
         wait()
         if votes[0]:
@@ -118,10 +118,10 @@ class Relay:
 
     def _send(self, rank: int) -> None:
         handed = self._state.hand_over() if self._state.is_needed else None
-        self._peers.send((handed, self._is_needed_first), rank, self._node.layer.index)
+        self._communicator.send((handed, self._is_needed_first), rank, self._node.layer.index)
 
     def _receive(self, rank: int) -> None:
-        handed, self._is_needed_first = self._peers.receive(rank, self._node.layer.index)
+        handed, self._is_needed_first = self._communicator.receive(rank, self._node.layer.index)
         if handed is not None:
             self._state.is_needed = True
             self._state.take_over(handed)

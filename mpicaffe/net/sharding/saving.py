@@ -82,7 +82,7 @@ def restore_sources(
             batches = progress.rounds * progress.round_size
             source.wind_to(batches, "the snapshot does not hold its state")
         if context.ranks > 1:
-            furthest = max(context.peers.all_gather(source.batches))
+            furthest = max(context.communicator.all_gather(source.batches))
             if source.is_dealt is not False and source.batches < furthest:
                 source.skip_to(furthest)  # winding may have stopped at another time on each rank
 
@@ -116,5 +116,5 @@ def _restore_source(
 def _has_shards(source: Source, context: Context) -> bool:
     table = source.state.survey()
     own = source.view.was_asked, Signs.of(table, table).everything, generators.digests()
-    asked, *states = zip(*context.peers.all_gather(own), strict=True)
+    asked, *states = zip(*context.communicator.all_gather(own), strict=True)
     return any(asked) and any(state != by_rank[0] for by_rank in states for state in by_rank)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mpicaffe.core.peers import Peers
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.formats import plain
 from mpicaffe.layers.user_code import generators
 from mpicaffe.layers.user_code.source_state import Signs
@@ -91,7 +91,7 @@ class Comparison:
         return not _alike((sample.generators, sample.signs.generators) for sample in self._samples)
 
 
-def compare(sources: Sequence[Source], peers: Peers) -> list[Comparison]:
+def compare(sources: Sequence[Source], communicator: Communicator) -> list[Comparison]:
     """Read each a batch ahead, in the net's order, since they may share the global generators."""
     readings = []
     for source in sources:
@@ -110,7 +110,7 @@ def compare(sources: Sequence[Source], peers: Peers) -> list[Comparison]:
         )
         for source, (tops, signs) in zip(sources, readings, strict=True)
     ]
-    return [Comparison(by_rank) for by_rank in zip(*peers.all_gather(samples), strict=True)]
+    return [Comparison(by_rank) for by_rank in zip(*communicator.all_gather(samples), strict=True)]
 
 
 def _alike(values: Iterable[object]) -> bool:

@@ -9,11 +9,10 @@ import pytest
 import mpicaffe
 from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
-from mpicaffe.engines.cuda import update
 from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt
+from mpicaffe.solvers import Solver
 from mpicaffe.solvers.observer import Observer
-from mpicaffe.solvers.sync import Sync
 from tests.support import cases, gpu_training
 from tests.support.caffe_runs import assert_same_log, assert_weights_match, caffe_log, solver_text
 from tests.support.cases import layer
@@ -224,7 +223,7 @@ def test_snapshots_move_between_cpu_gpu_and_precisions(first, second):
 
 
 def test_an_overflow_skips_the_step_and_lowers_the_loss_scale(logged, monkeypatch):
-    monkeypatch.setattr(update, "_PATIENCE", 2)
+    monkeypatch.setattr("mpicaffe.optim.loss_scale._PATIENCE", 2)
     write_job(f"global_grad_scale: {2**23}\n" + lenet(4), SGD)
     solver = make_solver(engine("float16"))
     start, factors = weights(solver), []
@@ -233,20 +232,20 @@ def test_an_overflow_skips_the_step_and_lowers_the_loss_scale(logged, monkeypatc
     assert "1 overflowing step(s) skipped so far" in logged.text
     for _ in range(11):
         solver.step(1)
-        factors.append(solver._device.loss_scale.read()[0])
+        factors.append(solver.optimizer.loss_scale.read()[0])
     assert factors[0] == 2**21 and 2 in np.divide(factors[1:], factors[:-1])
     assert 0 < np.abs(weights(solver)["conv1/0"] - start["conv1/0"]).max() < 1
 
 
 def test_a_resume_keeps_the_loss_scale(monkeypatch):
-    monkeypatch.setattr(update, "_PATIENCE", 3)
+    monkeypatch.setattr("mpicaffe.optim.loss_scale._PATIENCE", 3)
     write_job(f"global_grad_scale: {2**19}\n" + lenet(4), SGD + "snapshot: 5")
     unbroken, resumed = make_solver(engine("float16")), make_solver(engine("float16"))
     unbroken.step(5)
     resumed.snapshots.restore("solver_iter_5.solverstate.h5")
-    assert resumed._device.loss_scale.read()[0] < 2**19
+    assert resumed.optimizer.loss_scale.read()[0] < 2**19
     unbroken.step(3), resumed.step(3)
-    assert resumed._device.loss_scale.save() == unbroken._device.loss_scale.save()
+    assert resumed.optimizer.loss_scale.save() == unbroken.optimizer.loss_scale.save()
     assert_same_bits(weights(resumed), weights(unbroken))
 
 
@@ -272,6 +271,7 @@ def test_divergence_is_dated_although_it_is_seen_late():
     assert not list(Path().glob("*.caffemodel*"))
 
 
+@mpicaffe.register_solver("Halving")
 class Halving(mpicaffe.Solver):
     def compute_update(self, gradient, history, rate):
         history[0][...] = np.add(history[0], gradient) / 2
@@ -283,7 +283,8 @@ def test_a_users_solver_gets_numpy_arrays():
 
     def run(on):
         param = prototxt.read_solver("solver.prototxt")
-        solver = Halving(param, Context(on, 1, keep_blobs=False), Sync(), "")
+        param.type = "Halving"
+        solver = Solver(param, Context(on, 1, keep_blobs=False))
         solver.step(5)
         return weights(solver)
 

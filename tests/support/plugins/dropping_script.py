@@ -9,7 +9,7 @@ import caffe
 
 from mpicaffe.formats.prototxt import read_solver
 from mpicaffe.pycaffe.settings import job
-from mpicaffe.solvers import create_solver
+from mpicaffe.solvers import Solver
 
 
 class Gain(caffe.Layer):
@@ -31,7 +31,10 @@ def parts(solver):
     layers = [node.layer for net in nets for node in net.nodes]
     space = solver.net.space
     arrays = space.gradients, space.statistics, *space.history
-    return [weakref.ref(part) for part in (solver, solver.sync, *nets, *layers, *arrays)]
+    return [
+        weakref.ref(part)
+        for part in (solver, solver.reducer, solver.optimizer, *nets, *layers, *arrays)
+    ]
 
 
 def windows():
@@ -63,7 +66,7 @@ del solver
 require_gone(references)
 
 # As `train` builds it: updates overlap with backward, and a host's ranks share the weights.
-solver = create_solver(read_solver("solver.prototxt"), job().create_context(), job().create_sync())
+solver = Solver(read_solver("solver.prototxt"), job().create_context())
 solver.step(3)
 assert windows() == (caffe.solver_count() > 1)
 references = parts(solver)

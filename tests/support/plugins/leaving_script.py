@@ -4,11 +4,11 @@ import sys
 
 from mpicaffe.parallel.job import script_job
 
-sync = script_job().sync
-sync.gather(None)
+communicator = script_job().communicator
+communicator.all_gather(None)
 how, rank = sys.argv[1], int(sys.argv[2])
-if sync.rank == rank and how == "raise":
+if communicator.rank == rank and how == "raise":
     raise ZeroDivisionError("a bug in a script")
-if sync.rank == rank and how == "exit":
+if communicator.rank == rank and how == "exit":
     sys.exit()
-sync.gather(None)
+communicator.all_gather(None)

@@ -9,6 +9,8 @@ import time
 import numpy as np
 
 import mpicaffe
+from mpicaffe.parallel.job import script_job
+from mpicaffe.solvers import Solver
 
 
 class Identity(mpicaffe.Layer):
@@ -81,7 +83,7 @@ class Censor(Identity):
 @mpicaffe.register_solver("Drifting")
 class Drifting(mpicaffe.Solver):
     def compute_update(self, gradient, history, rate):
-        return rate * gradient + 1e-6 * (self.iter == 3 and self.sync.rank == 1)
+        return rate * gradient + 1e-6 * (self.iter == 3 and script_job().communicator.rank == 1)
 
 
 @mpicaffe.register_layer("AwaitUpdate")
@@ -102,7 +104,7 @@ class AwaitWeights(Identity):
     """Holds backward up until the last layer's weights, which start as ones, have changed."""
 
     def backward(self, top, propagate_down, bottom):
-        solver = next(item for item in gc.get_objects() if isinstance(item, mpicaffe.Solver))
+        solver = next(item for item in gc.get_objects() if isinstance(item, Solver))
         weights = solver.net.nodes[-1].layer.blobs[0].data
         deadline = time.monotonic() + 60
         while (weights == 1).any() and time.monotonic() < deadline:
@@ -123,7 +125,7 @@ class Recording(mpicaffe.Solver):
 @mpicaffe.register_solver("Broken")
 class Broken(mpicaffe.Solver):
     def compute_update(self, gradient, history, rate):
-        if self.iter == 3 and self.sync.rank == 1:
+        if self.iter == 3 and script_job().communicator.rank == 1:
             raise ZeroDivisionError("a bug in a solver")
         return rate * gradient
 

@@ -11,7 +11,7 @@ import numpy as np
 from mpicaffe.errors import UserError
 from mpicaffe.formats.contents import Snapshot, SolverState, Weights
 from mpicaffe.log import log
-from mpicaffe.solvers.snapshot_runs import Run
+from mpicaffe.solvers.snapshots.runs import Run
 
 
 class Diverged(UserError):

@@ -18,47 +18,61 @@ from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.batch_norm_weights import with_gains
 from mpicaffe.net.weights import export_weights, load_weights
-from mpicaffe.solvers import positions, settings, snapshot_folder
+from mpicaffe.optim.optimizer import Optimizer
+from mpicaffe.parallel.reducer import Reducer
 from mpicaffe.solvers.agreement import require_same_weights
-from mpicaffe.solvers.snapshot_runs import Run
-from mpicaffe.solvers.snapshot_writer import SnapshotWriter
-from mpicaffe.solvers.state import TrainingState
-from mpicaffe.solvers.sync import Sync
+from mpicaffe.solvers.snapshots import positions, settings
+from mpicaffe.solvers.snapshots.folder import check_writable, create_folder
+from mpicaffe.solvers.snapshots.runs import Run
+from mpicaffe.solvers.snapshots.writer import SnapshotWriter
 
 _SLOW_DISK = 50e6  # bytes a second, assumed until a write has been timed
 
 
-def start_nets(nets: Sequence[Net], paths: Sequence[str], sync: Sync) -> None:
+def start_nets(nets: Sequence[Net], paths: Sequence[str]) -> None:
     """Give every rank the parameters of rank 0, which first loads any weights files."""
-    if paths and sync.rank == 0:
+    context = nets[0].context
+    if paths and context.rank == 0:
         files = ((path, snapshot_files.read_weights(path)) for path in paths)
         missing = load_weights([net.nodes for net in nets], files)
         if missing:
             log.warning("Not in the weights, and left as filled: %s", ", ".join(missing))
     for net in nets:
         net.space.claim()
-        sync.broadcast(net.space.values)
-        sync.broadcast(net.space.statistics)
+        context.broadcast_array(net.space.values)
+        context.broadcast_array(net.space.statistics)
         net.space.publish()
+
+
+def start_from(nets: Sequence[Net], weights: Sequence[str]) -> None:
+    """`weights` is the solver's field, whose entries are lists of paths."""
+    paths = [path.strip() for entry in weights for path in entry.split(",")]
+    for path in paths:
+        log.info("Finetuning from %s", path)
+    start_nets(nets, paths)
 
 
 class Snapshots:
     """All ranks make each call together, except for `save`."""
 
-    def __init__(self, training: TrainingState, sync: Sync) -> None:
-        self._training, self._sync, self._nets = training, sync, training.nets
+    def __init__(
+        self, param: SolverParameter, nets: Sequence[Net], optimizer: Optimizer, reducer: Reducer
+    ) -> None:
+        """`nets` are the training net, and then the test nets."""
+        self._param, self._nets, self._net = param, nets, nets[0]
+        self._optimizer, self._reducer = optimizer, reducer
+        self._communicator = self._net.context.communicator
         self.writer = SnapshotWriter()
         self.saved_at = -math.inf  # by time.monotonic
         self._saved_iteration: int | None = None
         self._held: list[NetPosition] | None = None
         self._round_is_pass = False
-        param = training.param
         binary = param.snapshot_format == SolverParameter.BINARYPROTO
         self._hdf5 = not (binary and param.HasField("snapshot_format"))
-        self._size = training.net.space.values.nbytes * (
-            1 + len(training.net.space.history) + param.snapshot_diff
+        self._size = self._net.space.values.nbytes * (
+            1 + len(self._net.space.history) + param.snapshot_diff
         )
-        if self._sync.rank == 0 and (param.snapshot or param.snapshot_after_train):
+        if self._communicator.rank == 0 and (param.snapshot or param.snapshot_after_train):
             self._check_before_training()
 
     @property
@@ -69,43 +83,35 @@ class Snapshots:
     @property
     def is_up_to_date(self) -> bool:
         """Whether the ranks have begun a snapshot of this iteration, or gone on from one."""
-        return self._training.iteration == self._saved_iteration
-
-    def start_from(self, weights: Sequence[str]) -> None:
-        """`weights` is the solver's field, whose entries are lists of paths."""
-        weight_paths = [path.strip() for entry in weights for path in entry.split(",")]
-        for path in weight_paths:
-            log.info("Finetuning from %s", path)
-        start_nets(self._nets, weight_paths, self._sync)
+        return self._optimizer.iteration == self._saved_iteration
 
     def start_test_layers(self, weights: Sequence[str]) -> None:
         """Before a resume, which needs the first weights only for what the test nets alone have."""
         if weights and any(net.space.parameters for net in self._nets[1:]):
-            self.start_from(weights)
+            start_from(self._nets, weights)
 
     def save(self, *, with_tests: bool = True) -> None:
         """For scripts: the files are on disk when it returns. It does nothing on other ranks than
         0, which need not call it, and so it saves no state of their layers. Test nets that are in
         the middle of a test are better left out.
         """
-        if self._sync.rank == 0:
+        if self._communicator.rank == 0:
             nets = self._nets if with_tests else self._nets[:1]
-            self._start_writing(positions.root_positions(nets, self._sync))
+            self._start_writing(positions.root_positions(nets, self._communicator))
             self.writer.join()
             self.writer.check(patient=False)
 
     def save_in_background(self) -> None:
         """Begin the snapshot of this iteration, unless there is one. Needs `finishing`."""
-        training = self._training
         if self.is_up_to_date:
             return
-        require_same_weights(training.net, self._sync, training.iteration)
+        require_same_weights(self._net, self._optimizer.iteration)
         own = self._held or positions.own_positions(self._nets)
-        gathered = positions.gather_positions(own, self._sync)
-        self._sync.complete_history()
-        if self._sync.rank == 0:
+        gathered = positions.gather_positions(own, self._communicator)
+        self._reducer.gather_history()
+        if self._communicator.rank == 0:
             self._start_writing(gathered)
-        self._saved_iteration = training.iteration
+        self._saved_iteration = self._optimizer.iteration
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
@@ -117,7 +123,7 @@ class Snapshots:
             self.writer.join()
         self.writer.check(patient=False)
         if self._saved_iteration != before:
-            self._sync.gather(None)
+            self._communicator.barrier()
 
     @contextmanager
     def holding_positions(self) -> Iterator[None]:
@@ -129,35 +135,35 @@ class Snapshots:
             self._held = None
 
     def restore(self, path: str, *, is_edited: bool = False) -> None:
-        is_root = self._sync.rank == 0
+        is_root = self._communicator.rank == 0
         self.go_on_from(
             snapshot_files.read_snapshot(path, is_edited=is_edited) if is_root else None
         )
 
     def go_on_from(self, snapshot: Snapshot | None, *, is_own: bool = False) -> None:
         """Rank 0 gives the snapshot. With `is_own` its run goes on; otherwise a new one begins."""
-        training, sync = self._training, self._sync
-        shared = sync.share((snapshot.path, self._load(snapshot)) if snapshot else None)
+        net, optimizer, communicator = self._net, self._optimizer, self._communicator
+        shared = communicator.broadcast((snapshot.path, self._load(snapshot)) if snapshot else None)
         assert shared is not None
         path, state = shared
-        space = training.net.space
+        space = net.space
         space.claim()
         for array in (space.values, space.statistics, *space.history):
-            sync.broadcast(array)
+            net.context.broadcast_array(array)
         space.publish()
-        training.iteration, training.schedule.current_step = state.iteration, state.current_step
-        positions.seek(self._nets, training.param, state.iteration, state.resume)
+        optimizer.iteration, optimizer.schedule.current_step = state.iteration, state.current_step
+        positions.seek(self._nets, self._param, state.iteration, state.resume)
         self._round_is_pass = bool(state.resume and state.resume.round_is_pass)
         self._saved_iteration = state.iteration if is_own else None
         self.writer.run = Run(state if is_own else None)
         with located(path):
-            batches = positions.global_batches(training.net, training.param)
-            training.clipper.resume(state.resume, batches)
-        if training.loss_scale and state.resume and state.resume.loss_scale:
-            training.loss_scale.restore(state.resume.loss_scale)
+            batches = positions.global_batches(self._net, self._param)
+            optimizer.clipper.resume(state.resume, batches)
+        if optimizer.loss_scale and state.resume and state.resume.loss_scale:
+            optimizer.loss_scale.restore(state.resume.loss_scale)
 
     def _start_writing(self, nets: list[NetPosition]) -> None:
-        with self._training.net.context.trace.span("wait", "snapshot"):
+        with self._net.context.trace.span("wait", "snapshot"):
             self.writer.join()
             self.writer.check(patient=True)
             snapshot = self._copy(nets)
@@ -167,58 +173,57 @@ class Snapshots:
         if also_binary := self._needs_binary_copy():
             path = snapshot.state.weights_path.removesuffix(".h5")
             log.info("Writing the weights for Caffe to %s", path)
-        self.writer.start(snapshot, self._training.param.snapshot_prefix, also_binary=also_binary)
+        self.writer.start(snapshot, self._param.snapshot_prefix, also_binary=also_binary)
         self.saved_at = time.monotonic()
 
     def _copy(self, nets: list[NetPosition]) -> Snapshot:
-        training, param, net = self._training, self._training.param, self._training.net
-        to_host = training.net.context.engine.to_host
+        optimizer, param, net = self._optimizer, self._param, self._net
+        to_host = self._net.context.engine.to_host
         weights_path, path = snapshot_files.paths(
-            param.snapshot_prefix, training.iteration, hdf5=self._hdf5
+            param.snapshot_prefix, optimizer.iteration, hdf5=self._hdf5
         )
         resume = Resume(
             param.type,
             net.progress.seed,
             nets,
             round_is_pass=self._round_is_pass,
-            ranks=self._sync.ranks,
+            ranks=self._communicator.ranks,
             global_batches=positions.global_batches(net, param),
             iter_size=param.iter_size,
-            clip_iter_size=training.clipper.iter_size,
-            loss_scale=training.loss_scale.save() if training.loss_scale else None,
+            clip_iter_size=optimizer.clipper.iter_size,
+            loss_scale=optimizer.loss_scale.save() if optimizer.loss_scale else None,
             settings=self._settings(),
         )
         history = [to_host(array).copy() for array in net.space.history_blobs()]
         state = SolverState(
-            training.iteration, training.schedule.current_step, weights_path, history, resume
+            optimizer.iteration, optimizer.schedule.current_step, weights_path, history, resume
         )
         weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff, copy=True)
         return Snapshot(path, state, weights)
 
     def _settings(self) -> dict[str, str]:
-        return settings.of_solver(self._training.param) | self._net_settings
+        return settings.of_solver(self._param) | self._net_settings
 
     @cached_property
     def _net_settings(self) -> dict[str, str]:
         return settings.of_nets(self._nets)
 
     def _layer_names(self) -> list[str]:
-        return [node.name for node in self._training.net.nodes if node.layer.blobs]
+        return [node.name for node in self._net.nodes if node.layer.blobs]
 
     def _needs_binary_copy(self) -> bool:
         """Whether these are the final weights, and Caffe cannot load them from HDF5."""
-        param = self._training.param
-        is_final = self._training.iteration >= param.max_iter
+        param = self._param
+        is_final = self._optimizer.iteration >= param.max_iter
         is_encoded = is_final and self._hdf5 and hdf5.encoded_names(self._layer_names())
         return bool(is_encoded) and self._fits_binary(1 + param.snapshot_diff)
 
     def _fits_binary(self, copies: int) -> bool:
-        return self._training.net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT
+        return self._net.space.values.nbytes * copies < binaryproto.SIZE_LIMIT
 
     def _load(self, snapshot: Snapshot) -> SolverState:
         """Load weights and history on this rank, and return the rest of the state."""
-        training, state, path = self._training, snapshot.state, snapshot.path
-        net = training.net
+        net, state, path = self._net, snapshot.state, snapshot.path
         history = net.space.history_blobs()
         if snapshot.weights:
             state.history = with_gains(state.history, net.nodes, net.space, snapshot.weights)
@@ -230,11 +235,11 @@ class Snapshots:
                 f"has {len(state.history)} history blobs, but this net and solver type need "
                 f"{len(history)}; to start from its weights alone, use --weights",
             )
-            saved_type = state.resume.solver_type if state.resume else training.param.type
+            saved_type = state.resume.solver_type if state.resume else self._param.type
             require(
-                saved_type == training.param.type,
+                saved_type == self._param.type,
                 f'holds the history of solver type "{saved_type}", which means something else to '
-                f'"{training.param.type}"; to start from its weights alone, use --weights',
+                f'"{self._param.type}"; to start from its weights alone, use --weights',
             )
             for index, (target, saved) in enumerate(zip(history, state.history, strict=True)):
                 require(
@@ -242,10 +247,10 @@ class Snapshots:
                     f"history blob {index} is {format_shape(saved.shape)}, "
                     f"but the net's parameter is {format_shape(target.shape)}",
                 )
-                with training.net.context.engine.filling(target) as host:
+                with self._net.context.engine.filling(target) as host:
                     host[...] = saved.reshape(target.shape)
         if snapshot.weights:
-            missing = load_weights([training.net.nodes], [(state.weights_path, snapshot.weights)])
+            missing = load_weights([self._net.nodes], [(state.weights_path, snapshot.weights)])
             require(
                 not missing,
                 f"{state.weights_path}: has no weights for {', '.join(missing)}, "
@@ -254,9 +259,8 @@ class Snapshots:
         return replace(state, history=[])
 
     def _check_before_training(self) -> None:
-        training = self._training
-        snapshot_folder.check_writable(training.param.snapshot_prefix)
-        folder = snapshot_folder.create_folder(training.param.snapshot_prefix)
+        check_writable(self._param.snapshot_prefix)
+        folder = create_folder(self._param.snapshot_prefix)
         if (free := shutil.disk_usage(folder).free) < self._size:
             log.warning(
                 "%s has %.1f MB free, and a snapshot needs %.1f MB",
@@ -264,7 +268,7 @@ class Snapshots:
             )
         if self._hdf5:
             hdf5.warn_of_encoded_names(self._layer_names())
-        copies = max(len(training.net.space.history), 1 + training.param.snapshot_diff)
+        copies = max(len(self._net.space.history), 1 + self._param.snapshot_diff)
         require(
             self._hdf5 or self._fits_binary(copies),
             "this net's snapshots exceed the 2 GiB of BINARYPROTO; use snapshot_format: HDF5",

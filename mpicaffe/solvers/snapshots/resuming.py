@@ -9,7 +9,7 @@ from mpicaffe.formats.contents import Snapshot
 from mpicaffe.formats.files import read_bytes
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
-from mpicaffe.solvers.snapshot_runs import Entry, aside_folder, survey
+from mpicaffe.solvers.snapshots.runs import Entry, aside_folder, survey
 
 _ADVICE = "give --snapshot or --weights without --resume, or another snapshot_prefix"
 
@@ -17,7 +17,7 @@ _ADVICE = "give --snapshot or --weights without --resume, or another snapshot_pr
 def newest_whole(param: SolverParameter) -> Snapshot | None:
     """That of the run that wrote last under the prefix, or None if there are no snapshots.
 
-    It changes no file. Rank 0 calls it, after `snapshot_folder.claiming`.
+    It changes no file. Rank 0 calls it, after `folder.claiming`.
     """
     prefix = param.snapshot_prefix
     entries = _without_lone_weights(survey(prefix), param)

@@ -1,9 +1,11 @@
 """Gradients that are exchanged in 16 bits."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from mpicaffe.parallel.half_sum import narrow, widen
+from mpicaffe.parallel.bfloat16 import Bfloat16Sum
 from tests.support import cases
 from tests.support.caffe_runs import solver_text
 from tests.support.jobs import TRAIN, on_hosts
@@ -32,9 +34,16 @@ def test_16_bit_gradients_train_nearly_alike(ranks, hosts, options, method):
 
 def test_bfloat16_rounds_to_nearest_and_keeps_what_is_not_finite():
     def rounded(values):
-        halves = np.empty(len(values), np.uint16)
-        narrow(values, halves)
-        return widen(halves)
+        def deliver(sent, received):
+            received[...] = sent
+
+        alone = SimpleNamespace(
+            ranks=1, barrier=lambda: None, all_to_all=deliver, all_gather_array=deliver
+        )
+        values = values.copy()
+        with np.errstate(invalid="ignore"):
+            Bfloat16Sum(alone).all_reduce(values)
+        return values
 
     random = np.random.default_rng(0)
     values = random.normal(size=100_000) * 10.0 ** random.integers(-30, 30, 100_000)

@@ -1,4 +1,4 @@
-"""clip_gradients."""
+"""Scaling the gradient down when its norm exceeds the solver's `clip_gradients`."""
 
 from mpicaffe.core.parameters import ParameterSpace
 from mpicaffe.engines.base import Engine
@@ -6,6 +6,8 @@ from mpicaffe.errors import require
 from mpicaffe.formats.contents import Resume
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
+
+MOST_UNREAD = 1000  # iterations whose norms and losses may wait on a device
 
 
 class Clipper:
@@ -15,13 +17,11 @@ class Clipper:
     split the same global batch in another way, `iter_size` here stays that of the run's start.
     """
 
-    def __init__(
-        self, param: SolverParameter, engine: Engine, ranks: int, most_unlogged: int
-    ) -> None:
+    def __init__(self, param: SolverParameter, engine: Engine, ranks: int) -> None:
         self._limit, self._engine, self._ranks = param.clip_gradients, engine, ranks
         self._passes = param.iter_size
         self.iter_size = param.iter_size if param.clip_gradients >= 0 else 0
-        self._norms, self._unlogged = engine.zeros(most_unlogged), 0
+        self._norms, self._unlogged = engine.zeros(MOST_UNREAD), 0
 
     def clip(self, space: ParameterSpace) -> float:
         """Returns the factor that the update has yet to apply to the summed gradients."""
@@ -52,7 +52,8 @@ class Clipper:
         if self.iter_size != self._passes:
             log.info("Clipping as with iter_size %d, with which the run began", self.iter_size)
 
-    def catch_up(self) -> None:
+    def log_unread(self) -> None:
+        """Write the log's lines for the norms that a device still holds."""
         if self._unlogged:
             for norm in self._engine.to_host(self._norms[: self._unlogged]).tolist():
                 self._factor(norm)

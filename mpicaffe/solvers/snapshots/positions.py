@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import Context
 from mpicaffe.formats import plain
 from mpicaffe.formats.contents import NetPosition, Resume, Snapshot
@@ -14,7 +15,6 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.sharding import saving
-from mpicaffe.solvers.sync import Sync
 
 
 def own_positions(nets: Sequence[Net]) -> list[NetPosition]:
@@ -27,24 +27,26 @@ def own_positions(nets: Sequence[Net]) -> list[NetPosition]:
     return positions
 
 
-def gather_positions(own: list[NetPosition], sync: Sync) -> list[NetPosition]:
+def gather_positions(own: list[NetPosition], communicator: Communicator) -> list[NetPosition]:
     """Rank 0's, with the other ranks' states in the training net. A test's are all in rank 0."""
     first = own[0]
-    if sync.ranks == 1 or not (first.carried or first.states):
+    if communicator.ranks == 1 or not (first.carried or first.states):
         return own
     digests = {key: zlib.crc32(json.dumps(value).encode()) for key, value in first.states.items()}
-    by_rank = sync.gather(digests)
+    by_rank = communicator.all_gather(digests)
     apart = [key for key in by_rank[0] if any(d.get(key) != by_rank[0][key] for d in by_rank)]
-    ranks = sync.gather((first.carried, [first.states.get(key, [None])[0] for key in apart]))
+    ranks = communicator.all_gather(
+        (first.carried, [first.states.get(key, [None])[0] for key in apart])
+    )
     carried = [state for states, _ in ranks for state in states]
     states = {key: [values[index] for _, values in ranks] for index, key in enumerate(apart)}
     return [replace(first, carried=carried, states=first.states | states), *own[1:]]
 
 
-def root_positions(nets: Sequence[Net], sync: Sync) -> list[NetPosition]:
+def root_positions(nets: Sequence[Net], communicator: Communicator) -> list[NetPosition]:
     """For rank 0 to call alone. The other ranks' states are marked as unknown."""
     first, *others = own_positions(nets)
-    unknown = [None] * (sync.ranks - 1)
+    unknown = [None] * (communicator.ranks - 1)
     return [replace(first, states={k: v + unknown for k, v in first.states.items()}), *others]
 
 
@@ -53,14 +55,14 @@ def global_batches(net: Net, param: SolverParameter) -> dict[str, int]:
     return {name: layer.batch_size * batches for name, layer in net.data_layers.items()}
 
 
-def prepare_setup(snapshot: Snapshot | None, context: Context, sync: Sync) -> None:
+def prepare_setup(snapshot: Snapshot | None, context: Context) -> None:
     """Before the nets are built: let users' layers draw in `setup` what they drew in the first run.
 
     Rank 0 gives the snapshot.
     """
     states = snapshot.state.resume.nets[0].states if snapshot and snapshot.state.resume else {}
     wanted = saving.GENERATORS_AT_SETUP, saving.SHARING
-    shared = sync.share({key: states[key] for key in wanted if key in states})
+    shared = context.communicator.broadcast({key: states[key] for key in wanted if key in states})
     saving.restore_setup_generators(shared, context)
 
 

@@ -14,7 +14,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.files import describe_os_error
 from mpicaffe.log import log
-from mpicaffe.solvers.snapshot_runs import complete_interrupted
+from mpicaffe.solvers.snapshots.runs import complete_interrupted
 
 # Seconds for a lock to lapse: a killed job's ranks take a moment to follow their launcher, and a
 # file server gives a lost host some 90 s to come back.

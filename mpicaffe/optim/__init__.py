@@ -1,0 +1,1 @@
+"""The optimiser: how summed gradients change the weights."""
