@@ -11,7 +11,7 @@ from mpicaffe.errors import UserError, require
 FORMAT_VERSION = 2  # the latest that can be read
 FIRST_FORMAT = 1  # written wherever it is enough, so that every release reads the file
 UPGRADE_ADVICE = "upgrade mpicaffe"
-_ALWAYS = ("rounds", "records")  # of a position
+_ALWAYS = ("rounds", "records")  # the fields of a NetPosition that every file has
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Weights:
     net_name: str
     layers: list[LayerWeights]
     in_order: bool = True  # whether the layers are in the net's order
-    is_edited: bool = False  # a user has deleted the file's checksum, to say so
+    is_edited: bool = False  # the user has marked the file as edited by deleting its checksum
 
 
 @dataclass
@@ -40,7 +40,7 @@ class NetPosition:
     records: dict[str, int]  # records consumed over all ranks, by the data layer's first top
     carried: list[list[str]] = field(default_factory=list)  # each rank's recurrent state
     states: dict[str, list[Any]] = field(default_factory=dict)  # see net/sharding/saving.py
-    turn: int = 0  # each rank's batches of a round that a script's own forward pass has begun
+    turn: int = 0  # batches that a script's own forward() has read in the unfinished iteration
 
 
 @dataclass
@@ -57,8 +57,8 @@ class Resume:
     earlier: list[int] | None = None  # the iterations of the same job's older snapshots
     # The first release wrote none of the rest.
     run: str = ""
-    serial: int = 0  # higher than that of every snapshot that was under the prefix
-    others: list[int] = field(default_factory=list)  # the iterations of other runs' states there
+    serial: int = 0  # orders the snapshots under a prefix by when they were written
+    others: list[int] = field(default_factory=list)  # iterations of other runs' snapshots
     weights_checksum: int | None = None
     iter_size: int = 0
     clip_iter_size: int = 0  # see Clipper
@@ -66,7 +66,7 @@ class Resume:
     settings: dict[str, str] = field(default_factory=dict)  # for logging what changes
 
     def to_json(self) -> str:
-        fields = asdict(replace(self, nets=[]))  # it would copy the layers' states
+        fields = asdict(replace(self, nets=[]))  # without the nets, whose large states it copies
         fields["nets"] = [
             {name: value for name, value in vars(net).items() if value or name in _ALWAYS}
             for net in self.nets

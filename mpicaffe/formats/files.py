@@ -19,11 +19,8 @@ def describe_os_error(error: OSError) -> str:
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(limit)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read: {describe_os_error(error)}") from None
+    with reading(path), open(path, "rb") as file:
+        return file.read(limit)
 
 
 def read_text(path: str, limit: int = -1) -> str:
@@ -71,6 +68,14 @@ def partial_file(path: str) -> Iterator[str]:
 
 
 @contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {describe_os_error(error)}") from None
+
+
+@contextmanager
 def writing(path: str) -> Iterator[None]:
     try:
         yield
@@ -87,6 +92,6 @@ def flush(path: str) -> None:
 
 
 def flush_folder(path: str) -> None:
-    """Make the file's name last."""
+    """Sync the file's folder, so that a rename survives a crash."""
     with suppress(OSError):  # some network file systems cannot flush a folder
         flush(os.path.dirname(path) or ".")

@@ -43,7 +43,7 @@ def group_names(layer_names: Iterable[str]) -> list[str]:
 
 
 def encoded_names(layer_names: Iterable[str]) -> list[str]:
-    """Those that HDF5 cannot hold. Caffe cannot load weights under such a name."""
+    """The layer names that are no legal HDF5 group names. Caffe cannot load those layers."""
     names = list(layer_names)
     return [name for name, group in zip(names, group_names(names), strict=True) if name != group]
 
@@ -93,7 +93,7 @@ def read(path: str) -> Weights | SolverState:
         if "iter" not in datasets:
             return _decode_weights(datasets, is_edited=is_edited)
         state = _decode_state(datasets)
-        if is_edited and state.resume:  # it may name other weights now
+        if is_edited and state.resume:  # an edited state may name other weights
             state.resume.weights_checksum = None
         return state
 

@@ -50,7 +50,7 @@ def encode(value: Any) -> Any:
     """A copy that `json` can write."""
     if type(value) in _JSON_TYPES:
         return value
-    kind, content = _take_apart(value)
+    kind, content = _deconstruct(value)
     if isinstance(content, np.ndarray):
         return {kind: encode_array(content)}
     return {kind: [encode(part) for part in content]}
@@ -63,7 +63,7 @@ def decode(encoded: Any) -> Any:
         ((kind, content),) = encoded.items()
         if kind in ("array", "scalar"):
             return decode_array(content)[... if kind == "array" else ()]
-        return _put_together(kind, [decode(part) for part in content])
+        return _reconstruct(kind, [decode(part) for part in content])
     except (ValueError, TypeError, LookupError, EOFError):
         raise UserError("the saved state of a layer is damaged") from None
 
@@ -99,7 +99,7 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
     if type(value) in _SCALARS:
         yield repr(value).encode()
         return
-    kind, content = _take_apart(value)
+    kind, content = _deconstruct(value)
     if isinstance(content, np.ndarray):
         yield f"{kind} {content.dtype.str} {content.shape}".encode()
         rows = max(1, _PIECE * len(content) // content.size) if content.size > _PIECE else None
@@ -113,8 +113,8 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
             yield from _pieces(part)
 
 
-def _take_apart(value: Any) -> tuple[str, list[Any] | np.ndarray]:
-    """Subclasses are not plain, since they could not be put together again."""
+def _deconstruct(value: Any) -> tuple[str, list[Any] | np.ndarray]:
+    """Subclasses are not plain, since they could not be reconstructed."""
     kind, name = type(value), type(value).__name__
     if kind is np.ndarray or (kind is np.memmap and not _is_data_set(value)):
         if value.dtype == object:
@@ -147,12 +147,12 @@ def _take_apart(value: Any) -> tuple[str, list[Any] | np.ndarray]:
 
 
 def _is_data_set(mapped: np.memmap) -> bool:
-    """One that is not to be read whole."""
+    """Whether the array is a read-only or large file, which a snapshot should not copy."""
     is_file = mapped.mode == "r" and isinstance(mapped.base, mmap.mmap)
     return is_file or mapped.nbytes > _LARGEST_MAPPED
 
 
-def _put_together(kind: str, parts: list[Any]) -> Any:
+def _reconstruct(kind: str, parts: list[Any]) -> Any:
     if kind in _COLLECTIONS:
         return _COLLECTIONS[kind](parts)
     if kind in _MAPPINGS:

@@ -15,7 +15,7 @@ _NAME = r"_iter_(0|[1-9][0-9]*)\.(?:caffemodel|solverstate)(\.h5)?"
 
 
 def paths(prefix: str, iteration: int, *, hdf5: bool) -> tuple[str, str]:
-    """Those of the weights and of the state."""
+    """The paths of a snapshot's weights and of its solver state."""
     stem, suffix = f"{prefix}_iter_{iteration}", ".h5" * hdf5
     return f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
 
@@ -36,7 +36,7 @@ def find(prefix: str) -> list[tuple[int, bool]]:
 
 
 def find_partial(prefix: str) -> list[dict[str, str]]:
-    """What killed jobs have left, each as `writing_partial` gave it, or a part of that."""
+    """The temporary files that killed jobs have left: for each snapshot, by their final names."""
     folder, name = os.path.split(prefix)
     matches = _matching(prefix, rf"\.({re.escape(name)}{_NAME})\.([0-9]+)\.partial")
     writes: dict[tuple[str, str], dict[str, str]] = {}
@@ -132,7 +132,7 @@ def read_resume(path: str) -> Resume | None:
 
 
 def read_checksum(path: str) -> int | None:
-    """The one that the file states, if any."""
+    """The checksum that is stored in the file, if any."""
     return hdf5.read_checksum(path) if _is_hdf5(path) else binaryproto.read_checksum(path)
 
 

@@ -12,7 +12,7 @@ from mpicaffe.log import log
 from mpicaffe.parallel import launchers
 
 _SOFT_PAUSE = 1
-_IMPORTER = os.getpid()  # another process that finds this here was forked
+_IMPORTER = os.getpid()  # a process with another id is a forked child
 _WAIT_FOR_FIRST, _WAIT_FOR_OUTPUT = 5, 0.2  # seconds
 
 

@@ -29,7 +29,7 @@ class Skipped:
         self._does_nothing = not any(node.layer.needs_backward for node in net.nodes)
         self._names = {blob: name for name, blob in net.blobs.items()}
         self._unreached: set[Blob] = set()  # a loss depends on them, but they get no gradient
-        self._unread: dict[Blob, int] = {}  # no layer writes their diff, nor this one reads it
+        self._unread: dict[Blob, int] = {}  # blobs whose diff backward ignores, with their layer
         if net.param.force_backward:
             return
         reached: set[Blob] = set()
@@ -54,7 +54,7 @@ class Skipped:
         self._unreached = reachable - reached
 
     def require_useful(self, layers: range) -> None:
-        """Before a backward pass through these layers."""
+        """Refuse a backward pass through these layers that would ignore what the script wrote."""
         require(
             not self._does_nothing,
             f"{self._advice}: backward() would compute nothing, as no loss depends on a parameter",
@@ -67,7 +67,7 @@ class Skipped:
                 )
 
     def mark(self) -> None:
-        """After that pass, so that reading a gradient that it has left at zero says why."""
+        """After a backward pass: have reading a gradient that it skipped explain why it is zero."""
         for blob in self._unreached:
             if blob.grads.is_cleared or not blob.grads.read().any():
                 blob.lacks_gradient = (

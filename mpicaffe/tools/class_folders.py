@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 
 from mpicaffe.data.lists import ImageList
-from mpicaffe.errors import UserError, require, suggestion
-from mpicaffe.formats.files import describe_os_error
+from mpicaffe.errors import require, suggestion
+from mpicaffe.formats.files import reading
 from mpicaffe.log import log
 
 _IMAGE_SUFFIXES = (
@@ -66,9 +66,6 @@ def _files(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            wanted = [entry for entry in entries if not entry.name.startswith(_CLUTTER)]
-    except OSError as error:
-        raise UserError(f"{folder}: cannot be read: {describe_os_error(error)}") from None
+    with reading(folder), os.scandir(folder) as entries:
+        wanted = [entry for entry in entries if not entry.name.startswith(_CLUTTER)]
     return sorted(wanted, key=lambda entry: entry.name)

@@ -15,7 +15,7 @@ from mpicaffe.log import log
 from mpicaffe.tools.output import check_free, new_folder
 
 _BATCH_BYTES = 4 << 20
-_RECORD_OVERHEAD = 200  # what Python adds to a waiting key and value
+_RECORD_OVERHEAD = 200  # bytes of Python objects for each buffered record
 _LONGEST_KEY = 511  # LMDB's limit
 _NEARLY_FULL = 1 << 20
 
@@ -58,19 +58,19 @@ class Writer(ABC):
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.count = 0
-        self._waiting: Records = []
-        self._waiting_bytes = 0
+        self._buffered: Records = []
+        self._buffered_bytes = 0
 
     def put(self, key: bytes, value: bytes) -> None:
-        if self._waiting_bytes >= _BATCH_BYTES:
+        if self._buffered_bytes >= _BATCH_BYTES:
             self.flush()
-        self._waiting.append((key[:_LONGEST_KEY], value))
-        self._waiting_bytes += len(value) + _RECORD_OVERHEAD
+        self._buffered.append((key[:_LONGEST_KEY], value))
+        self._buffered_bytes += len(value) + _RECORD_OVERHEAD
         self.count += 1
 
     def flush(self, *, last: bool = False) -> None:
-        self._write(self._waiting, last)
-        self._waiting, self._waiting_bytes = [], 0
+        self._write(self._buffered, last)
+        self._buffered, self._buffered_bytes = [], 0
 
     @abstractmethod
     def _write(self, records: Records, sync: bool) -> None: ...

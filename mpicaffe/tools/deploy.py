@@ -28,10 +28,10 @@ class Preprocessing:
     """How an image file becomes a net's input."""
 
     channels: int = 3
-    size: tuple[int, int] | None = None  # that it is resized to, before the transform
+    size: tuple[int, int] | None = None  # images are resized to this before the transform
     transform: TransformationParameter = field(default_factory=TransformationParameter)
     class_names: list[str] = field(default_factory=list)
-    short_side: int = 0  # without a size: what it is scaled to, keeping its proportions
+    short_side: int = 0  # without `size`, images are scaled to this short side
 
     @property
     def crop(self) -> tuple[int, int] | None:
@@ -67,7 +67,7 @@ class Deployment:
     """A net in the TEST phase. A training net loses its labels, losses and accuracies."""
 
     def __init__(self, param: NetParameter, origin: str, blobs: Sequence[str] = ()) -> None:
-        """With `blobs`, it keeps only what those need."""
+        """With `blobs`, only the layers that those depend on are kept."""
         self.origin = origin
         self._name = param.name
         self.preprocessing: Preprocessing | None = None  # known for a training net
@@ -112,18 +112,22 @@ class Deployment:
         return net
 
     def _drop_training(self, data: LayerParameter) -> str:
-        """Returns the blob that the last loss judges, or its softmax."""
+        """Remove labels and losses. Returns the last loss's prediction blob, or its softmax."""
         image, *labels = data.top
-        kept, answer, tainted = [], "", set(labels)
+        kept, answer, needs_labels = [], "", set(labels)
         names = {name for layer in self.layers for name in (layer.name, *layer.top)}
         for layer in self.layers:
             if layer is data:
                 kept.append(LayerParameter(name=data.name, type="Input", top=[image]))
-            elif not (layer.type.endswith("Loss") or tainted.intersection(layer.bottom)):
+            elif not (layer.type.endswith("Loss") or needs_labels.intersection(layer.bottom)):
                 kept.append(layer)
             else:
-                tainted.update(layer.top)
-                if layer.bottom and layer.bottom[0] not in tainted and layer.type.endswith("Loss"):
+                needs_labels.update(layer.top)
+                if (
+                    layer.bottom
+                    and layer.bottom[0] not in needs_labels
+                    and layer.type.endswith("Loss")
+                ):
                     answer = layer.bottom[0]
                 if layer.type == "SoftmaxWithLoss" and layer.bottom[:1] == [answer]:
                     last = not any(later.type == layer.type for later in self._after(layer))

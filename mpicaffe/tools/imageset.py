@@ -113,7 +113,7 @@ class _SizeCheck:
 def _to_records(
     images: ImageList, indices: list[int], conversion: Conversion
 ) -> list[tuple[bytes, Shape]]:
-    """Stage by stage, which keeps each stage's code in the cache: a quarter less on thumbnails."""
+    """Reads all, then decodes all: with its code in the CPU cache, a stage is a quarter faster."""
     paths = [images.path(index) for index in indices]
     contents = [read_image_file(path) for path in paths]
     decoded = [_decode(*file, conversion) for file in zip(paths, contents, strict=True)]

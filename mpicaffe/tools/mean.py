@@ -13,7 +13,7 @@ from mpicaffe.formats.saved_schema import SavedBlob
 from mpicaffe.tools.progress import track
 from mpicaffe.tools.workers import map_in_order
 
-_BYTE_SUMS = 257  # this many bytes add up in 16 bits
+_BYTE_SUMS = 257  # 257 x 255 is the most that a 16-bit sum holds
 
 
 def mean_image(database: Database) -> np.ndarray:

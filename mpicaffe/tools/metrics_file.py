@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 
-Report = dict[str, Any]  # one line
+Report = dict[str, Any]  # one line of the file: a display or a test
 
 _OPENING = b'{"phase": '
 
@@ -57,7 +57,7 @@ def _rewind(path: str, iteration: int) -> None:
 
 
 def _find_cut(file: BinaryIO, path: str, iteration: int) -> tuple[int, int]:
-    """The size of the reports before `iteration`, and the number of the others."""
+    """The bytes that the reports before `iteration` take, and how many reports follow them."""
     kept_bytes = dropped = 0
     for number, line in enumerate(file, 1):
         # A killed job can leave part of a line, and a crashed host NULs in place of its end.

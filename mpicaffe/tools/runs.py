@@ -24,7 +24,7 @@ class RunHistory:
     reports: list[Report] = field(default_factory=list)
 
     def place_of(self, report: Report) -> int:
-        """Where a report belongs: at the end, unless its job has gone back."""
+        """The index for a new report: the end, unless a resume has repeated its iteration."""
         place = len(self.reports)
         for index in reversed(range(place)):
             other = self.reports[index]
