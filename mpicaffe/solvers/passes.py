@@ -36,7 +36,7 @@ class Passes:
         self.unread = 0  # iterations
         self._pass = TrainingPass(net, reducer.starts_exchange, debug_info=param.debug_info)
         if self._on_device:
-            self._leash = cast("CudaEngine", self._engine).leash()
+            self._throttle = cast("CudaEngine", self._engine).throttle()
             self._has_user_parameters = has_user_parameters(net)
 
     @property
@@ -51,7 +51,7 @@ class Passes:
         updates = may_update and optimizer.granularity < Granularity.ALL
         if self._on_device:
             self._engine.activate()
-            self._leash.hold()
+            self._throttle.wait()
             # Users work on host copies of parameters, which a second stream must not change.
             overlaps = overlaps and not (self._has_user_parameters or net.space.mirrored())
             # One GPU has no exchange to hide an update behind, and makes it in one launch.

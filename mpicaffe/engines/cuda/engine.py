@@ -19,7 +19,7 @@ from mpicaffe.engines.cuda.cudnn_convolution import CudnnConvolution
 from mpicaffe.engines.cuda.faults import Faults
 from mpicaffe.engines.cuda.launcher import Launcher
 from mpicaffe.engines.cuda.libraries import LibraryError
-from mpicaffe.engines.cuda.streams import DeviceCourier, Leash, Recorder
+from mpicaffe.engines.cuda.streams import DeviceCourier, Recorder, Throttle
 from mpicaffe.engines.cuda.unfolded_convolution import MOST_AXES, UnfoldedConvolution
 from mpicaffe.engines.layout import NARROW_BITS, Shape
 from mpicaffe.engines.reference import ReferenceEngine
@@ -154,8 +154,8 @@ class CudaEngine(ReferenceEngine):
     def recorder(self) -> Recorder:
         return Recorder(self)
 
-    def leash(self) -> Leash:
-        return Leash(self)
+    def throttle(self) -> Throttle:
+        return Throttle(self)
 
     def refuse(self, wrong: np.ndarray, values: np.ndarray, complaint: Complaint) -> None:
         arrays = map(self.xp.ascontiguousarray, (wrong, values))

@@ -43,15 +43,15 @@ class DeviceCourier(Courier):
         self._released.record()
 
 
-class Leash:
+class Throttle:
     """Keeps the host within a few iterations of the device, which never runs out of work."""
 
     def __init__(self, engine: CudaEngine) -> None:
         create = engine.xp.cuda.Event
         self._marks = itertools.cycle([create(block=True, disable_timing=True) for _ in range(2)])
 
-    def hold(self) -> None:
-        """At the start of an iteration: sleep until the last but two has ended."""
+    def wait(self) -> None:
+        """At the start of an iteration: sleep until the one three before it has ended."""
         mark = next(self._marks)
         mark.synchronize()
         mark.record()
