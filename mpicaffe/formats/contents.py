@@ -50,8 +50,6 @@ class Resume:
     solver_type: str
     seed: int
     nets: list[NetPosition]  # the training net, then the test nets
-    # The first files lack the other fields, and began a training round with each `iter_size` pass.
-    round_is_pass: bool = True
     ranks: int = 0
     global_batches: dict[str, int] = field(default_factory=dict)  # by the data layer's first top
     earlier: list[int] | None = None  # the iterations of the same job's older snapshots

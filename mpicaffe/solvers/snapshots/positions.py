@@ -73,8 +73,6 @@ def seek(nets: Sequence[Net], param: SolverParameter, iteration: int, saved: Res
     if saved and param.random_seed < 0:
         seed = saved.seed
         log.info("Going on with the snapshot's random seed, %d", seed)
-    passes = 1 if saved and saved.round_is_pass else param.iter_size
-    nets[0].progress.resize(context.ranks * passes)
     tests = range(0, iteration, param.test_interval or 1)[not param.test_initialization :]
     estimated = [NetPosition(count, {}) for count in [iteration] + [len(tests)] * len(nets[1:])]
     known = saved.nets if saved else []

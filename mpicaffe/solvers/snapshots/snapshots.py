@@ -66,7 +66,6 @@ class Snapshots:
         self.saved_at = -math.inf  # by time.monotonic
         self._saved_iteration: int | None = None
         self._held: list[NetPosition] | None = None
-        self._round_is_pass = False
         binary = param.snapshot_format == SolverParameter.BINARYPROTO
         self._hdf5 = not (binary and param.HasField("snapshot_format"))
         self._size = self._net.space.values.nbytes * (
@@ -153,7 +152,6 @@ class Snapshots:
         space.publish()
         optimizer.iteration, optimizer.schedule.current_step = state.iteration, state.current_step
         positions.seek(self._nets, self._param, state.iteration, state.resume)
-        self._round_is_pass = bool(state.resume and state.resume.round_is_pass)
         self._saved_iteration = state.iteration if is_own else None
         self.writer.run = Run(state if is_own else None)
         with located(path):
@@ -186,7 +184,6 @@ class Snapshots:
             param.type,
             net.progress.seed,
             nets,
-            round_is_pass=self._round_is_pass,
             ranks=self._communicator.ranks,
             global_batches=positions.global_batches(net, param),
             iter_size=param.iter_size,
