@@ -12,7 +12,7 @@ from mpicaffe.errors import located, require
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.parallel.job import Job
 from mpicaffe.parallel.watchdog import Watchdog
-from mpicaffe.pycaffe.sharing import Loans
+from mpicaffe.pycaffe.sharing import BorrowedParameters
 from mpicaffe.pycaffe.solver_job import SolverJob
 from mpicaffe.pycaffe.stopping import ScriptSignals
 from mpicaffe.solvers import Solver
@@ -23,7 +23,7 @@ _SHORT_PAUSE = 1.0  # seconds between calls, within which the time limit is left
 
 
 class BatchJob:
-    """All ranks enter it, and make their solvers, together."""
+    """A script's signals, time limit and solvers. All ranks make the same calls."""
 
     _running: ClassVar["BatchJob | None"] = None
 
@@ -37,7 +37,7 @@ class BatchJob:
         self.has_trained = False
         self.left_at = 0.0  # when the last call ended
         self.watchdog = Watchdog(job.mpi, job.communicator.places, options.stall_timeout)
-        self.watchdog.pause()  # but for the solvers' calls
+        self.watchdog.pause()  # it watches only calls of a solver
         # Trained solvers that the script may drop before their last snapshot is written.
         self.held: dict[SolverJob, Solver] = {}
         self._solvers: list[weakref.ref[SolverJob]] = []
@@ -97,7 +97,7 @@ class BatchJob:
 
     def create(
         self, param: SolverParameter, context: Context, path: str
-    ) -> tuple[Solver, Loans, SolverJob]:
+    ) -> tuple[Solver, BorrowedParameters, SolverJob]:
         self.signals.require_running()
         self.conclude(is_final=False)
         self.solver_count += 1
@@ -123,15 +123,15 @@ class BatchJob:
         solver = Solver(param, context, origin=path)
         if is_resumed:
             solver.snapshots.start_test_layers(weights)
-        loans = Loans(solver.net, solver.test_nets)
-        job = SolverJob(self, solver, loans, path, lock)
+        borrowed = BorrowedParameters(solver.net, solver.test_nets)
+        job = SolverJob(self, solver, borrowed, path, lock)
         if self.options.resume:
             job.resume(snapshot, is_resumed=is_resumed)
         self._solvers = [*map(weakref.ref, self.solvers), weakref.ref(job)]
-        return solver, loans, job
+        return solver, borrowed, job
 
     def lock(self, prefix: str, path: str) -> ExitStack:
-        """It ends with the last reference to it. One process's solvers share a prefix's lock."""
+        """Lock the prefix until the result is dropped. One process's solvers share the lock."""
         key = os.path.realpath(prefix)
         if (lock := self._locks.get(key)) is None:
             self._locks[key] = lock = ExitStack()
@@ -144,12 +144,12 @@ class BatchJob:
             solver.save()
 
     def save_alone(self) -> None:
-        """Without the other ranks, which may be anywhere in the script."""
+        """Snapshot without the other ranks, which may be anywhere in the script."""
         for solver in self.solvers:
             solver.save_alone()
 
     def conclude(self, *, is_final: bool = True) -> None:
-        """A rerun must not repeat the solvers that the script is done with."""
+        """Snapshot the solvers that the script is done with, so that a rerun skips them."""
         for solver in [each for each in self.held if is_final or each.is_dropped]:
             solver.save_alone()
             if solver.resumption:

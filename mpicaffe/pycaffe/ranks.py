@@ -12,20 +12,20 @@ from mpicaffe.layers.memory_data import MemoryData
 from mpicaffe.log import log
 from mpicaffe.net import Net, graph
 from mpicaffe.parallel.reducer import Reducer
-from mpicaffe.pycaffe.sharing import Loans
+from mpicaffe.pycaffe.sharing import BorrowedParameters
 
 
 class _Report(NamedTuple):
     """What a rank tells the others at a call."""
 
     call: str
-    batches: int  # that the net's data layers have given
+    batches: int  # how many the net has read
     arrays: list[int | None]  # a fingerprint for each MemoryData layer
     detail: Any
 
 
-class Alone:
-    """For a net that this rank runs as if there were no others."""
+class NetHooks:
+    """What a script's net calls around its passes. These do nothing, as suits a single rank."""
 
     def before_forward(self) -> None:
         pass
@@ -37,20 +37,20 @@ class Alone:
         pass
 
 
-class NotTrained(Alone):
-    """A TRAIN net of a rank's own. Ranks that trained one each would never exchange anything."""
+class RefuseLocalTraining(NetHooks):
+    """For a TRAIN net outside a solver. Ranks that trained one each would exchange nothing."""
 
-    def __init__(self, net: Net, loans: Loans, ranks: int) -> None:
-        self._net, self._loans, self._ranks = net, loans, ranks
+    def __init__(self, net: Net, borrowed: BorrowedParameters, ranks: int) -> None:
+        self._net, self._borrowed, self._ranks = net, borrowed, ranks
         self._weights: int | None = None  # a checksum, as of the last backward pass
 
     def after_backward(self) -> None:
         self.before_saving()
-        self._weights, self._loans.changed = _checksum(self._net), False
+        self._weights, self._borrowed.changed = _checksum(self._net), False
 
     def before_saving(self) -> None:
         learned = self._net.space.learned.parameters
-        if self._weights is None or self._loans.changed:
+        if self._weights is None or self._borrowed.changed:
             return
         require(
             not any(parameter.blob.grads.exposed for parameter in learned)
@@ -61,26 +61,26 @@ class NotTrained(Alone):
         )
 
 
-class Together(Alone):
+class DataParallel(NetHooks):
     """For a solver's training net on several ranks, which all call each method together."""
 
-    def __init__(self, net: Net, reducer: Reducer, loans: Loans) -> None:
-        self._net, self._reducer, self._loans = net, reducer, loans
+    def __init__(self, net: Net, reducer: Reducer, borrowed: BorrowedParameters) -> None:
+        self._net, self._reducer, self._borrowed = net, reducer, borrowed
         self._communicator = net.context.communicator
         sources = [node for node in net.nodes if not node.bottom]
         self._memories = [node.layer for node in sources if isinstance(node.layer, MemoryData)]
         fed = all(isinstance(node.layer, Input | MemoryData) for node in sources)
-        self._fed = sources if fed else []  # until compared
+        self._fed = sources if fed else []  # emptied by `compare_batches`
         self._reads_data = not all(isinstance(node.layer, Input) for node in sources)
         self._has_callbacks = False
 
     def begin(self, call: str, base_lr: float, *, has_callbacks: bool) -> None:
-        """At home, at a call of the solver. Weights that a script may have set are rank 0's."""
+        """At a call of the solver, broadcast rank 0's weights if the script may have set any."""
         parameters = self._net.space.parameters
         touched = {
             index
             for index, parameter in enumerate(parameters)
-            if (call == "bcast()" or self._loans.changed or parameter.blob.values.exposed)
+            if (call == "bcast()" or self._borrowed.changed or parameter.blob.values.exposed)
             # Each rank's forward pass has just added to these, and the update averages them.
             and not (parameter.is_statistic and call == "apply_update()")
         }
@@ -91,7 +91,7 @@ class Together(Alone):
         self._has_callbacks = any(callbacks)
         for index in sorted(set().union(*changes)):
             self._net.context.broadcast_array(parameters[index].blob.values.modify().reshape(-1))
-        self._loans.changed = False
+        self._borrowed.changed = False
 
     def after_on_start(self, base_lr: float) -> None:
         """A callback may have set new arrays, or another rate."""
@@ -101,15 +101,15 @@ class Together(Alone):
     def before_forward(self) -> None:
         """The ranks meet only if a layer needs the others, or to compare their arrays."""
         compares = any(layer.needs_comparing for layer in self._memories)
-        if (compares or self._net.sharding.is_collective) and not self._loans.is_home:
+        if (compares or self._net.sharding.is_collective) and not self._borrowed.uses_own_storage:
             self._meet("net.forward()", None)
 
     def after_backward(self) -> None:
         """Give each rank the gradient of the global batch, which a script may apply itself."""
-        if self._loans.is_home:  # a hook's own pass, in the middle of the solver's
+        if self._borrowed.uses_own_storage:  # a hook's own pass, in the middle of the solver's
             return
         space = self._net.space
-        with self._loans.at_home():
+        with self._borrowed.in_own_storage():
             if len(set(self._meet("net.backward()", _checksum(self._net)))) > 1:
                 self._require_close_weights()
             self.compare_batches()
@@ -179,7 +179,7 @@ def _require_one_rate(rates: Iterable[float]) -> None:
 
 
 def _checksum(net: Net) -> int:
-    """One pass at the speed of memory."""
+    """Of all the weights. A plain sum is as fast as memory can be read."""
     net.context.engine.activate()
     net.space.claim()
     return int(net.space.values.view(np.uint64).sum())

@@ -14,7 +14,7 @@ from mpicaffe.layers.memory_data import MemoryData
 from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.pycaffe.passes import publish
-from mpicaffe.pycaffe.sharing import Loans
+from mpicaffe.pycaffe.sharing import BorrowedParameters
 from mpicaffe.solvers import Solver
 
 _FEED_BY_ITER = (
@@ -27,17 +27,22 @@ class Resumption:
     """Where a solver goes on from, and where the script's loop, which counts anew, must end."""
 
     def __init__(
-        self, solver: Solver, loans: Loans, snapshot: Snapshot | None, *, is_resumed: bool
+        self,
+        solver: Solver,
+        borrowed: BorrowedParameters,
+        snapshot: Snapshot | None,
+        *,
+        is_resumed: bool,
     ) -> None:
         """Rank 0 gives the snapshot."""
         self._solver, self._snapshot, self._is_resumed = solver, snapshot, is_resumed
-        self._net, self._loans = solver.net, loans
+        self._net, self._borrowed = solver.net, borrowed
         self._weights: list[np.ndarray] = []  # the snapshot's, until the script begins to train
         self._has_begun = self._is_by_hand = self._knows_iter = self._has_told = False
-        self._asked = 0  # iterations, by this run of the script
+        self._asked = 0  # iterations that this run of the script has asked for
         self._end = solver.param.max_iter
         self._arrays: list[object] | None = None
-        self._statistics: tuple[int, np.ndarray] | None = None  # an iteration, and BatchNorm's then
+        self._statistics: tuple[int, np.ndarray] | None = None  # BatchNorm's, with their iteration
         self._inputs = [node for node in solver.net.nodes if isinstance(node.layer, Input)]
         self._memories = [n.layer for n in solver.net.nodes if isinstance(n.layer, MemoryData)]
         if is_resumed:
@@ -51,7 +56,7 @@ class Resumption:
 
     @property
     def outranks_restore(self) -> bool:
-        """A `restore` before the training says where a first run starts."""
+        """Whether to ignore the script's `restore`, which only says where a first run starts."""
         return bool(self._weights)
 
     def before_use(self) -> None:
@@ -60,7 +65,7 @@ class Resumption:
             return
         space = self._net.space
         self._net.context.engine.activate()
-        with self._loans.at_home():
+        with self._borrowed.in_own_storage():
             space.claim()
             space.values[...], space.statistics[...] = self._weights
             space.publish()
@@ -104,7 +109,7 @@ class Resumption:
         return allowed
 
     def hold_statistics(self) -> None:
-        """After `apply_update`. The forward passes of a loop that runs on must leave no trace."""
+        """After `apply_update`: undo what forward passes beyond the end did to BatchNorm."""
         space, iteration = self._net.space, self._solver.iter
         if self._statistics and self._statistics[0] == iteration:
             space.claim()
@@ -156,7 +161,7 @@ class Resumption:
 
 
 def _end_file(prefix: str) -> Path:
-    """It holds the iteration at which a script has ended before max_iter."""
+    """The file that holds the iteration at which a script has ended before max_iter."""
     return Path(os.path.dirname(prefix), f".{os.path.basename(prefix)}.ended")
 
 

@@ -23,33 +23,35 @@ class _Slot:
     def __init__(self, layer: Layer, index: int) -> None:
         self.name, self.blobs, self._index = layer.param.name, cast(BlobVec, layer.blobs), index
         self.own = self.blob
-        self.home = self.own.values
+        self.own_values = self.own.values
 
     @property
     def blob(self) -> Blob:
         return self.blobs[self._index]
 
     @property
-    def is_away(self) -> bool:
-        return self.blob is not self.own or self.own.values is not self.home
+    def is_borrowed(self) -> bool:
+        return self.blob is not self.own or self.own.values is not self.own_values
 
-    def put(self, blob: Blob, own_values: Storage) -> None:
+    def put(self, blob: Blob, values: Storage) -> None:
         list.__setitem__(self.blobs, self._index, blob)
-        self.own.values = own_values
+        self.own.values = values
 
 
-class Loans:
+class BorrowedParameters:
     """What one net has borrowed, or a solver's nets, which have their parameters in common."""
 
     def __init__(self, net: Net, test_nets: Sequence[Net] = ()) -> None:
         self.changed = False  # whether weights were replaced since the ranks last compared
-        self.is_home = False
+        self.uses_own_storage = False
         self._slots, tested = _slots([net]), _slots(test_nets)
-        leaders = {slot.home: slot for slot in self._slots}
-        self._followers = {slot: leaders[slot.home] for slot in tested if slot.home in leaders}
+        leaders = {slot.own_values: slot for slot in self._slots}
+        self._followers = {
+            slot: leaders[slot.own_values] for slot in tested if slot.own_values in leaders
+        }
         self._all = self._slots + tested
         self._away: dict[_Slot, tuple[Blob, Storage]] = {}
-        self._lent: dict[Storage, Storage] = {}  # by the storage that it stands in for
+        self._lent: dict[Storage, Storage] = {}  # for each own storage, the borrowed one
         self._kept: dict[Storage, np.ndarray] = {}
         for slot in self._all:
             slot.blobs.replacing = partial(_changing, weakref.ref(self))  # no cycle
@@ -58,7 +60,7 @@ class Loans:
         return [slot.blob for slot in self._all if slot.blob is not slot.own]
 
     def borrow(self, borrower: Net, lender: Net) -> set[Layer]:
-        """Returns the layers that found a namesake."""
+        """Share parameters by layer name. Returns the borrower's layers that were matched."""
         offered = [(node.name, node.layer) for node in lender.nodes if node.layer.blobs]
         matches = dict(match_layers(borrower.nodes, offered))
         with self.changing():
@@ -74,7 +76,7 @@ class Loans:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Around a change of what the nets borrow. Test nets follow the training net."""
-        with self.as_the_script_left_them():
+        with self.in_borrowed_storage():
             before = {slot: leader.blob.values for slot, leader in self._followers.items()}
             yield
             for slot, leader in self._followers.items():
@@ -83,38 +85,38 @@ class Loans:
         self.changed = True
 
     @contextmanager
-    def at_home(self) -> Iterator[None]:
+    def in_own_storage(self) -> Iterator[None]:
         """A solver updates its own flat arrays, so borrowed values move there and back."""
-        if self.is_home:  # a hook may call the solver again
+        if self.uses_own_storage:  # a hook may call the solver again
             yield
             return
-        self._come_home()
+        self._move_in()
         try:
             yield
         finally:
-            self._go_away()
+            self._move_out()
 
     @contextmanager
-    def as_the_script_left_them(self) -> Iterator[None]:
-        """A pause in `at_home`."""
-        if not self.is_home:
+    def in_borrowed_storage(self) -> Iterator[None]:
+        """Within `in_own_storage`, let the script's code see the blobs that it has assigned."""
+        if not self.uses_own_storage:
             yield
             return
-        self._go_away()
+        self._move_out()
         try:
             yield
         finally:
-            self._come_home()
+            self._move_in()
 
-    def end_test_nets_loans(self) -> None:
-        """At home. As in Caffe, a solver's test gives its test nets the training net's weights."""
+    def reset_test_nets(self) -> None:
+        """As in Caffe, a solver's test gives its test nets the training net's weights again."""
         for slot, leader in self._followers.items():
-            blob, values = self._away.get(leader, (leader.own, leader.home))
+            blob, values = self._away.get(leader, (leader.own, leader.own_values))
             self._away[slot] = slot.own, values if blob is leader.own else blob.values
 
-    def _come_home(self) -> None:
-        away = [slot for slot in (*self._slots, *self._followers) if slot.is_away]
-        self._lent = self._stand_ins() if away else {}
+    def _move_in(self) -> None:
+        away = [slot for slot in (*self._slots, *self._followers) if slot.is_borrowed]
+        self._lent = self._borrowed_storages() if away else {}
         # A blob that was replaced keeps its values: the script, or another net, may still use it.
         replaced = (slot.own for slot in self._slots if slot.blob is not slot.own) if away else ()
         sides = {side for blob in replaced for side in (blob.values, blob.grads)}
@@ -124,38 +126,41 @@ class Loans:
         self.changed |= bool(self._lent)  # their lender may have written to them
         self._away = {slot: (slot.blob, slot.own.values) for slot in away}
         for slot in away:
-            slot.put(slot.own, slot.home)
-        self.is_home = True
+            slot.put(slot.own, slot.own_values)
+        self.uses_own_storage = True
 
-    def _go_away(self) -> None:
+    def _move_out(self) -> None:
         for own, lent in self._lent.items():
             _copy(own.read(), lent)
         for own, kept in self._kept.items():
             _copy(kept, own)
         for slot, (blob, values) in self._away.items():
             slot.put(blob, values)
-        self._away, self._lent, self._kept, self.is_home = {}, {}, {}, False
+        self._away, self._lent, self._kept, self.uses_own_storage = {}, {}, {}, False
 
-    def _stand_ins(self) -> dict[Storage, Storage]:
+    def _borrowed_storages(self) -> dict[Storage, Storage]:
         """The solver's parameters and the storages in use must correspond one to one."""
-        by_home: dict[Storage, _Slot] = {}
+        by_own: dict[Storage, _Slot] = {}
         by_use: dict[Storage, _Slot] = {}
         lent: dict[Storage, Storage] = {}
         for slot in self._slots:
             blob = slot.blob
-            sharer, user = by_home.setdefault(slot.home, slot), by_use.setdefault(blob.values, slot)
+            sharer, user = (
+                by_own.setdefault(slot.own_values, slot),
+                by_use.setdefault(blob.values, slot),
+            )
             require(
                 sharer.blob.values is blob.values and sharer.blob.grads is blob.grads,
                 f'the layers "{sharer.name}" and "{slot.name}" share a parameter by name, '
                 "so a solver needs them to be assigned the same blob",
             )
             require(
-                user.home is slot.home,
+                user.own_values is slot.own_values,
                 f'the layers "{user.name}" and "{slot.name}" were given the same parameter, which '
                 "a solver cannot train; share it with `param { name: ... }` in the prototxt, "
                 "or copy it with blob.data[...] = other.data",
             )
-            lent |= {slot.home: blob.values, slot.own.grads: blob.grads}
+            lent |= {slot.own_values: blob.values, slot.own.grads: blob.grads}
         lent = {own: other for own, other in lent.items() if own is not other}
         require(
             lent.keys().isdisjoint(lent.values()),
@@ -169,9 +174,9 @@ def _slots(nets: Sequence[Net]) -> list[_Slot]:
     return [_Slot(layer, index) for layer in layers for index in range(len(layer.blobs))]
 
 
-def _changing(reference: "weakref.ref[Loans]") -> AbstractContextManager[None]:
-    loans = reference()
-    return loans.changing() if loans else nullcontext()
+def _changing(reference: "weakref.ref[BorrowedParameters]") -> AbstractContextManager[None]:
+    borrowed = reference()
+    return borrowed.changing() if borrowed else nullcontext()
 
 
 def _copy(values: np.ndarray, target: Storage) -> None:

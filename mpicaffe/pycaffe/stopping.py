@@ -22,10 +22,10 @@ class Interrupted(Stopped, KeyboardInterrupt):
     """The stop that Ctrl-C asks for, which a script may catch."""
 
 
-class Work(Protocol):
+class SolverActivity(Protocol):
     """What the script's solvers have done."""
 
-    calls: int  # of a solver, that are under way
+    calls: int  # how many calls of a solver are under way
 
     @property
     def is_unsaved(self) -> bool: ...
@@ -44,7 +44,7 @@ class ScriptSignals(SignalRequests):
     """
 
     def __init__(
-        self, effects: Mapping[signal.Signals, Action], work: Work, rank: int, ranks: int
+        self, effects: Mapping[signal.Signals, Action], work: SolverActivity, rank: int, ranks: int
     ) -> None:
         if effects[signal.SIGINT] is Action.STOP:
             effects = {**effects, signal.SIGINT: Action.STOP | Action.INTERRUPT}
@@ -73,7 +73,7 @@ class ScriptSignals(SignalRequests):
         super().__exit__()
 
     def leave_to_worker(self, *, wholly: bool) -> None:
-        """In a forked child. One that may be loading the job's data must outlast a stop."""
+        """Restore a forked child's handlers: all, or only SIGINT's if it may be loading data."""
         for number, handler in self._replaced.items():
             if (wholly or number == signal.SIGINT) and signal.getsignal(number) == self._receive:
                 signal.signal(number, handler or signal.SIG_DFL)
@@ -86,7 +86,7 @@ class ScriptSignals(SignalRequests):
             raise self.stop
 
     def obey(self, request: Action) -> NoReturn:
-        """On all ranks, after the solver has stopped."""
+        """Stop the script. All ranks call this after the solver has stopped."""
         if threading.current_thread() is not threading.main_thread():
             self._wake_main_thread()
         self._raise(is_interrupt=Action.INTERRUPT in request, is_agreed=True)
@@ -154,7 +154,7 @@ class ScriptSignals(SignalRequests):
                 self._wake_main_thread()
 
     def _wake_main_thread(self) -> None:
-        """With a real signal, which also ends a sleep or a read."""
+        """Send the main thread a signal, which also ends a sleep or a read."""
         ours = [number for number in self._effects if signal.getsignal(number) == self._receive]
         if ours and (main := threading.main_thread().ident):
             self._is_due = True

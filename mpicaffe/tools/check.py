@@ -87,7 +87,7 @@ class Checker:
     def check_net(
         self, net: NetParameter, origin: str, lenders: list[Node] | None = None
     ) -> list[Node]:
-        """Returns the layers that could be set up. A test net has `lenders` of parameters."""
+        """Returns the layers that could be set up. `lenders` give a test net its parameters."""
         with in_net(net, origin):
             nodes, _ = wire(
                 net,
@@ -179,7 +179,7 @@ def _look_for_nan(node: Node) -> None:
 
 
 def _try_first_batch(node: Node) -> None:
-    """Read it, and hold its labels against the class count."""
+    """Read the first batch, and check its labels against the number of classes."""
     layer = node.layer
     if isinstance(layer, DataLayer):
         layer.forward(node.bottom, node.top)

@@ -1,4 +1,4 @@
-"""Following a training job: its pace in the log, and its figures in files."""
+"""Following a training job: its throughput in the log, and its figures in files."""
 
 import math
 import time
@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from mpicaffe.errors import UserError
-from mpicaffe.formats.files import describe_os_error
+from mpicaffe.formats.files import describe_os_error, writing
 from mpicaffe.log import log
 from mpicaffe.solvers import Solver
 from mpicaffe.solvers.evaluators import Evaluation
@@ -24,8 +23,8 @@ _SPEED_SECONDS = 10  # about how far back the speed looks
 def monitor(solver: Solver, *, metrics: str = "", tensorboard: str = "") -> None:
     """Have rank 0 show the progress of `solve`, and write to the file and the folder named."""
     if solver.communicator.rank == 0:
-        pace = _Pace(solver)
-        solver.observers += [pace, _Progress(solver, pace)]
+        throughput = _Throughput(solver)
+        solver.observers += [throughput, _Progress(solver, throughput)]
         solver.observers += recorders(solver, metrics=metrics, tensorboard=tensorboard)
 
 
@@ -35,11 +34,14 @@ def recorders(solver: Solver, *, metrics: str, tensorboard: str) -> list[Observe
         return []
     if not solver.param.display:
         log.warning("The solver has no display interval, so only its tests are recorded")
-    pace, sinks = _Pace(solver), ((metrics, MetricsFile), (tensorboard, EventFile))
-    return [pace, *(_Recorder(solver, pace, path, open_sink) for path, open_sink in sinks if path)]
+    throughput, sinks = _Throughput(solver), ((metrics, MetricsFile), (tensorboard, EventFile))
+    return [
+        throughput,
+        *(_Recorder(solver, throughput, path, open_sink) for path, open_sink in sinks if path),
+    ]
 
 
-class _Pace(Observer):
+class _Throughput(Observer):
     """The epoch, the speed and the time left. The first iteration warms up, and is not timed."""
 
     def __init__(self, solver: Solver) -> None:
@@ -90,8 +92,8 @@ class _Pace(Observer):
 
 
 class _Progress(Observer):
-    def __init__(self, solver: Solver, pace: _Pace) -> None:
-        self._solver, self._pace = solver, pace
+    def __init__(self, solver: Solver, throughput: _Throughput) -> None:
+        self._solver, self._throughput = solver, throughput
         self._bar: ProgressBar | None = None
 
     def on_solve(self) -> None:
@@ -101,7 +103,7 @@ class _Progress(Observer):
         self._bar = ProgressBar(total, self._describe, _LINE_SECONDS, bar=alone)
 
     def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
-        if self._bar and self._pace.seconds_left is not None:
+        if self._bar and self._throughput.seconds_left is not None:
             self._bar.update(self._solver.iter, at_once=True)
 
     def on_end(self) -> None:
@@ -113,7 +115,11 @@ class _Progress(Observer):
             self._bar.close()
 
     def _describe(self) -> str:
-        epoch, speed, left = self._pace.epoch, self._pace.images_per_second, self._pace.seconds_left
+        epoch, speed, left = (
+            self._throughput.epoch,
+            self._throughput.images_per_second,
+            self._throughput.seconds_left,
+        )
         parts = [
             "" if epoch is None else f", epoch {epoch:.2f}",
             "" if speed is None else f", {speed:.{0 if speed >= 100 else 1}f} images/s",
@@ -130,20 +136,26 @@ class _Sink(Protocol):
 
 class _Recorder(Observer):
     def __init__(
-        self, solver: Solver, pace: _Pace, path: str, open_sink: Callable[[str, int], _Sink]
+        self,
+        solver: Solver,
+        throughput: _Throughput,
+        path: str,
+        open_sink: Callable[[str, int], _Sink],
     ) -> None:
-        self._solver, self._pace, self._path, self._open_sink = solver, pace, path, open_sink
+        self._solver, self._throughput, self._path, self._open_sink = (
+            solver,
+            throughput,
+            path,
+            open_sink,
+        )
         self._sink: _Sink | None = None
 
     def on_solve(self) -> None:
-        try:
+        with writing(self._path):
             self._sink = self._open_sink(self._path, self._solver.iter)
-        except OSError as error:
-            reason = describe_os_error(error)
-            raise UserError(f"{self._path}: cannot be written: {reason}") from None
 
     def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
-        speed = self._pace.images_per_second
+        speed = self._throughput.images_per_second
         figures = {"loss": smoothed_loss, "lr": rate, "images_per_second": speed}
         self._record("train", evaluation, figures)
 
@@ -160,7 +172,11 @@ class _Recorder(Observer):
     def _record(self, phase: str, evaluation: Evaluation, figures: Report) -> None:
         if not self._sink:
             return
-        report: Report = {"phase": phase, "iteration": self._solver.iter, "epoch": self._pace.epoch}
+        report: Report = {
+            "phase": phase,
+            "iteration": self._solver.iter,
+            "epoch": self._throughput.epoch,
+        }
         report |= {name: _finite(value) for name, value in figures.items()}
         report |= {"losses": {}, "outputs": {}, "time": round(time.time(), 3)}
         for name, values in evaluation.scores.items():
