@@ -143,7 +143,7 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
 
     # Whether forward takes an `addend` after `y`, to give max(0, the result + addend).
     can_add = False
-    can_repeat = False
+    can_recompute = False
 
     @abstractmethod
     def forward(
@@ -162,8 +162,8 @@ class BatchNorm(Operation[BatchNormSpec], ABC):
         leaves in `dy` the gradient of the normalised values.
         """
 
-    def repeat(self, x: ndarray, y: ndarray) -> None:
-        """The last forward's result again, to the bit, if `can_repeat`."""
+    def recompute(self, x: ndarray, y: ndarray) -> None:
+        """The last forward's result again, to the bit, if `can_recompute`."""
         raise NotImplementedError
 
     def track(

@@ -1,7 +1,7 @@
 """Accuracy, overall and for each class."""
 
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.labels import LabelledLayer, count_labels
 from mpicaffe.layers.needs import Needs
 
@@ -10,6 +10,8 @@ from mpicaffe.layers.needs import Needs
 class Accuracy(LabelledLayer):
     tops = (1, 2)
     reads = ("accuracy_param",)
+    saves = Saves()
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.accuracy_param

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from mpicaffe.engines import operations, pointwise
+from mpicaffe.engines.layout import Format
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
+from mpicaffe.layers.gradients import pass_on
 
 
 @register_layer("Axpy")
@@ -12,7 +14,8 @@ class Axpy(Layer):
     bottoms = (3, 3)
     tops = (1, 1)
     reads = ()
-    works_in_place = False
+    saves = Saves(bottoms=2)
+    is_capturable = True
     op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -37,16 +40,11 @@ class Axpy(Layer):
         self.op.forward(x, bottom[0].values.read(), None, out)
         self._sum.apply(out, y, out)
 
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom[:2]
-
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         (a, x, y), layout = bottom, self._layout
         dy = top[0].grads.read(layout)
         da = a.grads.write() if propagate_down[0] else None
         dx = x.grads.write(layout) if propagate_down[1] else None
         self.op.backward(x.values.read(layout), a.values.read(), dy, dx, da)
-        if propagate_down[2] and top[0].grads.is_disposable:
-            y.grads.take_over(top[0].grads, layout)
-        elif propagate_down[2]:
-            y.grads.write(layout)[...] = dy
+        if propagate_down[2]:
+            pass_on(top[0].grads, y.grads, Format(layout))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from google.protobuf.message import Message
@@ -25,6 +25,18 @@ Blobs = Sequence[Blob]
 MANY = math.inf
 
 
+class Saves(NamedTuple):
+    """How many of a layer's first bottoms, and first tops, its backward needs the values of."""
+
+    bottoms: float = 0
+    tops: float = 0
+    # Backward gets them from the blobs and keeps no array from forward, so they may be recomputed.
+    rereads: bool = False
+
+    def select(self, bottom: Blobs, top: Blobs) -> tuple[Blobs, Blobs]:
+        return bottom[: int(min(self.bottoms, len(bottom)))], top[: int(min(self.tops, len(top)))]
+
+
 class Layer:
     """Public: `setup`, `reshape`, `forward`, `backward`, `add_parameter`, `param`, `phase`,
     `blobs` and `param_propagate_down`. See docs/extending.md.
@@ -33,13 +45,20 @@ class Layer:
     bottoms: ClassVar[tuple[int, float]] = (0, MANY)  # fewest and most
     tops: ClassVar[tuple[int, float]] = (0, MANY)
     reads: ClassVar[tuple[str, ...] | None] = None  # its *_param fields; None: any
-    works_in_place: ClassVar[bool] = True
+    works_in_place: ClassVar[bool] = False  # its code is right if a top is its bottom
     is_loss: ClassVar[bool] = False  # its first top may go unnamed, and has loss weight 1
     always_reshapes: ClassVar[bool] = False  # before every forward, even for unchanged bottoms
     statistic_count = 0  # its first so many parameters are written by forward, not learned
     valid_labels: Any = None  # in the last batch, if it needs LABEL_COUNTS
 
     op: Operation[Any] | None = None
+
+    def __init_subclass__(cls) -> None:
+        """A promise is about the code in the file that makes it. Other files do not inherit it."""
+        for promise in ("saves", "is_capturable"):
+            maker = next(base for base in cls.__mro__ if promise in vars(base))
+            if maker.__module__ != cls.__module__:
+                setattr(cls, promise, vars(Layer)[promise])
 
     def __init__(
         self, param: schema.LayerParameter, context: Context, progress: Progress, index: int
@@ -57,9 +76,8 @@ class Layer:
         self.fillers: dict[int, schema.FillerParameter] = {}
         # Set by the net once it has seen all layers.
         self.needs_backward = False
-        self.top_is_overwritten = [False] * len(param.top)  # by a later in-place layer
+        self.top_is_overwritten = [True] * len(param.top)  # by a later in-place layer
         self.bottom_makers: list[tuple[str, str]] = []  # the blob's name in the file, and its layer
-        self._retained: dict[int, np.ndarray] = {}
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         """Check the options and add the parameters. Called once."""
@@ -83,9 +101,22 @@ class Layer:
         self.blobs.append(blob)
         return blob
 
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        """The blobs whose values must last until backward."""
-        return [*bottom, *top]
+    @property
+    def saves(self) -> Saves:
+        """The net keeps these values for backward, even if an in-place layer overwrites the blob.
+        Naming fewer lets it reuse their memory.
+        """
+        return Saves(MANY, MANY)
+
+    @property
+    def is_capturable(self) -> bool:
+        """Whether a CUDA graph may stand in for its passes: at given shapes they ask the same of
+        the device in each iteration, and keep nothing on the host between two.
+        """
+        return False
+
+    def before_replay(self, top: Blobs) -> None:
+        """Send the device what changes from pass to pass, which a graph cannot hold."""
 
     def carried_state(self) -> list[np.ndarray]:
         """Views of what one batch hands to the next, which a snapshot saves for each rank."""
@@ -124,16 +155,6 @@ class Layer:
         """Yields an array to fill, which is then added to the parameter's gradient."""
         blob = self.blobs[index]
         return blob.grads.adding(blob.shape)
-
-    def retain(self, array: np.ndarray, *, copy: bool, slot: int = 0) -> np.ndarray:
-        """`array` for use in backward; `copy` says that something overwrites it before then."""
-        if not (copy and self.needs_backward):
-            return array
-        kept = self._retained.get(slot)
-        if kept is None or (kept.shape, kept.strides) != (array.shape, array.strides):
-            kept = self._retained[slot] = self.xp.empty_like(array)
-        kept[...] = array
-        return kept
 
     def random_key(self, *parts: int | str) -> int:
         return self.progress.key(self.index, self.param.name, *parts)

@@ -5,19 +5,23 @@ is 1. Their options have been through net/fork_options.py.
 """
 
 from collections.abc import Sequence
+from types import EllipsisType
 
 import numpy as np
 
 from mpicaffe.core.blob import Blob
-from mpicaffe.core.storage import Storage
 from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.batch_norm_ranks import BatchNormOverRanks
+from mpicaffe.layers.gradients import can_move, pass_on
 from mpicaffe.layers.needs import Needs
 
 STATISTICS = 3  # blobs
+
+# The parts of the batch that are normalised apart, each with its operation.
+Groups = list[tuple[slice | EllipsisType, operations.BatchNorm]]
 
 
 @register_layer("BatchNorm")
@@ -25,7 +29,9 @@ class BatchNorm(Layer):
     bottoms = tops = (1, 1)
     reads = ("batch_norm_param",)
     op: operations.BatchNorm
-    relu = False  # set by the step that it is fused into
+    works_in_place = True
+    saves = Saves(bottoms=1)
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.batch_norm_param
@@ -51,9 +57,13 @@ class BatchNorm(Layer):
             self.engine.zeros(channels) for _ in range(4)
         )
         self._ones += 1
-        self._saved = Storage(self.engine)  # the input, when working in place
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self._groups = self.prepare(bottom, relu=False)
+        self.op = self._groups[0][1]
+        top[0].reshape(*bottom[0].shape, layout=self.op.layout, dtype=self.op.format.dtype)
+
+    def prepare(self, bottom: Blobs, *, relu: bool) -> Groups:
         options, channels = self.param.batch_norm_param, len(self._mean)
         require(
             bottom[0].count and _channels(bottom[0]) == channels,
@@ -65,84 +75,57 @@ class BatchNorm(Layer):
             images % size == 0,
             f"stats_batch_size {size} must divide the batch, but {self.describe_bottoms(bottom)}",
         )
-        spec = operations.BatchNormSpec((size, *rest), options.eps, self._measures, self.relu)
-        self._groups = [
+        spec = operations.BatchNormSpec((size, *rest), options.eps, self._measures, relu)
+        return [
             (slice(start, start + size) if size < images else ..., self._prepare(spec))
             for start in range(0, images, size)
         ]
-        self.op = self._groups[0][1]
-        top[0].reshape(*bottom[0].shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self.normalize(bottom[0], top[0], self.own_affine())
-
-    def own_affine(self) -> list[np.ndarray]:
-        return [self.parameter(index) for index in range(STATISTICS, len(self.blobs))]
-
-    @property
-    def can_add(self) -> bool:
-        return self.op.can_add and len(self._groups) == 1
+        self.normalize(self._groups, bottom[0], top[0], self)
 
     def normalize(
-        self,
-        source: Blob,
-        target: Blob,
-        affine: Sequence[np.ndarray],
-        residual: tuple[Blob, Blob] | None = None,
+        self, groups: Groups, source: Blob, target: Blob, learner: Layer, addend: Blob | None = None
     ) -> None:
-        """`affine` is a gain and a shift, a gain, or nothing. With `residual`, which needs
-        `can_add`, the result skips `target`: the second blob gets max(0, it + the first).
+        """`learner` holds gain and shift, if there are any: this layer, or a Scale. With an
+        `addend`, which needs one operation that `can_add`, the result is max(0, it + the addend).
         """
+        affine = [learner.parameter(index) for index in self._affine_indexes(learner)]
         gain, shift = [*affine, *(self._ones, self._zeros)[len(affine) :]]
         form = self.op.format
         if not self._measures:
             self._recall(*(self.parameter(index) for index in range(STATISTICS)))
-        self._input = source.values
-        if source is target and self.needs_backward:
-            self._input = self._saved
-            self._saved.pool = source.values.pool
-            self._saved.resize(source.shape)
-            self._saved.take_over(source.values, *form)
-        x = self._input.read(*form)
-        addend = [residual[0].values.read(*form)] if residual else []
-        y = (residual[1] if residual else target).values.write(*form)
-        for images, op in self._groups:
-            op.forward(x[images], self._mean, self._variance, gain, shift, y[images], *addend)
+        x = source.values.read(*form)
+        addends = [addend.values.read(*form)] if addend else []
+        y = target.values.write(*form)
+        for images, op in groups:
+            op.forward(x[images], self._mean, self._variance, gain, shift, y[images], *addends)
             if self._measures:
-                self._record(source.count // len(self._groups) // len(gain) * self._ranks)
-
-    def repeat(self, target: Blob) -> None:
-        form = self.op.format
-        x, y = self._input.read(*form), target.values.write(*form)
-        for images, op in self._groups:
-            op.repeat(x[images], y[images])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return [] if bottom[0] is top[0] else bottom
+                self._record(source.count // len(groups) // len(gain) * self._ranks)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0] or self.is_affine:
-            self.differentiate(top[0], bottom[0], self)
+            self.differentiate(self._groups, top[0], bottom[0], self)
         if not propagate_down[0] and self.is_affine:
             bottom[0].grads.clear()
 
-    def differentiate(self, target: Blob, source: Blob, learner: Layer) -> None:
-        """`learner` is this layer, or the Scale that holds gain and shift."""
-        form = self.op.format
-        dy, dx = target.grads.modify(*form), source.grads.write(*form)
-        if self.is_affine and self.context.keep_blobs and source is not target:
-            dx[...] = dy  # the operation overwrites dy, which the user may go on to read
-            dy = dx
-        x = self._input.read(*form)
-        sums = [op.backward(x[images], dy[images], dx[images]) for images, op in self._groups]
-        self._saved.release()
-        first = STATISTICS if learner is self else 0
-        for index, parts in zip(
-            range(first, len(learner.blobs)), zip(*sums, strict=True), strict=False
-        ):
+    def differentiate(self, groups: Groups, target: Blob, source: Blob, learner: Layer) -> None:
+        form, gradient = self.op.format, target.grads
+        # The operation multiplies dy by the gain, and is quickest if dx is dy.
+        if self.is_affine or can_move(gradient, source.grads):
+            pass_on(gradient, source.grads, form)
+            gradient = source.grads
+        dy, dx = gradient.modify(*form), source.grads.write(*form)
+        x = source.values.read(*form)
+        sums = [op.backward(x[images], dy[images], dx[images]) for images, op in groups]
+        indexes = self._affine_indexes(learner)
+        for index, parts in zip(indexes, zip(*sums, strict=True), strict=False):
             if learner.param_propagate_down[index]:
-                with learner.parameter_gradient(index) as gradient:
-                    gradient[...] = sum(parts[1:], parts[0])
+                with learner.parameter_gradient(index) as total:
+                    total[...] = sum(parts[1:], parts[0])
+
+    def _affine_indexes(self, learner: Layer) -> range:
+        return range(STATISTICS if learner is self else 0, len(learner.blobs))
 
     def needs_of_ranks(self) -> Needs:
         return Needs.OTHER_RANKS if self._ranks > 1 else Needs.NOTHING

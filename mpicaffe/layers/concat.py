@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from mpicaffe.errors import require
-from mpicaffe.layers.base import MANY, Blobs, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement, parts_along
 
 
@@ -12,6 +12,8 @@ from mpicaffe.layers.shapes import Rearrangement, parts_along
 class Concat(Rearrangement):
     bottoms = (1, MANY)
     reads = ("concat_param",)
+    saves = Saves()
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options, first = self.param.concat_param, bottom[0]

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.reference.convolution import Convolution as ArrayConvolution
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import channel_sums, per_channel
-from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.gradients import if_learned
 from mpicaffe.layers.window_options import convolution_spec
 
@@ -17,8 +18,8 @@ from mpicaffe.layers.window_options import convolution_spec
 class _Filters(Layer):
     bottoms = tops = (1, MANY)
     reads = ("convolution_param",)
-    works_in_place = False
     op: operations.Convolution
+    saves = Saves(bottoms=MANY, rereads=True)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.convolution_param
@@ -54,13 +55,15 @@ class _Filters(Layer):
         for source, target in zip(bottom, top, strict=True):
             self.convolve(self.op, source, target)
 
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom
-
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for target, wanted, source in zip(top, propagate_down, bottom, strict=True):
             if source.count:  # a Filter layer may have left no samples
-                self._differentiate(target, source, wanted)
+                self.differentiate(self.op, target, source, wanted)
+
+    @property
+    def is_capturable(self) -> bool:
+        # That one multiplies through CuPy, whose cuBLAS refuses to be recorded.
+        return not isinstance(self.op, ArrayConvolution)
 
     @property
     def forward_flops(self) -> int:
@@ -70,7 +73,9 @@ class _Filters(Layer):
     def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
         raise NotImplementedError
 
-    def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
+    def differentiate(
+        self, op: operations.Convolution, target: Blob, source: Blob, wanted: bool
+    ) -> None:
         raise NotImplementedError
 
     def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
@@ -86,8 +91,10 @@ class Convolution(_Filters):
         if x.size:
             op.forward(x, self.parameter(0), self.parameter(1) if op.spec.bias else None, y)
 
-    def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
-        op, spec = self.op, self.op.spec
+    def differentiate(
+        self, op: operations.Convolution, target: Blob, source: Blob, wanted: bool
+    ) -> None:
+        spec = op.spec
         dy = target.grads.read(*op.format).reshape(spec.output_shape)
         if spec.bias and self.param_propagate_down[1]:
             with self.parameter_gradient(1) as gradient:
@@ -139,8 +146,10 @@ class Deconvolution(_Filters):
         if len(self.blobs) > 1:
             y += per_channel(self.parameter(1), y.ndim)
 
-    def _differentiate(self, target: Blob, source: Blob, wanted: bool) -> None:
-        op, spec = self.op, self.op.spec
+    def differentiate(
+        self, op: operations.Convolution, target: Blob, source: Blob, wanted: bool
+    ) -> None:
+        spec = op.spec
         dy = target.grads.read(op.layout).reshape(spec.input_shape)
         if len(self.blobs) > 1 and self.param_propagate_down[1]:
             with self.parameter_gradient(1) as gradient:

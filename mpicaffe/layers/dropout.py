@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from mpicaffe.core.blob import Blob
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
 @register_layer("Dropout")
 class Dropout(Layer):
     bottoms = tops = (1, 1)
     reads = ("dropout_param",)
+    works_in_place = True
+    saves = Saves()
+    is_capturable = True
     op: operations.Dropout
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -26,15 +28,12 @@ class Dropout(Layer):
         top[0].reshape(*bottom[0].shape, layout=self._format.layout, dtype=self._format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self.choose_mask(top[0])
+        self.before_replay(top)
         self._apply(bottom[0].values, top[0].values)
 
-    def choose_mask(self, top: Blob) -> None:
-        self._mask = self.random_key(self.progress.rounds), self.progress.slot * top.count
+    def before_replay(self, top: Blobs) -> None:
+        self._mask = self.random_key(self.progress.rounds), self.progress.slot * top[0].count
         self.op.choose(*self._mask)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

@@ -9,7 +9,7 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Format
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import EltwiseParameter
-from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 
 
 @register_layer("Eltwise")
@@ -17,6 +17,8 @@ class Eltwise(Layer):
     bottoms = (2, MANY)
     tops = (1, 1)
     reads = ("eltwise_param",)
+    works_in_place = True
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.eltwise_param
@@ -39,6 +41,10 @@ class Eltwise(Layer):
         self._format = bottom[0].format if self.is_plain_sum else Format(bottom[0].layout)
         top[0].reshape_like(bottom[0])
 
+    @property
+    def saves(self) -> Saves:
+        return Saves(bottoms=MANY) if self._operation == EltwiseParameter.PROD else Saves()
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, inputs = self.xp, [blob.values.read(*self._format) for blob in bottom]
         if self._operation == EltwiseParameter.SUM:
@@ -48,8 +54,7 @@ class Eltwise(Layer):
                 [x if factor == 1 else factor * x for factor, x in pairs],
             )
         elif self._operation == EltwiseParameter.PROD:
-            combine = xp.multiply
-            self._inputs = [self.retain(inputs[0], copy=bottom[0] is top[0]), *inputs[1:]]
+            combine, self._inputs = xp.multiply, inputs
         else:
             combine = xp.maximum
             if self.needs_backward:
@@ -60,9 +65,6 @@ class Eltwise(Layer):
         combine(inputs[0], inputs[1], out=y)
         for x in inputs[2:]:
             combine(y, x, out=y)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom if self._operation == EltwiseParameter.PROD else []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(*self._format)

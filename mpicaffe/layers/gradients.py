@@ -1,9 +1,11 @@
-"""Gradients that may or may not be wanted."""
+"""Ways to hand on a gradient that spare needless work."""
 
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
+from mpicaffe.core.storage import Storage
+from mpicaffe.engines.layout import Format
 from mpicaffe.layers.base import Layer
 
 
@@ -11,3 +13,18 @@ def if_learned(layer: Layer, index: int) -> AbstractContextManager[np.ndarray | 
     """`parameter_gradient`, but None for a parameter that is frozen or that the layer lacks."""
     learns = index < len(layer.blobs) and layer.param_propagate_down[index]
     return layer.parameter_gradient(index) if learns else nullcontext()
+
+
+def can_move(source: Storage, target: Storage) -> bool:
+    """Whether nobody looks at either, and both get their memory from one pool."""
+    return source.is_disposable and target.is_disposable and source.pool is target.pool
+
+
+def pass_on(source: Storage, target: Storage, form: Format) -> None:
+    """Make a top's gradient a bottom's, without a copy if possible. `source` may lose it."""
+    if source is target:
+        return
+    if can_move(source, target):
+        target.take_over(source, *form)
+    else:
+        target.write(*form)[...] = source.read(*form)

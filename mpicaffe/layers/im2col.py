@@ -7,7 +7,7 @@ import numpy as np
 
 from mpicaffe.engines.reference.windows import interior, taps
 from mpicaffe.errors import format_shape, require
-from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement
 from mpicaffe.layers.window_options import convolution_spec
 
@@ -15,6 +15,8 @@ from mpicaffe.layers.window_options import convolution_spec
 @register_layer("Im2col")
 class Im2col(Rearrangement):
     reads = ("convolution_param",)
+    saves = Saves()
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         unused = ["num_output", "group", "bias_term", "weight_filler", "bias_filler"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpicaffe.errors import require
 from mpicaffe.layers.arrays import add_to_rows, long_sum
-from mpicaffe.layers.base import MANY, Blobs, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Saves, register_layer
 from mpicaffe.layers.labels import as_indices, refuse_gradient
 from mpicaffe.layers.shapes import Rearrangement
 
@@ -14,6 +14,8 @@ from mpicaffe.layers.shapes import Rearrangement
 @register_layer("Embed")
 class Embed(Rearrangement):
     reads = ("embed_param",)
+    saves = Saves()
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.embed_param
@@ -52,6 +54,8 @@ class Embed(Rearrangement):
 class BatchReindex(Rearrangement):
     bottoms = (2, 2)
     reads = ()
+    saves = Saves()
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(
@@ -83,6 +87,7 @@ class Filter(Rearrangement):
     bottoms = (2, MANY)
     tops = (1, MANY)
     reads = ()
+    saves = Saves()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(len(top) == len(bottom) - 1, "needs one top for each bottom but the last")

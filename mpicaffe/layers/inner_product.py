@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
 @register_layer("InnerProduct")
 class InnerProduct(Layer):
     bottoms = tops = (1, 1)
     reads = ("inner_product_param",)
-    works_in_place = False
+    saves = Saves(bottoms=1)
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.inner_product_param
@@ -41,9 +42,6 @@ class InnerProduct(Layer):
         self.engine.matmul(bottom[0].values.read().reshape(len(y), -1), self._weights().T, y)
         if len(self.blobs) > 1:
             y += self.parameter(1)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if not self._rows:

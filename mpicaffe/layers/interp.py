@@ -7,7 +7,7 @@ import numpy as np
 
 from mpicaffe.engines.layout import Layout, Shape
 from mpicaffe.errors import format_shape, require
-from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement
 
 _FACTORS = ("shrink_factor", "zoom_factor")
@@ -24,6 +24,7 @@ class Interp(Rearrangement):
 
     bottoms = (1, 2)
     reads = ("interp_param",)
+    saves = Saves()
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.interp_param

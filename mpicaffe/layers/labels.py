@@ -44,13 +44,9 @@ def count_labels(layer: Layer, counts: np.ndarray) -> tuple[np.ndarray, int]:
 
 class LabelledLayer(Layer):
     bottoms: ClassVar[tuple[int, float]] = (2, 2)
-    works_in_place = False
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return bottom_index == 0
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def match_labels(self, bottom: Blobs, axis: int | None) -> None:
         """Sets `score_shape`: the counts before, along and after the class axis.

@@ -8,7 +8,7 @@ import numpy as np
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.schema import HingeLossParameter, LossParameter
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.labels import LabelledLayer, count_labels, refuse_gradient
 from mpicaffe.layers.needs import Needs
 from mpicaffe.layers.softmax import softmax
@@ -45,6 +45,8 @@ def divisor(layer: Layer, fixed: int | None, counted: np.ndarray) -> np.ndarray 
 class _ClassLoss(LabelledLayer):
     tops: ClassVar[tuple[int, float]] = (1, 1)
     is_loss = True
+    saves = Saves()
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.match_labels(bottom, None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mpicaffe.engines import operations
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import LRNParameter
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
 def reads_k(options: LRNParameter) -> bool:
@@ -16,6 +16,9 @@ def reads_k(options: LRNParameter) -> bool:
 class LRN(Layer):
     bottoms = tops = (1, 1)
     reads = ("lrn_param",)
+    works_in_place = True
+    saves = Saves(bottoms=1)
+    is_capturable = True
     op: operations.LRN
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -33,12 +36,8 @@ class LRN(Layer):
         top[0].reshape(*shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read(*self.op.format)
-        self._x = self.retain(x, copy=bottom[0] is top[0])
+        self._x = x = bottom[0].values.read(*self.op.format)
         self.op.forward(x, top[0].values.write(*self.op.format))
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

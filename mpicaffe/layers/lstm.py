@@ -6,7 +6,7 @@ import numpy as np
 
 from mpicaffe.engines.pointwise import LSTMCellSpec
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.recurrent import Arrays, Recurrent
 
@@ -14,6 +14,8 @@ from mpicaffe.layers.recurrent import Arrays, Recurrent
 @register_layer("LSTM")
 class LSTM(Recurrent):
     states, gates = 2, 4
+    saves = Saves(bottoms=MANY)
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
@@ -37,7 +39,8 @@ class LSTMUnit(Layer):
     bottoms = (3, 3)
     tops = (2, 2)
     reads = ()
-    works_in_place = False
+    saves = Saves(bottoms=1, tops=1)
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         streams, units = (0, 0, *bottom[0].shape)[-2:]
@@ -58,10 +61,7 @@ class LSTMUnit(Layer):
         c, h = (blob.values.write()[0] for blob in top)
         self._gates = sums.copy()
         self._cell.forward(self._gates, cont[:, None], before, c, h)
-        self._c = self.retain(c, copy=self.top_is_overwritten[0])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return [bottom[0], top[0]]
+        self._c = c
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         refuse_gradient(self, propagate_down, 2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpicaffe.engines import pointwise
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
 @register_layer("MVN")
@@ -16,6 +16,8 @@ class MVN(Layer):
 
     bottoms = tops = (1, 1)
     reads = ("mvn_param",)
+    works_in_place = True
+    is_capturable = True
     op: pointwise.Scaling
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -24,6 +26,10 @@ class MVN(Layer):
         self._layout = bottom[0].layout
         self.op = self.engine.prepare(pointwise.ScalingSpec(shape, self._layout, 0, 2))
         top[0].reshape(*bottom[0].shape if bottom[0] is top[0] else shape, layout=self._layout)
+
+    @property
+    def saves(self) -> Saves:
+        return Saves(tops=self.param.mvn_param.normalize_variance)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         options, shape = self.param.mvn_param, self.op.spec.shape
@@ -34,11 +40,7 @@ class MVN(Layer):
         if options.normalize_variance:
             self._gains /= self.xp.sqrt(self._means(y, y)[0]) + options.eps
             self.op.forward(y, self._gains, None, y)
-            self._y = self.retain(y, copy=self.top_is_overwritten[0])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        reads_top = self.param.mvn_param.normalize_variance and not self.top_is_overwritten[0]
-        return top if reads_top else []
+            self._y = y
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if not propagate_down[0]:

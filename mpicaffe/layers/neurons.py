@@ -9,7 +9,7 @@ import numpy as np
 from mpicaffe.engines import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import ExpParameter, LogParameter, PowerParameter
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
 class Neuron(Layer):
@@ -17,6 +17,8 @@ class Neuron(Layer):
 
     bottoms = tops = (1, 1)
     reads: ClassVar[tuple[str, ...]] = ()
+    works_in_place = True
+    is_capturable = True
     slope_from: Literal["input", "output", "nothing"] = "input"
 
     def apply(self, x: np.ndarray, y: np.ndarray) -> None:
@@ -34,19 +36,16 @@ class Neuron(Layer):
         self._layout = bottom[0].layout
         top[0].reshape_like(bottom[0])
 
+    @property
+    def saves(self) -> Saves:
+        return Saves(bottoms=self.slope_from == "input", tops=self.slope_from == "output")
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         # NumPy turns what it computes from an array without axes into a read-only scalar.
         x = self.xp.atleast_1d(bottom[0].values.read(self._layout))
         y = self.xp.atleast_1d(top[0].values.write(self._layout))
-        self.known = self.retain(x, copy=self.slope_from == "input" and bottom[0] is top[0])
+        self.known = y if self.slope_from == "output" else x
         self.apply(x, y)
-        if self.slope_from == "output":
-            self.known = self.retain(y, copy=self.top_is_overwritten[0])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        if self.slope_from == "input" and bottom[0] is not top[0]:
-            return bottom
-        return top if self.slope_from == "output" and not self.top_is_overwritten[0] else []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

@@ -8,7 +8,7 @@ import numpy as np
 from mpicaffe.engines.pointwise import ActivationSpec
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import LossParameter
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.losses import divisor, fixed_divisor
 from mpicaffe.layers.needs import Needs
@@ -19,8 +19,8 @@ _LEAST_DISTANCE = 1e-4  # what Caffe adds before it divides by a distance
 class _PairedLoss(Layer):
     bottoms: ClassVar[tuple[int, float]] = (2, 2)
     tops = (1, 1)
-    works_in_place = False
     is_loss = True
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         first, second = bottom[:2]
@@ -40,13 +40,11 @@ class _PairedLoss(Layer):
 @register_layer("EuclideanLoss")
 class EuclideanLoss(_PairedLoss):
     reads: ClassVar[tuple[str, ...]] = ()
+    saves = Saves()
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._difference = self.xp.subtract(*self.pair(bottom))
         top[0].values.write()[...] = self._costs(bottom).sum() / (2 * self._batch)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         weight = self._pulls() * top[0].grads.read() / self._batch
@@ -104,6 +102,7 @@ class ContrastiveLoss(EuclideanLoss):
 @register_layer("SigmoidCrossEntropyLoss")
 class SigmoidCrossEntropyLoss(_PairedLoss):
     reads = ("loss_param",)
+    saves = Saves(bottoms=MANY)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self._softplus = self.engine.prepare(ActivationSpec("softplus"))
@@ -128,9 +127,6 @@ class SigmoidCrossEntropyLoss(_PairedLoss):
         fixed = fixed_divisor(options, len(x), x.size, LossParameter.BATCH_SIZE)
         self._divisor = divisor(self, fixed, self._counted)
         top[0].values.write()[...] = costs.sum() / self._divisor
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         refuse_gradient(self, propagate_down, 1)

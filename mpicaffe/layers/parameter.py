@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement
 
 
@@ -10,6 +10,8 @@ from mpicaffe.layers.shapes import Rearrangement
 class Parameter(Rearrangement):
     bottoms = (0, 0)
     reads = ("parameter_param",)
+    saves = Saves()
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         top[0].reshape_like(self.add_parameter(*self.param.parameter_param.shape.dim))

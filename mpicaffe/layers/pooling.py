@@ -13,12 +13,19 @@ from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import schema
 from mpicaffe.formats.schema import PoolingParameter
 from mpicaffe.layers import picking
-from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement
 from mpicaffe.layers.window_options import per_axis
 
 
 class _Pools(Rearrangement):
+    saves = Saves()
+
+    @property
+    def is_capturable(self) -> bool:
+        # A graph would freeze that one's random key.
+        return not isinstance(self.op, picking.StochasticPooling)
+
     def image_shape(self, bottom: Blobs) -> Shape:
         found = self.describe_bottoms(bottom)
         require(len(bottom[0].shape) == 4, f"needs a bottom with four axes, but {found}")

@@ -7,7 +7,7 @@ import numpy as np
 from mpicaffe.engines import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
-from mpicaffe.layers.base import Blobs, register_layer
+from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.gradients import if_learned
 from mpicaffe.layers.neurons import Neuron
 
@@ -15,6 +15,8 @@ from mpicaffe.layers.neurons import Neuron
 @register_layer("PReLU")
 class PReLU(Neuron):
     reads = ("prelu_param",)
+    saves = Saves(bottoms=1)
+    is_capturable = True
     op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

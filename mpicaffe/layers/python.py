@@ -31,6 +31,7 @@ class Layer(base.Layer):
     """
 
     blobs = BlobsAttribute()
+    works_in_place = True
 
     def __init__(self, param: schema.LayerParameter, *place_in_net: Any) -> None:
         # A Python layer has no place of its own, so its attributes cannot clash with the net's.
@@ -53,7 +54,7 @@ class Layer(base.Layer):
 
 @register_layer("Python")
 class Python(base.Layer):
-    always_reshapes = True
+    always_reshapes = works_in_place = True
     instance: Layer
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

@@ -13,7 +13,7 @@ from mpicaffe.core.storage import Storage
 from mpicaffe.engines.pointwise import ActivationSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import long_sum
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.carried_state import CarriedState
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.needs import LayerState, Needs
@@ -27,7 +27,6 @@ class Recurrent(Layer):
     """
 
     reads = ("recurrent_param",)
-    works_in_place = False
     states: int  # the hidden state, and any others
     gates: int  # sums for each unit
 
@@ -133,9 +132,6 @@ class Recurrent(Layer):
             last[...] = history[-1]
         self.emit(states[0][1:], top[0].values.write())
 
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom[: 2 + self._has_static]
-
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         refuse_gradient(self, propagate_down, 1)
         xp, states, sums = self.xp, self._states(), self.buffer("sums", self.gates)
@@ -214,6 +210,8 @@ class RNN(Recurrent):
     """h = tanh(W_xh x + b_h + W_hh h), and the output is tanh(W_ho h + b_o)."""
 
     states = gates = 1
+    saves = Saves(bottoms=MANY, tops=1)
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
@@ -233,10 +231,7 @@ class RNN(Recurrent):
     def emit(self, hidden: np.ndarray, y: np.ndarray) -> None:
         self.engine.matmul(rows(hidden), self.parameter(-2).T, rows(y), self.parameter(-1))
         self._tanh.forward(y, y)
-        self._y = self.retain(y, copy=self.top_is_overwritten[0])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return [*super().backward_reads(bottom, top), top[0]]
+        self._y = y
 
     def emit_back(self, hidden: np.ndarray, dy: np.ndarray) -> np.ndarray:
         dsums, dhidden = rows(self.buffer("doutput")), self.buffer("dhidden")

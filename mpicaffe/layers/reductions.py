@@ -8,7 +8,7 @@ import numpy as np
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import ReductionParameter
 from mpicaffe.layers.arrays import long_sum
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement
 
 
@@ -16,7 +16,7 @@ from mpicaffe.layers.shapes import Rearrangement
 class Reduction(Layer):
     bottoms = tops = (1, 1)
     reads = ("reduction_param",)
-    works_in_place = False
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options, shape = self.param.reduction_param, bottom[0].shape
@@ -29,14 +29,15 @@ class Reduction(Layer):
         self._layout = bottom[0].layout
         top[0].reshape(*shape[:axis])
 
+    @property
+    def saves(self) -> Saves:
+        return Saves(bottoms=self._operation != ReductionParameter.SUM)
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         terms = bottom[0].values.read(self._layout)
         if self._operation != ReductionParameter.SUM:
             terms = abs(terms) if self._operation == ReductionParameter.ASUM else terms * terms
         top[0].values.write()[...] = long_sum(terms, self._axes) * self._factor
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return [] if self._operation == ReductionParameter.SUM else bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if not propagate_down[0]:
@@ -57,6 +58,7 @@ class ArgMax(Rearrangement):
     """Of equal values, the later comes first."""
 
     reads = ("argmax_param",)
+    saves = Saves()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options, shape = self.param.argmax_param, bottom[0].shape

@@ -10,7 +10,7 @@ from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats.schema import BiasParameter, FillerParameter, ScaleParameter
 from mpicaffe.layers.arrays import long_sum
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.gradients import if_learned
 
 
@@ -19,6 +19,8 @@ class _Broadcast(Layer):
 
     bottoms = (1, 2)
     tops = (1, 1)
+    works_in_place = True
+    is_capturable = True
 
     def add_operand(
         self, bottom: Blobs, options: ScaleParameter | BiasParameter, default: float
@@ -65,6 +67,7 @@ class _Broadcast(Layer):
 @register_layer("Scale")
 class Scale(_Broadcast):
     reads = ("scale_param",)
+    saves = Saves(bottoms=MANY)
     op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -80,13 +83,9 @@ class Scale(_Broadcast):
         )
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read(self._layout)
-        self._x = self.retain(x, copy=bottom[0] is top[0])
+        self._x = x = bottom[0].values.read(self._layout)
         bias = self.parameter(-1) if self.param.scale_param.bias_term else None
         self.op.forward(x, self.operand(bottom), bias, top[0].values.write(self._layout))
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom[1:] if bottom[0] is top[0] else bottom
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)
@@ -101,6 +100,7 @@ class Scale(_Broadcast):
 @register_layer("Bias")
 class Bias(_Broadcast):
     reads = ("bias_param",)
+    saves = Saves()
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.add_operand(bottom, self.param.bias_param, default=0)
@@ -110,9 +110,6 @@ class Bias(_Broadcast):
         bias = self.operand(bottom)
         bias = bias.reshape(bias.shape + (1,) * (x.ndim - self._span[1]))
         self.xp.add(x, bias, out=top[0].values.write(self._layout))
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(self._layout)

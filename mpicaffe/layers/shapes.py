@@ -9,18 +9,16 @@ import numpy as np
 
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
-from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 
 
 class Rearrangement(Layer):
-    """Its gradient depends on no blob's values."""
+    """In this file, no gradient depends on a blob's values."""
 
     bottoms: ClassVar[tuple[int, float]] = (1, 1)
     tops: ClassVar[tuple[int, float]] = (1, 1)
-    works_in_place = False
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
+    saves = Saves()
+    is_capturable = True
 
 
 def parts_along(axis: int, edges: Sequence[int]) -> list[tuple[slice, ...]]:

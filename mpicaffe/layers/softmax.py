@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, Layer, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
 def softmax(xp: Any, scores: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -21,6 +21,9 @@ def softmax(xp: Any, scores: np.ndarray, out: np.ndarray | None = None) -> np.nd
 class Softmax(Layer):
     bottoms = tops = (1, 1)
     reads = ("softmax_param",)
+    works_in_place = True
+    saves = Saves(tops=1)
+    is_capturable = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._shape = bottom[0].around(self.param.softmax_param.axis)
@@ -29,11 +32,7 @@ class Softmax(Layer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x = bottom[0].values.read().reshape(self._shape)
-        y = softmax(self.xp, x, out=top[0].values.write().reshape(self._shape))
-        self._y = self.retain(y, copy=self.top_is_overwritten[0])
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return [] if self.top_is_overwritten[0] else top
+        self._y = softmax(self.xp, x, out=top[0].values.write().reshape(self._shape))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

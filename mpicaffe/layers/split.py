@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines import operations
-from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
+from mpicaffe.layers.gradients import pass_on
 
 
 @register_layer("Split")
@@ -12,7 +13,8 @@ class Split(Layer):
     bottoms = (1, 1)
     tops = (1, MANY)
     reads = ()
-    works_in_place = False
+    saves = Saves()
+    is_capturable = True
     op: operations.Sum
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -30,21 +32,16 @@ class Split(Layer):
             if blob.values is not bottom[0].values:
                 blob.values.write(*self._format)[...] = bottom[0].values.read(*self._format)
 
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
-
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             self._add([blob.grads for blob in top if not blob.grads.is_cleared], bottom[0].grads)
 
     def _add(self, parts: list[Storage], target: Storage) -> None:
         form = self._format
-        if not parts:
-            target.clear()
-        elif parts[0].is_disposable:
-            target.take_over(parts[0], *form)
+        if parts:
+            pass_on(parts[0], target, form)
         else:
-            target.write(*form)[...] = parts[0].read(*form)
+            target.clear()
         for part in parts[1:]:
             total = target.modify(*form)
             self.op.apply(total, part.read(*form), total)

@@ -54,7 +54,7 @@ def lasting_bytes(nodes: Sequence[Node]) -> list[int]:
     lasting: set[Blob] = set()
     for node in nodes:
         if node.layer.needs_backward:
-            lasting.update(node.layer.backward_reads(node.bottom, node.top))
+            lasting.update(*node.layer.saves.select(node.bottom, node.top))
     storages = {blob.values for blob in lasting}
     shared: set[str] = set()
     sizes = []

@@ -1,10 +1,7 @@
 """A net: layers, blobs and parameters, run forward and backward."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from mpicaffe.core.arena import create_pool
 from mpicaffe.core.blob import Blob
@@ -12,17 +9,15 @@ from mpicaffe.core.context import Context
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.progress import Progress
-from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
 from mpicaffe.layers.data_base import DataLayer
 from mpicaffe.net import footprint, precision, report
-from mpicaffe.net.fusion import plan_steps
-from mpicaffe.net.lifetimes import plan_releases
 from mpicaffe.net.ownership import build_space
-from mpicaffe.net.places import LayerError, in_layer, in_net, placed
+from mpicaffe.net.places import in_layer, in_net
+from mpicaffe.net.plan import make_plan
+from mpicaffe.net.run.eager import Runner
 from mpicaffe.net.sharding import Sharding
-from mpicaffe.net.steps import Step
 from mpicaffe.net.wiring import wire
 
 
@@ -62,13 +57,21 @@ class Net:
             footprint.check_net(self.nodes)
             self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
             self.sharding.adopt(self.nodes)
-        fuse = context.engine.fuses and not (debug or param.debug_info)
-        self.steps = plan_steps(self.nodes, fuse=fuse)
         self.outputs = self._unread_blobs()
-        self.loss_weights = {blob: weight for step in self.steps for blob, weight in step.losses}
+        self.loss_weights = {
+            blob: weight
+            for node in self.nodes
+            for blob, weight in zip(node.top, node.loss_weights, strict=True)
+            if weight
+        }
+        visible = None if context.keep_blobs else [*self.outputs.values(), *self.loss_weights]
+        fused = context.engine.fuses and not (debug or param.debug_info)
+        self.steps = make_plan(self.nodes, visible, fused=fused)
         self._pool: Pool = lender._pool if lender else create_pool(context.engine)
-        if not context.keep_blobs:
-            plan_releases(self.steps, [*self.outputs.values(), *self.loss_weights], self._pool)
+        for step in self.steps:
+            for storage in (*step.freed_after_forward, *step.freed_after_backward):
+                storage.pool = self._pool
+        self.runner = Runner(self)
         self.data_layers = {
             node.layer.param.top[0]: node.layer
             for node in self.nodes
@@ -84,105 +87,34 @@ class Net:
         """Carry a change of input shape through the net now, instead of in the next forward."""
         for step in self.steps:
             with in_net(self.param, self.origin), in_layer(step.head.layer.param):
-                step.reshape()
+                step.routine.reshape()
 
     def forward(self) -> float:
         """Returns the weighted sum of the losses."""
-        losses = self.run_steps(self.steps)
+        losses = self.runner.forward_steps(self.steps)
         self.end_forward()
-        return self._number(sum(losses, 0.0))
-
-    def forward_step(self, step: Step) -> float:
-        return self._number(sum(self._run_step(step), 0.0))
-
-    def run_steps(self, steps: Sequence[Step]) -> list[Any]:
-        """A part of forward. Returns its weighted losses, which on a device stay there."""
-        self.context.engine.activate()
-        with np.errstate(all="ignore"):
-            return [loss for step in steps for loss in self._run_step(step)]
-
-    def end_forward(self) -> None:
-        self.count_forward()
-        self._publish()
-
-    def count_forward(self) -> None:
-        self.forwards += 1
-        self.progress.advance()
-
-    @property
-    def is_mirrored(self) -> bool:
-        """Whether a user has a host copy of one of the blobs, which are on a device."""
-        return self.context.engine.is_mirrored and any(
-            blob.values.is_mirrored or blob.grads.is_mirrored for blob in self._all_blobs
-        )
-
-    def _number(self, loss: Any) -> float:
+        loss = sum(losses, 0.0)
         return loss if isinstance(loss, float) else float(self.context.engine.to_host(loss))
 
-    def _compute(self, step: Step) -> None:
-        if step.head.needs_reshape:
-            step.reshape()
-        with self.context.trace.span("forward", step.head.name):
-            step.forward()
-
-    def _run_step(self, step: Step) -> Sequence[Any]:
-        try:
-            if step.head in self.sharding.escorted:
-                self.sharding.forward(step.head, partial(self._compute, step))
-            else:
-                self._compute(step)
-        except (UserError, MemoryError) as error:
-            raise self._failure(step, error) from error.__cause__
-        if self.debug_info:
-            report.log_forward(step.head)
-        for storage in step.after_forward:
-            storage.release()
-        if not step.losses:
-            return ()
-        sums = ((weight, blob.values.read().sum()) for blob, weight in step.losses)
-        on_device = self.context.engine.on_device
-        return [weight * (total if on_device else float(total)) for weight, total in sums]
+    def end_forward(self) -> None:
+        self.forwards += 1
+        self.progress.advance()
+        self._publish()
 
     def backward(self, on_final: Callable[[Span], None] | None = None) -> None:
         """Add to the parameters' gradients, and pass on each span as soon as it is final."""
-        self.context.engine.activate()
+        self.begin_backward()
+        self.runner.backward_steps(self.steps, on_final)
+        self.end_backward()
+
+    def begin_backward(self) -> None:
         for blob in self.loss_weights:
             blob.grads.clear()
-        with np.errstate(all="ignore"):
-            for step in reversed(self.steps):
-                self.backward_step(step)
-                if on_final:
-                    self._pass_on(step, on_final)
+
+    def end_backward(self) -> None:
         if self.debug_info:
             report.log_norms(self.space)
         self._publish()
-
-    def backward_step(self, step: Step) -> None:
-        if not step.needs_backward:
-            return
-        for blob, weight in step.losses:
-            blob.grads.modify()[...] += weight * self.loss_scale
-        try:
-            with self.context.trace.span("backward", step.head.name):
-                for earlier in step.before_backward:
-                    earlier.repeat()
-                if step.head in self.sharding.escorted:
-                    self.sharding.backward(step.head, step.backward)
-                else:
-                    step.backward()
-        except (UserError, MemoryError) as error:
-            raise self._failure(step, error) from error.__cause__
-        if self.debug_info:
-            report.log_backward(step.head)
-        for storage in step.after_backward:
-            storage.release()
-
-    def _pass_on(self, step: Step, on_final: Callable[[Span], None]) -> None:
-        for node in reversed(step.nodes):
-            if (span := self.space.spans.get(node.layer.index)) is not None:
-                for parameter in span.parameters:
-                    parameter.blob.grads.read()  # an untouched gradient becomes zeros
-                on_final(span)
 
     def is_result(self, blob: Blob) -> bool:
         """An output or a loss, whose values last after a pass."""
@@ -203,6 +135,9 @@ class Net:
         self.sharding.load(position.states)
 
     def _publish(self) -> None:
+        """Bring up to date the arrays that a user may be holding."""
+        if self.context.engine.on_device and not self.context.engine.is_mirrored:
+            return
         for blob in self._all_blobs:
             if blob.values.exposed or blob.grads.exposed:
                 blob.values.publish()
@@ -214,7 +149,3 @@ class Net:
             unread.difference_update(node.layer.param.bottom)
             unread.update(node.layer.param.top)
         return {name: self.blobs[name] for name in sorted(unread)}
-
-    def _failure(self, step: Step, error: Exception) -> UserError:
-        cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
-        return placed(LayerError(step.head.layer.param, cause), self.param, self.origin)

@@ -162,7 +162,7 @@ def _resize(trial, images, size):
 
 def _forward_by_steps(trial):
     trial.fill()
-    trial.see(*map(trial.net.forward_step, trial.net.steps))
+    trial.see(sum(sum(trial.net.runner.forward_steps([step])) for step in trial.net.steps))
     trial.net.backward()
 
 
@@ -203,7 +203,7 @@ DISTURBANCES = {
     "by steps": _forward_by_steps,
     "reshape": lambda trial: trial.net.reshape(),
     "expose a": lambda trial: _expose(trial, "a"),
-    "expose c": lambda trial: _expose(trial, "c"),
+    "expose b": lambda trial: _expose(trial, "b"),
     "expose before backward": _expose_before_backward,
     "borrow": _borrow_from_the_arena,
     "relocate": _move_the_parameters,

@@ -14,7 +14,8 @@ from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
 from mpicaffe.formats import schema
 from mpicaffe.net import Net
-from mpicaffe.net.replay import Replay
+from mpicaffe.net.run.graphs import GraphSegment
+from mpicaffe.net.run.training import TrainingPass
 from tests.support import cases, layer_draws
 from tests.support.cases import inputs, layer
 from tests.support.layer_choices import MATRIX, MATRIX_FILE, Case
@@ -162,28 +163,33 @@ def check_net(text, precision):
     assert_agree(net_results(text, engine(precision)), expected, TOLERANCES[precision])
 
 
+UNCAPTURED = ("ArgMax", "Filter", "Interp", "Pooling at random")
+
+
 def check_replay(kind, draws):
-    """A layer type gives the same in a graph as without, while its inputs change."""
+    """A layer type gives the same with graphs as without, while its inputs change."""
 
     def run(name, replayed):
         _, net = _drawn_net(name, engine("float32"), keep_blobs=False)
-        replay, results = Replay(net, lambda span: True), {}
+        replay, results = TrainingPass(net, lambda span: True), {}
         for step in range(6):
             net.space.claim()
             net.space.values *= 1.01
             net.space.clear_gradients()
-            if replayed and not Replay.obstacle(net):
+            if replayed:
                 loss = replay.run(lambda span: None)
             else:
                 loss = net.forward()
                 net.backward(lambda span: None)
             results[f"loss {step}"] = np.array(float(loss))
             results[f"gradients {step}"] = net.context.engine.to_host(net.space.gradients)
-        return results, replay.is_recorded
+        graphs = [each for each in replay.segments if isinstance(each, GraphSegment)]
+        covered = [step for each in graphs if each.is_recorded for step in each.steps]
+        return results, all(step in covered for step in net.steps if step.reads)
 
     recorded = []
     for name in drawn(kind, draws):
         found, was_recorded = run(name, True)
         assert_agree(found, run(name, False)[0], 1e-5)
         recorded.append(was_recorded)
-    assert any(recorded) != (kind == "Pooling at random"), f"graphs recorded: {recorded}"
+    assert any(recorded) != (kind in UNCAPTURED), f"graphs recorded: {recorded}"

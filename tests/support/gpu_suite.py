@@ -12,7 +12,6 @@ import traceback
 
 from mpicaffe.engines import devices
 from mpicaffe.log import log
-from mpicaffe.net.replay import REPLAYABLE
 from tests.support import cases, gpu_checks, gpu_training
 
 # CuPy compiles a kernel for each new kind of array operation, so the layers need many processes.
@@ -23,8 +22,7 @@ def _layers(kinds):
     for kind in kinds:
         for precision in ("float32", "bfloat16"):
             yield f"{kind} in {precision}", gpu_checks.check_layer, kind, precision, 3
-        if kind.split()[0] in REPLAYABLE:
-            yield f"{kind} in a graph", gpu_checks.check_replay, kind, 2
+        yield f"{kind} in a graph", gpu_checks.check_replay, kind, 2
 
 
 def _kernels(precision):

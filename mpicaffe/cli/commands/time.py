@@ -8,7 +8,7 @@ from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, WEIGHTS, Flag
 from mpicaffe.formats import schema
 from mpicaffe.log import log
 from mpicaffe.net import Net
-from mpicaffe.net.steps import Step
+from mpicaffe.net.plan import Step
 from mpicaffe.solvers.snapshots import start_nets
 
 
@@ -40,8 +40,8 @@ class Time(Command):
         total = 0.0
         for iteration in range(1, iterations + 1):
             net.space.clear_gradients()
-            elapsed = _time(net, net.forward_step, net.steps, forward)
-            elapsed += _time(net, net.backward_step, reversed(net.steps), backward)
+            elapsed = _time(net, net.runner.forward_steps, net.steps, forward)
+            elapsed += _time(net, net.runner.backward_steps, reversed(net.steps), backward)
             log.info("Iteration: %d forward-backward time: %g ms.", iteration, elapsed)
             total += elapsed
         _log_layers(net, forward, backward, iterations)
@@ -53,12 +53,12 @@ class Time(Command):
 
 
 def _time(
-    net: Net, run: Callable[[Step], object], steps: Iterable[Step], totals: dict[Step, float]
+    net: Net, run: Callable[[list[Step]], object], steps: Iterable[Step], totals: dict[Step, float]
 ) -> float:
     """Add each step's milliseconds to `totals`, and return their sum."""
     began = previous = perf_counter()
     for step in steps:
-        run(step)
+        run([step])
         net.context.engine.synchronize()
         now = perf_counter()
         totals[step] += 1000 * (now - previous)

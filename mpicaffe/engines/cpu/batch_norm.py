@@ -29,7 +29,7 @@ _NO_MOMENTS = np.empty((0, 0, 0))
 class BatchNorm(operations.BatchNorm):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
-    can_add = can_repeat = True
+    can_add = can_recompute = True
 
     def __init__(self, spec: operations.BatchNormSpec, engine: Engine) -> None:
         super().__init__(spec, engine)
@@ -55,9 +55,9 @@ class BatchNorm(operations.BatchNorm):
             moments = channel_totals(self.engine, _moments, len(mean), x, table)
         rows = (mean, variance, gain, shift)
         batch_norm_table.prepare_forward(1, moments, self._samples, *rows, self.spec.eps, table)
-        self.repeat(x, y, addend)
+        self.recompute(x, y, addend)
 
-    def repeat(self, x: ndarray, y: ndarray, addend: ndarray | None = None) -> None:
+    def recompute(self, x: ndarray, y: ndarray, addend: ndarray | None = None) -> None:
         x, relu = flat(x), self.spec.relu or addend is not None
         addend = x[:0] if addend is None else flat(addend)
         _normalize(parts_for(self.engine, len(x)), x, self._table, addend, relu, flat(y))

@@ -57,7 +57,7 @@ def sum_channels(engine: CudaEngine, x: ndarray, totals: ndarray) -> None:
 
 
 class BatchNorm(OnDevice, operations.BatchNorm):
-    can_add = can_repeat = True
+    can_add = can_recompute = True
 
     def setup(self) -> None:
         self._channels = self.spec.shape[1]
@@ -81,7 +81,7 @@ class BatchNorm(OnDevice, operations.BatchNorm):
         affine = spec.eps, mean, variance, gain, shift, self._saved
         sweep.run("normalize", *affine, spec.relu or addend is not None, x, addend, y)
 
-    def repeat(self, x: ndarray, y: ndarray) -> None:
+    def recompute(self, x: ndarray, y: ndarray) -> None:
         sweep = Sweep(self.engine, self._channels, x, y)
         sweep.run("normalize", *self._affine, None, self.spec.relu, x, None, y)
 

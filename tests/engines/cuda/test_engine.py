@@ -10,7 +10,6 @@ from mpicaffe.engines.cuda import unfolded_convolution
 from mpicaffe.engines.layout import NARROW_BITS, Format, Layout
 from mpicaffe.errors import UserError
 from mpicaffe.layers.base import LAYERS
-from mpicaffe.net.replay import REPLAYABLE
 from tests.support import cases
 from tests.support.cases import inputs, layer, learned
 from tests.support.fake_gpu import machine
@@ -67,7 +66,7 @@ def test_no_layer_is_left_unchecked():
     built_in = {name for name in LAYERS if LAYERS[name].__module__.startswith("mpicaffe.")}
     # test_jobs.py has those that read or write files, or run a user's code.
     elsewhere = {name for name in built_in if re.search("Data|Input|Output|Python", name)}
-    assert {kind.split()[0] for kind in KINDS} == built_in - elsewhere >= REPLAYABLE
+    assert {kind.split()[0] for kind in KINDS} == built_in - elsewhere
 
 
 @pytest.mark.parametrize("name", cases.LAYER_CASES)
@@ -75,7 +74,7 @@ def test_fused_and_in_place_layers_match_the_reference(name):
     check_net(cases.LAYER_CASES[name], "float32")
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.split()[0] in REPLAYABLE])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_replayed_layer_gives_what_it_gives_alone(kind):
     check_replay(kind, 2 if kind.endswith("volution") else 1)
 
@@ -206,7 +205,8 @@ def test_an_array_that_a_user_drops_costs_nothing_more():
     net.forward()
     visits = gpu.host_visits
     net.forward()
-    assert gpu.host_visits == visits and not net.is_mirrored
+    assert gpu.host_visits == visits
+    assert not any(blob.values.is_mirrored for blob in net.blobs.values())
     assert net.blobs["y"].data.max() == 1
 
 

@@ -326,8 +326,7 @@ def test_each_kind_of_source_trains_as_on_the_cpu(name, logged, monkeypatch):
     write_video("a.avi", noise(10, 8, 10, 3))
     write_job(SOURCES[name] + _HEAD, SGD)
     assert_agree(trained(engine("float32")), trained(reference()), 1e-4)
-    replayed = name not in ("Python with weights", "BatchNorm in place")
-    assert ("Replaying forward" in logged.text) == replayed
+    assert "Replaying forward" in logged.text
 
 
 def test_memory_data_trains_as_on_the_cpu():

@@ -191,10 +191,10 @@ def test_a_graph_is_dropped_when_the_input_changes_shape(logged):
     assert logged.messages.count(REPLAYING) == 3
 
 
-def test_a_net_that_cannot_be_replayed_says_why(logged):
+def test_a_layer_that_cannot_be_captured_is_named(logged):
     write_job(lenet(4) + layer("ArgMax", "score", "best"), SGD)
     make_solver(engine("float32"))
-    assert 'No CUDA graph is used, because of the layer "best" (ArgMax)' in logged.messages
+    assert 'The layer "best" (ArgMax) runs outside CUDA graphs' in logged.messages
 
 
 def test_a_resumed_run_repeats_the_bits():

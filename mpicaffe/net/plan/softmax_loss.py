@@ -1,36 +1,33 @@
-"""Steps that only an engine on a device has."""
+"""SoftmaxWithLoss on a device: a few kernels in place of the layer's many array operations."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, cast
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines.operations import SoftmaxLossSpec
+from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.labels import out_of_range, refuse_gradient
 from mpicaffe.layers.losses import SoftmaxWithLoss, divisor
 from mpicaffe.net.node import Node
-from mpicaffe.net.steps import Step
+from mpicaffe.net.plan.routines import Fusion
 
 
-class SoftmaxLoss(Step):
-    """A few kernels in place of the layer's many array operations."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        super().__init__(nodes)
-        self._layer = cast(SoftmaxWithLoss, nodes[0].layer)
-        self._share: Any = None
-        self.reshape()
+class SoftmaxLoss(Fusion):
+    saves = Saves(bottoms=1)
+    _share: Any = None
 
     @staticmethod
-    def suits(node: Node) -> bool:
-        return node.layer.engine.on_device and type(node.layer) is SoftmaxWithLoss
+    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
+        return chain[0].layer.engine.on_device and type(chain[0].layer) is SoftmaxWithLoss
 
     @property
     def implementation(self) -> str:
         return self._op.name
 
-    def reshape(self) -> None:
-        super().reshape()
-        layer, options = self._layer, self._layer.param.loss_param
+    def prepare(self) -> None:
+        self.reads = self.head.bottom[::-1]  # the labels first, as backward needs only them
+        self._layer = layer = cast(SoftmaxWithLoss, self.head.layer)
+        options = layer.param.loss_param
         spec = SoftmaxLossSpec(
             layer.score_shape,
             options.ignore_label if options.HasField("ignore_label") else None,
@@ -39,8 +36,8 @@ class SoftmaxLoss(Step):
         )
         self._op = layer.engine.prepare(spec)
 
-    def forward(self) -> None:
-        (scores, labels), (loss, *others) = self.head.bottom, self.head.top
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        (labels, scores), (loss, *others) = bottom, top
         self._op.forward(scores.values.read(), labels.values.read(), loss.values.write())
         if not self._layer.fixed_divisor:
             self._divide_by_whole_count(loss)
@@ -56,11 +53,8 @@ class SoftmaxLoss(Step):
             self._share = layer.xp.maximum(own, 1) / whole
             loss.values.modify()[...] *= self._share
 
-    def backward_reads(self) -> list[Blob]:
-        return self.head.bottom[1:]
-
-    def backward(self) -> None:
-        (scores, labels), loss = self.head.bottom, self.head.top[0]
+    def backward(self, top: Blobs, bottom: Blobs) -> None:
+        (labels, scores), loss = bottom, top[0]
         refuse_gradient(self._layer, self.head.propagate_down, 1)
         if self.head.propagate_down[0]:
             weight = loss.grads.read() if self._share is None else loss.grads.read() * self._share
