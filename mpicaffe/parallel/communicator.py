@@ -41,8 +41,7 @@ class MpiCommunicator(Communicator):
     ) -> None:
         """`in_step` says that all ranks of the job make equally many calls on their groups."""
         group = group or MPI.COMM_WORLD.Dup()  # users' code may have its own use for the original
-        self._in_step = in_step
-        self._group = group
+        self._group, self._in_step = group, in_step
         self.rank, self.ranks = group.Get_rank(), group.Get_size()
         self.failures = failures or Failures(group)
         self._lock = self.failures.lock
@@ -129,8 +128,20 @@ class MpiCommunicator(Communicator):
 
     def wait(self, requests: Pending, *, patient: bool = False) -> None:
         """`patient` is for a wait that may be long, and sleeps between polls."""
+        began, naps = time.perf_counter(), 0
         with self.trace.span("wait", "exchange"):
-            self._wait(requests, patient=patient)
+            while not self._poll(requests, 1 if patient else _MOST_POLLS):
+                waited = time.perf_counter() - began
+                if patient and waited > _YIELD_SECONDS:
+                    time.sleep(min(waited / 16, _LONGEST_SLEEP))
+                elif naps:
+                    naps -= 1
+                    time.sleep(_NAP_SECONDS)
+                else:
+                    os.sched_yield()
+                    # On a busy core a yield loses whole time slices; a sleeper wakes on time.
+                    if not patient and time.perf_counter() - began - waited > _LOST_SLICE:
+                        naps = _NAPS
 
     def barrier(self) -> None:
         self.wait([self._start(self._group.Ibarrier)], patient=True)
@@ -150,7 +161,7 @@ class MpiCommunicator(Communicator):
         return array
 
     def _stream(self, requests: Iterable[MPI.Request]) -> None:
-        """`requests` starts each one only when it is asked for."""
+        """Keep a few messages under way. `requests` must be lazy, and start each on demand."""
         flying: deque[MPI.Request] = deque()
         for request in requests:
             flying.append(request)
@@ -170,23 +181,8 @@ class MpiCommunicator(Communicator):
         others = (rank % self.ranks for rank in range(self.rank + 1, self.rank + self.ranks))
         return [self._start(start, arrays[rank], rank, tag) for rank in others]
 
-    def _wait(self, requests: Pending, *, patient: bool) -> None:
-        began, naps = time.perf_counter(), 0
-        while not self._poll(requests, 1 if patient else _MOST_POLLS):
-            waited = time.perf_counter() - began
-            if patient and waited > _YIELD_SECONDS:
-                time.sleep(min(waited / 16, _LONGEST_SLEEP))
-            elif naps:
-                naps -= 1
-                time.sleep(_NAP_SECONDS)
-            else:
-                os.sched_yield()
-                # On a busy core a yield loses whole time slices, while a sleeper wakes on time.
-                if not patient and time.perf_counter() - began - waited > _LOST_SLICE:
-                    naps = _NAPS
-
     def _poll(self, requests: Pending, most: int) -> bool:
-        """One poll moves only part of what has piled up."""
+        """Whether all are done. MPI moves only some data in one call, so it gets up to `most`."""
         with self._lock:
             self.failures.check()
             idle = 0

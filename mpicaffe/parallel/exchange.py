@@ -83,10 +83,8 @@ class SharedOnHost:
         self._host, self._counterparts = world.host, world.counterparts
         self._neighbours = list(gradients)
         self._own = self._neighbours.pop(self._host.rank)
-        hosts = self._counterparts.ranks
-        self.description = (
-            f"shared memory between {self._host.ranks} ranks on each of {hosts} host(s)"
-        )
+        ranks, hosts = self._host.ranks, self._counterparts.ranks
+        self.description = f"shared memory between {ranks} ranks on each of {hosts} host(s)"
         self._all_reduce = _sum_over(self._counterparts, wire_dtype)
         self._sharded = None
         if _can_shard(self._counterparts, wire_dtype):
@@ -106,9 +104,8 @@ class SharedOnHost:
         if set(world.all_gather(neighbours)) != {neighbours} or neighbours == 1:
             return None
         sizes = [len(array) for array in (space.values, *space.history)]
-        arrays = share_zeros(
-            world.host, sizes + [len(space.gradients)] * neighbours, space.values.dtype
-        )
+        gradient_sizes = [len(space.gradients)] * neighbours
+        arrays = share_zeros(world.host, sizes + gradient_sizes, space.values.dtype)
         if not all(world.all_gather(arrays is not None)) or arrays is None:
             return None
         values, *history = arrays[: len(sizes)]

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 _TICK = 0.5  # seconds
-BEAT, PAUSE = b".", b"-"  # after PAUSE, any silence is borne until the next BEAT
+BEAT, PAUSE = b".", b"-"  # after PAUSE, no silence is too long until the next BEAT
 
 
 def main(parent: int, seconds: float, message: str) -> None:

@@ -54,7 +54,7 @@ class _Transfer(NamedTuple):
 
 class ShardedOptimizer:
     def __init__(self, group: "MpiCommunicator", space: ParameterSpace) -> None:
-        """Nothing else may send messages within `group`."""
+        """Nothing else may send point-to-point messages within `group`."""
         self._group, self._space = group, space
         self.description = f"an optimiser sharded over {group.ranks} ranks"
         room = _PIECE // group.ranks + ALIGNMENT

@@ -89,7 +89,7 @@ class Watchdog:
                 self._sentinel.kill()
 
     def pause(self) -> None:
-        """Until `resume`, this rank may take any time, also with the interpreter's lock."""
+        """Until `resume`, this rank may take any time, even while holding the GIL."""
         with self._arming:
             self._is_paused = True
             self._disarm()
@@ -126,7 +126,7 @@ class Watchdog:
         )
 
     def _show_life(self) -> None:
-        """If native code hangs with the interpreter's lock, this thread cannot report it. Then
+        """If native code hangs while holding the GIL, this thread cannot report it. Then
         the stacks are dumped, and the sentinel ends the process.
         """
         with self._arming:
@@ -152,7 +152,7 @@ class Watchdog:
             self._sentinel.stdin.write(word)
 
     def _converse(self) -> None:
-        """Take in questions and answers, and ask if it is time to. None is the question."""
+        """Exchange statuses with the other ranks' watchdogs. The message None asks for one."""
         outgoing = self._unsent
         if self._idle >= self._limit and self._since_asking is None:
             self._since_asking, self._answers = 0.0, {}
@@ -208,7 +208,7 @@ def _name(ranks: Sequence[int], places: Sequence[str]) -> str:
 
 
 def _any_thread_in(module: str) -> bool:
-    """Looking at the stacks costs the threads that do the work nothing."""
+    """Whether a thread's stack is in the module. Looking does not slow that thread."""
     return any(
         frame.f_globals.get("__name__") == module
         for top in sys._current_frames().values()

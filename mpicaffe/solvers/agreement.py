@@ -88,7 +88,7 @@ def _describe(node: Node) -> str:
 
 
 def from_first_difference(*values: object) -> list[str]:
-    """Long texts are cut down to the part where they part."""
+    """Both values as text. Long ones are cut down to where they first differ."""
     first, second = texts = ["nothing" if v in (None, "") else str(v).strip() for v in values]
     if max(map(len, texts)) <= _LONGEST_VALUE:
         return texts

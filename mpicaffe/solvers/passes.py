@@ -60,12 +60,10 @@ class Passes:
         held: list[Span] = []
         net.loss_scale = optimizer.loss_scale.factor if optimizer.loss_scale else 1
         try:
-            self._losses[self.unread] = self._accumulate(
-                reducer.submit if overlaps else held.append
-            )
+            loss = self._accumulate(reducer.submit if overlaps else held.append)
         finally:
             net.loss_scale = 1
-        self.unread += 1
+        self._losses[self.unread] = loss
         if not overlaps:
             net.space.claim()
         for span in held:
@@ -77,10 +75,11 @@ class Passes:
         if not self._on_device:  # the loss is at hand, and travels with them
             loss = self._losses[0] / self._param.iter_size
             self._losses[0], *votes = self._reducer.finish([loss, *votes])
-            return votes
-        votes = self._reducer.finish(votes)
+        else:
+            votes = self._reducer.finish(votes)
         if loss_scale := self._optimizer.loss_scale:  # after the sum, so all see any overflow
             loss_scale.remove(self._net.space.gradients)
+        self.unread += 1
         return votes
 
     def read_losses(self) -> list[float]:

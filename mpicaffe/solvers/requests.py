@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 
 from mpicaffe.core.communicator import Communicator
 from mpicaffe.parallel.signals import Action
@@ -19,7 +21,7 @@ class Requests:
         self.begin_polling()
 
     def votes(self) -> list[float]:
-        """This rank's, to travel with the loss."""
+        """1 for each action that this rank asks for. They travel in the loss's all-reduce."""
         request = self._take()
         return [float(kind in request) for kind in _KINDS] if request else [0.0] * len(_KINDS)
 
@@ -33,7 +35,7 @@ class Requests:
         self._stride, self._calls, self._began = 1, 0, time.perf_counter()
 
     def poll(self) -> Action:
-        """For loops that have no exchange of their own. Only some calls make one."""
+        """For a test, which has no all-reduce to carry votes. Only some calls make ranks meet."""
         self._calls += 1
         if self._calls < self._stride or not self.sources:
             return Action.NONE
@@ -49,8 +51,4 @@ class Requests:
 
 
 def _union(requests: Sequence[Action]) -> Action:
-    union = Action.NONE
-    for request in requests:
-        if request is not Action.NONE:
-            union |= request
-    return union
+    return reduce(or_, filter(None, requests), Action.NONE)

@@ -189,11 +189,11 @@ class Solver:
             self._display.record(self.reducer.finish([self.net.forward()])[0])
             log.info("Iteration %d, loss = %g", self.iter, self._display.smoothed_loss)
         if self._is_due(param.test_interval):
-            # Without a snapshot from before that forward pass, one in the test would not be exact.
+            # That forward pass has used up a batch, so a new snapshot would not resume exactly.
             self._test(listening=param.snapshot_after_train)
 
     def _test(self, *, listening: bool) -> None:
-        """Requests are heard during a test, unless it changes what a snapshot would hold."""
+        """With `listening`, obey signals between batches, unless the test updates statistics."""
         writes = any(node.layer.statistic_count for net in self.test_nets for node in net.nodes)
         if writes or not (listening and self.requests.sources):
             self.test_all()

@@ -10,7 +10,7 @@ from mpicaffe.net import Net
 
 
 class Splitting:
-    """Of one test. All ranks make each call together."""
+    """Watches one test for such layers. All ranks make each call together."""
 
     def __init__(self, net: Net) -> None:
         self._net, self._sharding, self._progress = net, net.sharding, net.progress
@@ -23,7 +23,7 @@ class Splitting:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """The other ranks draw from rank 0's generators meanwhile, to see the same stream."""
+        """Meanwhile all ranks use rank 0's random state, so their data layers agree."""
         sharding = self._sharding
         sharding.start()
         own = generators.get_states() if sharding.dealer.sources and self._is_split else None
@@ -40,12 +40,12 @@ class Splitting:
                 generators.set_states(own)
 
     def after_first_batch(self) -> None:
-        """Rank 0 has run it alone, which most often shows what the layers need."""
+        """Rank 0 has run batch 0 while the others wait. Most layers show any state by then."""
         if self._is_first and self._is_split and self._stateful:
             self._stop_splitting(self._communicator.broadcast(self._find_stateful()), done=1)
 
     def must_repeat(self) -> bool:
-        """After the last batch. If so, the net is back at the test's start."""
+        """Whether state has shown only later. If so, the net is back at the test's start."""
         net, dealer = self._net, self._sharding.dealer
         if not self._is_split:
             self._find_stateful()  # a snapshot holds more of such layers

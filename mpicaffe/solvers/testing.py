@@ -47,10 +47,8 @@ def run_test(
         own = run_batches()
         if splitting.must_repeat():
             own = run_batches()
-    losses, parts = (
-        _in_order(each).values() for each in zip(*communicator.all_gather(own), strict=True)
-    )
-    return evaluator.evaluate(list(parts), sum(losses) / len(losses))
+    losses, parts = map(_in_order, zip(*communicator.all_gather(own), strict=True))
+    return evaluator.evaluate(list(parts.values()), sum(losses.values()) / len(losses))
 
 
 def _in_order(by_rank: Iterable[dict[int, Any]]) -> dict[int, Any]:

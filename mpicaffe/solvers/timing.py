@@ -36,7 +36,7 @@ class TimeReport(Observer):
             trace.watch("wait", ["exchange"]),
             trace.watch("wait", ["snapshot"]),
         )
-        self._first = solver.iter + 1  # the one before it warms up
+        self._first = solver.iter + 1  # the first iteration warms up, and is not timed
 
     def on_end(self) -> None:
         if self._solver.iter == self._first:

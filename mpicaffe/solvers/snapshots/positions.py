@@ -18,7 +18,7 @@ from mpicaffe.net.sharding import saving
 
 
 def own_positions(nets: Sequence[Net]) -> list[NetPosition]:
-    """With the carried state of this rank alone."""
+    """With only this rank's recurrent state."""
     positions = [net.position() for net in nets]
     for net, position in zip(nets, positions, strict=True):
         if arrays := _carried_state(net):
@@ -28,7 +28,7 @@ def own_positions(nets: Sequence[Net]) -> list[NetPosition]:
 
 
 def gather_positions(own: list[NetPosition], communicator: Communicator) -> list[NetPosition]:
-    """Rank 0's, with the other ranks' states in the training net. A test's are all in rank 0."""
+    """Rank 0's, with all ranks' layer states of the training net. Rank 0 has the test nets'."""
     first = own[0]
     if communicator.ranks == 1 or not (first.carried or first.states):
         return own
