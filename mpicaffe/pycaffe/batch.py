@@ -53,7 +53,7 @@ class BatchJob:
 
     def __exit__(self, *_: object) -> None:
         BatchJob._running = None
-        if self.is_here:
+        if self.is_main_process:
             for solver in self.solvers:
                 solver.close()
             self._stack.close()
@@ -62,7 +62,7 @@ class BatchJob:
     def current(cls) -> "BatchJob | None":
         """For a new solver. A worker process that makes one is on its own."""
         job = cls._running
-        if job and not job.is_here:
+        if job and not job.is_main_process:
             job.signals.leave_to_worker(wholly=True)
             return None
         return job
@@ -73,7 +73,7 @@ class BatchJob:
             cls._running.signals.leave_to_worker(wholly=False)
 
     @property
-    def is_here(self) -> bool:
+    def is_main_process(self) -> bool:
         """False in a forked child."""
         return os.getpid() == self._process
 

@@ -137,7 +137,7 @@ class SolverJob(Observer):
         options, param = job.options, solver.param
         if self.clock is None:
             job.conclude(is_final=False)
-            self.clock, job.has_trained = options.equip(solver, job.signals), True
+            self.clock, job.has_trained = options.configure(solver, job.signals), True
         self.clock.leave_out_pause()
         if options.resume and self not in job.held:
             job.held[self] = cast(Solver, self._reference())

@@ -14,7 +14,7 @@ from mpicaffe.solvers import Solver
 from mpicaffe.solvers.clock import Clock, Timetable
 
 STOPPED = os.EX_TEMPFAIL  # 75: there is a snapshot, and more to do
-_FAILED_WRITES_BORNE = 2  # in a row, under --resume
+_TOLERATED_WRITE_FAILURES = 2  # in a row, under --resume
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class BatchOptions:
             log.warning("snapshot_after_train is ignored: --resume needs a last snapshot")
             param.snapshot_after_train = True
 
-    def equip(self, solver: Solver, signals: SignalRequests) -> Clock:
+    def configure(self, solver: Solver, signals: SignalRequests) -> Clock:
         """Have the solver prune its snapshots, and obey the signals and rank 0's clock."""
         solver.snapshots.writer.keep = self.keep
-        solver.snapshots.writer.patience = _FAILED_WRITES_BORNE * self.resume
+        solver.snapshots.writer.patience = _TOLERATED_WRITE_FAILURES * self.resume
         clock = Clock(solver, self.timetable)
         solver.requests.sources.append(signals.take)
         if solver.communicator.rank == 0 and self.timetable != Timetable():

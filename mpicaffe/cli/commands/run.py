@@ -26,7 +26,7 @@ _WAIT_FOR_FIRST = 3  # seconds, in which rank 0 may end the job, with its log
 
 
 @COMMANDS.register("run")
-class Run(Command):
+class RunScript(Command):
     """run a pycaffe script, in which `import caffe` gives mpicaffe"""
 
     positional = required = ("script",)
@@ -54,9 +54,9 @@ class Run(Command):
             code = self._run_script(script, batch)
             if self.job.mpi and not code:
                 self.job.mpi.failures.leave()  # a signal must not kill the first to end
-        if batch.is_here and isinstance(code, Stopped):
+        if batch.is_main_process and isinstance(code, Stopped):
             return self._stop(batch)
-        if batch.is_here and not batch.solver_count:
+        if batch.is_main_process and not batch.solver_count:
             for name in sorted(self.arguments.given.keys() & BATCH_FLAGS.keys()):
                 log.warning("--%s is ignored: the script's own process has made no solver", name)
         return self._exit(script, code)
@@ -72,12 +72,12 @@ class Run(Command):
             finally:
                 batch.signals.has_ended = True
             batch.signals.require_running()
-            if batch.is_here and not code:
+            if batch.is_main_process and not code:
                 batch.conclude()
         except Stopped as stop:  # its traceback keeps the script's solvers
             if isinstance(stop, KeyboardInterrupt) and not batch.has_trained:
                 raise
-            if batch.is_here:
+            if batch.is_main_process:
                 batch.save_alone()
             return stop
         except Exception as error:

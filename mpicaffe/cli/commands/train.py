@@ -77,7 +77,7 @@ class Train(Command):
                 return 0
             nets = solver.net, *solver.test_nets
             watchdog.progress = lambda: [net.progress.batches for net in nets]
-            options.equip(solver, signals)
+            options.configure(solver, signals)
             monitor(solver, metrics=options.metrics, tensorboard=options.tensorboard)
             solver.observers.append(TimeReport(solver, job.trace))
             log.info("Starting Optimization")
