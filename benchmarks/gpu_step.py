@@ -28,7 +28,7 @@ def main(name: str, batch_size: int, precision: str, seconds: float) -> None:
         weight_decay=SGD["weight_decay"],
         snapshot_after_train=False,
     )
-    solver = Solver(param, Context(engine, 1, keep_blobs=False))
+    solver = Solver(param, Context(engine, 1, visible=()))
     images, labels = solver.net.blobs["data"], solver.net.blobs["label"]
     images.data = np.random.default_rng(0).random(images.shape, np.float32)
     labels.data = np.arange(batch_size) % 10

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mpicaffe.cli import gpus
@@ -58,7 +59,7 @@ class Job(job.Job):
             *(context.ranks, context.engine.threads, context.engine.name, dtype),
         )
         log.info("Random seed: %d", context.seed)
-        return context
+        return replace(context, visible=())
 
     @contextmanager
     def tracing(self, path: str) -> Iterator[None]:

@@ -1,6 +1,9 @@
 """What a net needs to know about the process that runs it."""
 
+import enum
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Final
 
 import numpy as np
 
@@ -9,15 +12,24 @@ from mpicaffe.core.trace import Trace
 from mpicaffe.engines.base import Engine
 
 
+class Everything(enum.Enum):
+    """Every blob with its diff, and the parameters' diffs after an update, as in Caffe."""
+
+    EVERYTHING = enum.auto()
+
+
+EVERYTHING: Final = Everything.EVERYTHING
+
+
 @dataclass(frozen=True)
 class Context:
     engine: Engine
     seed: int  # the same on all ranks
     rank: int = 0
     ranks: int = 1
-    # False promises that only a net's inputs, outputs and parameters are read between passes.
-    # Its other blobs then share memory.
-    keep_blobs: bool = True
+    # The blobs whose values the caller reads between passes, besides a net's inputs, outputs and
+    # parameters. The others share memory, or are never made.
+    visible: Collection[str] | Everything = EVERYTHING
     trace: Trace = field(default_factory=Trace)
     # A script may run the test nets by hand: each is whole on every rank, and has a backward pass.
     scripted: bool = False

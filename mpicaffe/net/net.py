@@ -5,7 +5,7 @@ from typing import Any
 
 from mpicaffe.core.arena import create_pool
 from mpicaffe.core.blob import Blob
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context, Everything
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.progress import Progress
@@ -64,13 +64,12 @@ class Net:
             for blob, weight in zip(node.top, node.loss_weights, strict=True)
             if weight
         }
-        visible = None if context.keep_blobs else [*self.outputs.values(), *self.loss_weights]
         fused = context.engine.fuses and not (debug or param.debug_info)
-        self.steps = make_plan(self.nodes, visible, fused=fused)
-        self._pool: Pool = lender._pool if lender else create_pool(context.engine)
+        self.steps = make_plan(self.nodes, self._visible_blobs(), fused=fused)
+        self.pool: Pool = lender.pool if lender else create_pool(context.engine)
         for step in self.steps:
             for storage in (*step.freed_after_forward, *step.freed_after_backward):
-                storage.pool = self._pool
+                storage.pool = self.pool
         self.runner = Runner(self)
         self.data_layers = {
             node.layer.param.top[0]: node.layer
@@ -142,6 +141,14 @@ class Net:
             if blob.values.exposed or blob.grads.exposed:
                 blob.values.publish()
                 blob.grads.publish()
+
+    def _visible_blobs(self) -> list[Blob] | Everything:
+        if (names := self.context.visible) is EVERYTHING:
+            return EVERYTHING
+        return [
+            *(blob for name, blob in self.blobs.items() if name in names or name in self.outputs),
+            *self.loss_weights,
+        ]
 
     def _unread_blobs(self) -> dict[str, Blob]:
         unread: set[str] = set()

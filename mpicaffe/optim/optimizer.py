@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.core.parameters import Span
 from mpicaffe.engines import operations
 from mpicaffe.net import Net, precision
@@ -32,7 +33,7 @@ class Optimizer:
         self._batches = context.ranks * param.iter_size
         self._tables: dict[tuple[int, int], operations.Table] = {}  # by a span's start and stop
         net.space.add_history(rule.history_size)
-        keep_step = param.snapshot_diff or context.keep_blobs
+        keep_step = param.snapshot_diff or context.visible is EVERYTHING
         rule.prepare(engine, keep_step=keep_step)
         self.granularity = rule.granularity
         if param.clip_gradients >= 0 or self.loss_scale:

@@ -43,7 +43,6 @@ class Job:
         dtype: str = "float32",
         seed: int = -1,
         *,
-        keep_blobs: bool = False,
         alone: bool = False,
         device: int | None = None,
         transport: str = "auto",
@@ -56,7 +55,7 @@ class Job:
         name = engine if device is None else "cuda"
         created = create_engine(name, dtype, self.threads, device=device or 0)
         context = Context(
-            created, seed, world.rank, world.ranks, keep_blobs, self.trace, communicator=world
+            created, seed, world.rank, world.ranks, trace=self.trace, communicator=world
         )
         if self.mpi and created.on_device and not alone:
             gpu = cast("CudaEngine", created)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.core.blob import Blob
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.layers.python import Python
@@ -43,7 +44,7 @@ class Passes(Runner):
         self.hooks: dict[str, list[Hook]] = defaultdict(list)
         self._by_hand: range | None = None  # the layers to run, unless a solver runs them all
         self._loss_gradients: dict[Blob, np.ndarray] = {}
-        plain = {step.head: step for step in make_plan(net.nodes, None, fused=False)}
+        plain = {step.head: step for step in make_plan(net.nodes, EVERYTHING, fused=False)}
         self._parts = {
             step: [plain[node] for node in step.nodes] if step.nodes[1:] else [step]
             for step in net.steps

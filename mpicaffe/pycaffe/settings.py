@@ -143,7 +143,7 @@ def create_context(*, alone: bool, seed: int = -1) -> Context:
         f"--precision {dtype} needs a GPU, and a call of set_mode_gpu()",
     )
     context = current.create_context(
-        _settings.engine, dtype, _draw_seed(), keep_blobs=True, alone=alone, device=device
+        _settings.engine, dtype, _draw_seed(), alone=alone, device=device
     )
     return replace(context, scripted=True)
 

@@ -26,7 +26,7 @@ def read_blob(net: Net, name: str) -> np.ndarray:
 
 
 def extract_features(net: Net, blobs: Mapping[Writer, str], batches: int) -> None:
-    """One record for each item of each batch. The net must keep its blobs."""
+    """One record for each item of each batch. The blobs must be visible in the context."""
     for _ in track(range(batches), batches, "batches"):
         net.forward()
         for writer, name in blobs.items():

@@ -30,8 +30,8 @@ def test_an_arena_lends_aligned_runs_that_never_overlap_and_joins_them_again(req
 
 
 def test_a_net_touches_a_fraction_of_its_blobs_memory_and_the_same_in_each_pass(monkeypatch):
-    net = make_net(benchmark_net("resnet20"), keep_blobs=False)
-    take, passes = net._pool.take, []
+    net = make_net(benchmark_net("resnet20"), visible=())
+    take, passes = net.pool.take, []
 
     def noting(count, dtype):
         memory = take(count, dtype)
@@ -39,7 +39,7 @@ def test_a_net_touches_a_fraction_of_its_blobs_memory_and_the_same_in_each_pass(
         passes[-1].update(range(first, first + memory.nbytes // 64))
         return memory
 
-    monkeypatch.setattr(net._pool, "take", noting)
+    monkeypatch.setattr(net.pool, "take", noting)
     for _ in range(3):
         passes.append(set())
         net.forward()

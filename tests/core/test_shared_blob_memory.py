@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines.cpu import jit, scratch
 from mpicaffe.formats import prototxt
 from mpicaffe.solvers import Solver
@@ -63,12 +63,12 @@ def _spoil_unused_memory(net):
     """So that a read of released memory, or a missing write, shows in the results."""
     for buffer in scratch._memory.buffers.values():
         buffer[...] = 0xFF
-    for region, start, stop in net._pool._free_extents:
-        net._pool._regions[region][start : min(stop, start + (1 << 20))] = 0xFF  # NaN
+    for region, start, stop in net.pool._free_extents:
+        net.pool._regions[region][start : min(stop, start + (1 << 20))] = 0xFF  # NaN
 
 
 def compare(text, script, kind=Trial, **options):
-    trials = [kind(text, keep_blobs=keeps, **options) for keeps in (False, True)]
+    trials = [kind(text, visible=visible, **options) for visible in ((), EVERYTHING)]
     for trial in trials:
         script(trial)
     assert_same_bits(trials[0].seen, trials[1].seen)
@@ -182,11 +182,11 @@ def _expose_before_backward(trial):
 
 
 def _borrow_from_the_arena(trial):
-    memory = trial.net._pool.take(5000, np.dtype(np.float32))
+    memory = trial.net.pool.take(5000, np.dtype(np.float32))
     memory[...] = 7
     trial.both()
     trial.see(memory)
-    trial.net._pool.give(memory)
+    trial.net.pool.give(memory)
 
 
 def _move_the_parameters(trial):
@@ -238,10 +238,10 @@ def test_a_job_with_tests_and_iter_size_changes_no_bit():
         net.write(random_net(4))
         solver.write(RANDOM_SOLVER.replace("snapshot: 5", "snapshot_after_train: false"))
 
-    def run(keep_blobs):
+    def run(visible):
         param = prototxt.read_solver("solver.prototxt")
-        solver = Solver(param, Context(engine(), 1, keep_blobs=keep_blobs))
+        solver = Solver(param, Context(engine(), 1, visible=visible))
         solver.solve()
         return {key: blob.data for key, blob in parameters(solver.net).items()}
 
-    assert_same_bits(run(keep_blobs=False), run(keep_blobs=True))
+    assert_same_bits(run(visible=()), run(visible=EVERYTHING))

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.errors import UserError
 from mpicaffe.layers.base import LAYERS
 from tests.support.cases import IMAGE, inputs, layer
@@ -63,9 +64,9 @@ def test_the_state_starts_again_when_the_streams_change():
     assert_close(run_on(net, **rest), run_on(recurrent_net("LSTM", 5, 1), **rest))
 
 
-@pytest.mark.parametrize("keep_blobs", [True, False])
+@pytest.mark.parametrize("visible", [EVERYTHING, ()], ids=["everything", "results"])
 @pytest.mark.parametrize("engine", ENGINES)
-def test_layers_after_a_filter_follow_its_changing_batch(engine, keep_blobs):
+def test_layers_after_a_filter_follow_its_changing_batch(engine, visible):
     def net_for(batch, choice, **options):
         text = inputs(x=(batch, *IMAGE[1:]), label=(batch,), mark=(batch,))
         return spoiling(
@@ -82,7 +83,7 @@ def test_layers_after_a_filter_follow_its_changing_batch(engine, keep_blobs):
         return loss, {key: blob.diff.copy() for key, blob in parameters(net).items()}
 
     choice = layer("Filter", "scaled label mark", "kept kept_label")
-    net = net_for(4, choice, name=engine, keep_blobs=keep_blobs)
+    net = net_for(4, choice, name=engine, visible=visible)
     x, label = np.random.default_rng(0).normal(size=(4, *IMAGE[1:])), np.array([0, 2, 1, 1])
     for rows in ([1, 3], [], [0, 1, 2, 3], [2], [], [0, 1, 3]):
         loss, gradients = step(net, x=x, label=label, mark=np.isin(range(4), rows))

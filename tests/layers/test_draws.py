@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.formats import schema
 from tests.support.layer_choices import MATRIX, MATRIX_FILE
 from tests.support.layer_draws import DRAWERS, RECORDED_DRAWS, draw, results
@@ -45,15 +46,15 @@ def read_recording(path):
     }
 
 
-def compare(kind, engine, path=FIXTURES / "layer_draws.npz", in_place=False, keep_blobs=True):
+def compare(kind, engine, path=FIXTURES / "layer_draws.npz", in_place=False, visible=EVERYTHING):
     names = [name for name in read_recording(path) if name.startswith(f"{kind}/")]
     assert len(names) >= RECORDED_DRAWS
     for name in names:
         case, expected = draw(name), read_recording(path)[name]
-        net = filled_net(name, case, engine, in_place=in_place, keep_blobs=keep_blobs)
-        readable = net.blobs if keep_blobs else {}
+        net = filled_net(name, case, engine, in_place=in_place, visible=visible)
+        readable = net.blobs if visible is EVERYTHING else {}
         found = results(case, readable, parameters(net), net.forward, net.backward)
-        assert in_place or not keep_blobs or found.keys() == expected.keys()
+        assert in_place or visible == () or found.keys() == expected.keys()
         # The loss is a sum that may cancel, so its error goes with the size of its terms.
         terms = sum(np.abs(array).sum() for key, array in expected.items() if key[:2] != "d ")
         assert found.pop("loss") == pytest.approx(expected["loss"], abs=1e-4 * float(terms)), (
@@ -74,13 +75,13 @@ def test_matches_caffe(kind, engine):
 
 @pytest.mark.parametrize("kind", DRAWERS)
 def test_matches_caffe_when_blobs_share_memory(kind):
-    compare(kind, "tuned", keep_blobs=False)
+    compare(kind, "tuned", visible=())
 
 
-@pytest.mark.parametrize("keep_blobs", [True, False])
+@pytest.mark.parametrize("visible", [EVERYTHING, ()], ids=["everything", "results"])
 @pytest.mark.parametrize("kind", IN_PLACE)
-def test_an_in_place_chain_gives_what_caffe_does_with_separate_blobs(kind, keep_blobs):
-    compare(kind, "tuned", in_place=True, keep_blobs=keep_blobs)
+def test_an_in_place_chain_gives_what_caffe_does_with_separate_blobs(kind, visible):
+    compare(kind, "tuned", in_place=True, visible=visible)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in DRAWERS if kind not in WITHOUT_GRADIENT])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.formats import schema
 from tests.support.cases import inputs, layer, pooling_net
 from tests.support.layer_choices import Case, Dice, block
@@ -115,13 +116,13 @@ def test_matches_its_formula(kind, engine):
         assert_close(net.blobs["y"].data, formula(*operands), what=str(case))
 
 
-@pytest.mark.parametrize("keep_blobs", [True, False])
+@pytest.mark.parametrize("visible", [EVERYTHING, ()], ids=["everything", "results"])
 @pytest.mark.parametrize("engine", ["reference", "tuned"])
 @pytest.mark.parametrize("kind", FORMULAS)
-def test_gradients_match_finite_differences(kind, engine, keep_blobs):
+def test_gradients_match_finite_differences(kind, engine, visible):
     for name, case, _ in draws(kind):
-        in_place = kind in ("Swish", "Clip") and not keep_blobs
-        options = {"engine": engine, "keep_blobs": keep_blobs, "in_place": in_place}
+        in_place = kind in ("Swish", "Clip") and visible == ()
+        options = {"engine": engine, "visible": visible, "in_place": in_place}
         assert_gradients_match_differences(name, case, **options)
 
 
@@ -143,11 +144,11 @@ GRADIENTS_THAT_CAFFE_LACKS = {
 }
 
 
-@pytest.mark.parametrize("keep_blobs", [True, False])
+@pytest.mark.parametrize("visible", [EVERYTHING, ()], ids=["everything", "results"])
 @pytest.mark.parametrize("name", GRADIENTS_THAT_CAFFE_LACKS)
-def test_gradients_that_caffe_lacks(name, keep_blobs):
+def test_gradients_that_caffe_lacks(name, visible):
     case = GRADIENTS_THAT_CAFFE_LACKS[name]
-    assert_gradients_match_differences(name, case, keep_blobs=keep_blobs)
+    assert_gradients_match_differences(name, case, visible=visible)
 
 
 def stochastic_output(window, batch, passes=1, **options):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mpicaffe import TEST, UserError
+from mpicaffe.core.context import EVERYTHING
 from tests.support.nets import make_net
 from tests.support.results import assert_close
 
@@ -56,12 +57,12 @@ def python_net(module, layer, rest="", **options):
     )
 
 
-@pytest.mark.parametrize("keep_blobs", [True, False])
-def test_a_data_layer_may_change_its_shape_in_every_pass(keep_blobs):
+@pytest.mark.parametrize("visible", [EVERYTHING, ()], ids=["everything", "results"])
+def test_a_data_layer_may_change_its_shape_in_every_pass(visible):
     rest = """force_backward: true
         layer { name: "sum" type: "Convolution" bottom: "x" top: "y" loss_weight: 1
                 convolution_param { num_output: 1 kernel_size: 3 weight_filler { value: 1 } } }"""
-    net = python_net("own_layers", "Growing", rest, keep_blobs=keep_blobs)
+    net = python_net("own_layers", "Growing", rest, visible=visible)
     for size in 2, 3, 4:
         net.space.clear_gradients()
         assert net.forward() == pytest.approx(18 * size * size)

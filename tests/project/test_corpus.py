@@ -108,7 +108,7 @@ def test_a_training_step(name, monkeypatch):
         solver_file.write_text(SOLVER)
     shortened = "net=net.prototxt max_iter=1 iter_size=1 test_iter=1 snapshot_prefix=s"
     param = prototxt.read_solver(str(solver_file), shortened.split())
-    solver = Solver(param, Context(engine(), 1, keep_blobs=False))
+    solver = Solver(param, Context(engine(), 1, visible=()))
     learned = [p.blob for p in solver.net.space.parameters if p.has_gradient and p.lr_mult]
     before = [blob.data.copy() for blob in learned]
     solver.step(1)
@@ -119,7 +119,7 @@ def test_a_training_step(name, monkeypatch):
 
 def forward(path, weights=()):
     param = read_net(str(path))
-    net = Net(param if weights else with_fillers(param), Context(engine(), 1, keep_blobs=False))
+    net = Net(param if weights else with_fillers(param), Context(engine(), 1, visible=()))
     start_nets([net], weights)
     for blob in net.nodes[0].top:
         blob.data = np.random.RandomState(0).uniform(0, 1, blob.shape)

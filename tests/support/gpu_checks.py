@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines import create_engine
 from mpicaffe.formats import schema
 from mpicaffe.net import Net
@@ -85,10 +85,10 @@ def reference():
     return create_engine("reference", "float64")
 
 
-def build(text, on, keep_blobs=True):
+def build(text, on, visible=EVERYTHING):
     param = text_format.Parse(text, schema.NetParameter())
     param.state.phase = schema.TRAIN
-    return Net(param, Context(on, 1, keep_blobs=keep_blobs))
+    return Net(param, Context(on, 1, visible=visible))
 
 
 def parameters(net):
@@ -110,11 +110,11 @@ def shorten(blobs):
         blob.data[...] = np.round(blob.data * 32) / 32
 
 
-def _drawn_net(name, on, keep_blobs=True):
+def _drawn_net(name, on, visible=EVERYTHING):
     matrix = schema.BlobProto(shape={"dim": [3, 3]}, data=MATRIX.ravel())
     Path(MATRIX_FILE).write_bytes(matrix.SerializeToString())
     case = _FIXED_CASES.get(name.partition("/")[0]) or layer_draws.draw(name)
-    net = build(layer_draws.net_text(case), on, keep_blobs)
+    net = build(layer_draws.net_text(case), on, visible)
     layer_draws.fill(name, case, net.blobs, parameters(net))
     shorten(parameters(net).values())
     return case, net
@@ -170,7 +170,7 @@ def check_replay(kind, draws):
     """A layer type gives the same with graphs as without, while its inputs change."""
 
     def run(name, replayed):
-        _, net = _drawn_net(name, engine("float32"), keep_blobs=False)
+        _, net = _drawn_net(name, engine("float32"), visible=())
         replay, results = TrainingPass(net, lambda span: True), {}
         for step in range(6):
             net.space.claim()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mpicaffe.core.communicator import Communicator
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines import create_engine, devices
 from mpicaffe.formats import prototxt
 from mpicaffe.parallel.gpu_transports import choose_transport
@@ -94,10 +94,10 @@ def write_job(net, options):
     Path("solver.prototxt").write_text(common + options)
 
 
-def make_solver(on, world=None, transport=None, keep_blobs=False):
+def make_solver(on, world=None, transport=None, visible=()):
     world = world or Communicator()
     context = Context(
-        on, 1, world.rank, world.ranks, keep_blobs, communicator=world, transport=transport
+        on, 1, world.rank, world.ranks, visible, communicator=world, transport=transport
     )
     return Solver(prototxt.read_solver("solver.prototxt"), context)
 
@@ -152,7 +152,7 @@ class PipedWorld(Communicator):
 def _train_as_rank(world, transport):
     gpu = create_engine("cuda", "float64", device=world.rank % devices.device_count())
     found = trained(gpu, world, choose_transport(world, gpu, transport))
-    solver = make_solver(reference(), world, keep_blobs=True)
+    solver = make_solver(reference(), world, visible=EVERYTHING)
     solver.step(10)
     assert_agree(found, weights(solver), TOLERANCES["float64"])
     assert_agree(found, world.broadcast(found), 0)

@@ -15,13 +15,13 @@ def filled_net(name, case, engine="tuned", dtype="float32", in_place=False, **op
 
 def spoiling(net):
     """Make memory that goes back to the pool NaN, so that a layer which still reads it fails."""
-    give = net._pool.give
+    give = net.pool.give
 
     def spoil(memory):
         memory[...] = np.nan
         give(memory)
 
-    net._pool.give = spoil
+    net.pool.give = spoil
     return net
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines import create_engine
 from mpicaffe.formats import legacy, prototxt, schema
 from mpicaffe.net import Net
@@ -39,13 +39,13 @@ def make_net(
     rank=0,
     ranks=1,
     threads=1,
-    keep_blobs=True,
+    visible=EVERYTHING,
     **options,
 ):
     param = text_format.Parse(text, schema.NetParameter())
     legacy.upgrade_net(param)
     param.state.phase = phase
-    return Net(param, Context(engine(name, dtype, threads), 1, rank, ranks, keep_blobs), **options)
+    return Net(param, Context(engine(name, dtype, threads), 1, rank, ranks, visible), **options)
 
 
 def make_solver(text, net=None, name="tuned", dtype="float32", seed=1):

@@ -77,7 +77,7 @@ class ExtractFeatures(Command):
         param = read_net(path)
         param.state.phase = schema.TEST
         self.job.apply_state_flags(param.state)
-        context = replace(self.job.context(net=param), keep_blobs=True)
+        context = replace(self.job.context(net=param), visible=self.arguments.blobs)
         net = Net(param, context, origin=path, forward_only=True)
         start_nets([net], self.arguments.weights)
         return net

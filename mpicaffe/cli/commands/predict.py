@@ -43,7 +43,7 @@ class Predict(Command):
         deployment = load_deployment(arguments, self.job, arguments.blob[:1])
         deployment.keep_last_output()
         with warnings_only():
-            context = replace(self.job.context(seed=0), keep_blobs=bool(arguments.blob))
+            context = replace(self.job.context(seed=0), visible=deployment.outputs)
             net = deployment.build(context, arguments.weights, min(len(paths), _BATCH))
         if preprocessing := deployment.preprocessing:
             self._apply_flags(preprocessing.transform)

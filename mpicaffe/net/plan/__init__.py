@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from mpicaffe.core.blob import Blob
+from mpicaffe.core.context import EVERYTHING, Everything
 from mpicaffe.net.node import Node
 from mpicaffe.net.plan.fusions import fuse
 from mpicaffe.net.plan.lifetimes import with_private_copies, with_recomputation, with_releases
@@ -13,13 +14,13 @@ __all__ = ["Step", "make_plan"]
 
 
 def make_plan(
-    nodes: Sequence[Node], visible: Collection[Blob] | None, *, fused: bool
+    nodes: Sequence[Node], visible: Collection[Blob] | Everything, *, fused: bool
 ) -> list[Step]:
-    """`visible` are the blobs that are read between passes. None means all, and their diffs too."""
-    lasting = set() if visible is None else set(visible)
-    for node in nodes:
-        if visible is None or not node.bottom:
-            lasting.update(node.top)
+    """`visible` are the blobs that are read between passes. Inputs always are."""
+    if visible is EVERYTHING:
+        lasting = {blob for node in nodes for blob in node.top}
+    else:
+        lasting = {*visible, *(blob for node in nodes if not node.bottom for blob in node.top)}
     routines = fuse(nodes, lasting) if fused else [Routine([node]) for node in nodes]
     steps = with_private_copies([Step.of(routine) for routine in routines])
-    return steps if visible is None else with_recomputation(with_releases(steps, lasting))
+    return steps if visible is EVERYTHING else with_recomputation(with_releases(steps, lasting))

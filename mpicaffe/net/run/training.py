@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.storage import Storage
@@ -28,7 +29,7 @@ class TrainingPass:
             return
         if debug_info or net.debug_info:
             log.info("No CUDA graph is used, because of debug_info")
-        elif net.context.keep_blobs:
+        elif net.context.visible is EVERYTHING:
             log.info("No CUDA graph is used, because a script may read any blob")
         else:
             self.segments = _segments(net, ends_bucket)
@@ -69,7 +70,7 @@ def _segments(net: Net, ends_bucket: Callable[[Span], bool]) -> list[Segment]:
     runs = [list(run) for fits, run in groupby(steps, capturable.__contains__) if fits]
     longest = sorted(runs, key=len, reverse=True)[:_MOST_GRAPH_SEGMENTS]
     # The longest keeps the pool that the test nets use too.
-    pools = [net._pool, *(Pool(net.context.engine) for _ in longest)]
+    pools = [net.pool, *(Pool(net.context.engine) for _ in longest)]
     eager_pool = pools[-1]
     pool_of = dict.fromkeys(steps, eager_pool)
     pool_of |= {step: pool for run, pool in zip(longest, pools, strict=False) for step in run}

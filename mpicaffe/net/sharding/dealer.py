@@ -6,7 +6,7 @@ only those of its slots. So the job reads what one process reads with `iter_size
 
 from collections.abc import Callable, Sequence
 
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError
 from mpicaffe.layers.user_code import generators
@@ -109,7 +109,7 @@ class Dealer:
     def catch_up(self, *, has_begun: bool = False) -> None:
         """Go past the other ranks' remaining batches, to where one process would be."""
         if (self._given or has_begun) and self._given < self._period:
-            visible = self.sources if self._context.keep_blobs else []
+            visible = self.sources if self._context.visible is EVERYTHING else []
             tops = [source.copy_tops() for source in visible]
             self._skip_to(self._period)
             for source, arrays in zip(visible, tops, strict=True):

@@ -42,7 +42,7 @@ def step(net, height, width):
 
 @pytest.mark.slow
 def test_new_shapes_leave_nothing_behind():
-    net, used = make_net(NET, keep_blobs=False), []
+    net, used = make_net(NET, visible=()), []
     for size in (50, 32):  # compiles the kernels of both Winograd tiles
         step(net, size, size)
     tracemalloc.start()
@@ -63,10 +63,10 @@ def test_a_devices_pool_does_not_keep_a_buffer_of_each_size(monkeypatch):
     monkeypatch.setattr("mpicaffe.net.net.create_pool", Pool)
 
     def pooled(sizes):
-        net = make_net(NET, "reference", keep_blobs=False)
+        net = make_net(NET, "reference", visible=())
         for size in sizes:
             step(net, size, size)
-        return sum(map(len, net._pool.buffers.values()))
+        return sum(map(len, net.pool.buffers.values()))
 
     assert pooled(range(12, 61)) < 1.5 * pooled([60, 60])
     assert pooled(np.random.default_rng(0).integers(12, 61, 100)) < 2 * pooled([60, 60])

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu import gemm, jit, vector_ir
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise
@@ -200,8 +201,8 @@ def test_a_team_that_is_short_of_threads_does_every_part():
 def test_sharing_memory_between_blobs_changes_no_result(case, name):
     text = cases.LAYER_CASES.get(case) or benchmark_net(case)
 
-    def run(keep_blobs):
-        net = make_net("force_backward: true\n" + text, name, keep_blobs=keep_blobs)
+    def run(visible):
+        net = make_net("force_backward: true\n" + text, name, visible=visible)
         random = np.random.default_rng(0)
         sources = {key: net.blobs[key] for key in net.nodes[0].layer.param.top if key != "label"}
         blobs = sources | net.outputs | parameters(net)
@@ -213,7 +214,7 @@ def test_sharing_memory_between_blobs_changes_no_result(case, name):
             net.backward()
         return {key: np.stack([blob.data, blob.diff]) for key, blob in blobs.items()}
 
-    assert_same_bits(run(keep_blobs=False), run(keep_blobs=True))
+    assert_same_bits(run(visible=()), run(visible=EVERYTHING))
 
 
 @settings(max_examples=60)

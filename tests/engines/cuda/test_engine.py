@@ -83,7 +83,7 @@ def test_a_replayed_layer_gives_what_it_gives_alone(kind):
 @pytest.mark.parametrize("name", ["cifar_quick", "resnet20", "squeezenet", "mobilenet"])
 def test_whole_nets_match_the_reference_while_blobs_share_memory(name):
     def gradients(on):
-        net = build(benchmark_net(name), on, keep_blobs=False)
+        net = build(benchmark_net(name), on, visible=())
         net.blobs["data"].data = np.random.default_rng(0).random(net.blobs["data"].shape)
         loss = net.forward()
         net.backward()
@@ -98,7 +98,7 @@ def test_layers_after_a_filter_follow_its_batch_down_to_nothing(precision):
     text += layer("Filter", "scaled label mark", "kept kept_label") + AFTER_FILTER
 
     def run(on):
-        net, results = build(text, on, keep_blobs=False), {}
+        net, results = build(text, on, visible=()), {}
         net.blobs["x"].data = np.arange(96).reshape(3, 2, 4, 4) % 7 / 4
         for marks in ([1, 0, 1], [0, 0, 0], [1, 1, 1]):
             net.blobs["mark"].data = marks

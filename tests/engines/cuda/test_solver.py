@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mpicaffe
-from mpicaffe.core.context import Context
+from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt
@@ -42,7 +42,7 @@ def test_weights_and_log_match_caffe(name, logged):
     Path("net.prototxt").write_text(cases.training_net(3 * cases.RANK_BATCH))
     rule, extra = ("sgd", " debug_info: true") if name == "debug_info" else (name, cases.TESTING)
     Path("solver.prototxt").write_text(solver_text(rule) + extra)
-    make_solver(engine("float32"), keep_blobs=name == "debug_info").solve()
+    make_solver(engine("float32"), visible=EVERYTHING if name == "debug_info" else ()).solve()
     assert_weights_match("solver_iter_10.caffemodel.h5", rule)
     assert_same_log(logged.messages, caffe_log(name), whole=name != "debug_info")
 
@@ -112,14 +112,14 @@ def test_losses_that_are_read_late_are_logged_as_on_the_cpu(logged):
 def test_each_kind_of_pass_has_its_graph_under_iter_size(net, iter_size, recordings, logged):
     write_job(TRAINED_NETS[net](2), f"{SGD} iter_size: {iter_size} display: 1")
 
-    def run(keep_blobs):
+    def run(visible):
         logged.clear()
-        solver = make_solver(engine("float32"), keep_blobs=keep_blobs)
+        solver = make_solver(engine("float32"), visible=visible)
         solver.step(7)
         return weights(solver), re.findall(r"\), loss = (\S+)", logged.text)
 
-    plain, plain_losses = run(keep_blobs=True)
-    replayed, losses = run(keep_blobs=False)
+    plain, plain_losses = run(visible=EVERYTHING)
+    replayed, losses = run(visible=())
     assert_agree(replayed, plain, 1e-5)
     assert len(losses) == 7
     assert np.allclose(np.array(losses, float), np.array(plain_losses, float), rtol=1e-4)
@@ -163,14 +163,14 @@ def test_a_graph_that_cannot_be_recorded_changes_nothing(iter_size, logged):
 def test_a_graph_survives_tests_and_other_passes(logged):
     write_job(lenet(4), SGD + "test_iter: 2 test_interval: 5")
 
-    def run(keep_blobs):
-        solver = make_solver(engine("float32"), keep_blobs=keep_blobs)
+    def run(visible):
+        solver = make_solver(engine("float32"), visible=visible)
         solver.step(7)
         solver.net.forward()
         solver.step(6)
         return weights(solver)
 
-    assert_same_bits(run(keep_blobs=False), run(keep_blobs=True))
+    assert_same_bits(run(visible=()), run(visible=EVERYTHING))
     assert logged.messages.count(REPLAYING) == 2
 
 
@@ -284,7 +284,7 @@ def test_a_users_solver_gets_numpy_arrays():
     def run(on):
         param = prototxt.read_solver("solver.prototxt")
         param.type = "Halving"
-        solver = Solver(param, Context(on, 1, keep_blobs=False))
+        solver = Solver(param, Context(on, 1, visible=()))
         solver.step(5)
         return weights(solver)
 
@@ -295,7 +295,7 @@ def test_weights_and_gradients_that_a_user_holds_take_part_in_training():
     write_job(lenet(4), SGD)
 
     def run(on):
-        solver = make_solver(on, keep_blobs=True)
+        solver = make_solver(on, visible=EVERYTHING)
         blob = gpu_training.parameters(solver.net)["score/0"]
         values, gradient = blob.data, blob.diff
 

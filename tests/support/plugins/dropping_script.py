@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import caffe
@@ -66,7 +67,7 @@ del solver
 require_gone(references)
 
 # As `train` builds it: updates overlap with backward, and a host's ranks share the weights.
-solver = Solver(read_solver("solver.prototxt"), job().create_context())
+solver = Solver(read_solver("solver.prototxt"), replace(job().create_context(), visible=()))
 solver.step(3)
 assert windows() == (caffe.solver_count() > 1)
 references = parts(solver)
