@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.workload import Workload, reference_net
-from mpicaffe.net.backward import backward_work
+from mpicaffe.net.build.backward import backward_work
 from mpicaffe.parallel.buckets import plan_buckets
 
 

@@ -10,7 +10,7 @@ from mpicaffe.log import log
 
 SCHEMA_HINTS = ("engine", "force_nd_im2col")
 # They choose an implementation, a cache or a number format, which changes only the rounding.
-# net/fork_options.py has the few cases in which an engine does more.
+# net/build/fork_options.py has the few cases in which an engine does more.
 _HINTS = {
     *SCHEMA_HINTS,
     *("cache", "precache", "threads", "parser_threads", "use_gpu_transform"),

@@ -1,7 +1,7 @@
 """BatchNorm. Its first three blobs are decayed sums: of means, of variances, and of ones.
 
 The forks' forms add a learned gain and shift. NVCaffe's keeps averages, so that its third blob
-is 1. Their options have been through net/fork_options.py.
+is 1. Their options have been through net/build/fork_options.py.
 """
 
 from collections.abc import Sequence

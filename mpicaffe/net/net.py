@@ -12,13 +12,14 @@ from mpicaffe.core.progress import Progress
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
 from mpicaffe.layers.data_base import DataLayer
-from mpicaffe.net import footprint, precision, report
-from mpicaffe.net.ownership import build_space
+from mpicaffe.net import precision, report
+from mpicaffe.net.build import footprint
+from mpicaffe.net.build.ownership import build_space
+from mpicaffe.net.build.wiring import wire
 from mpicaffe.net.places import in_layer, in_net
 from mpicaffe.net.plan import make_plan
 from mpicaffe.net.run.eager import Runner
 from mpicaffe.net.sharding import Sharding
-from mpicaffe.net.wiring import wire
 
 
 class Net:

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt
 from mpicaffe.formats.schema import LayerParameter, NetParameter
-from mpicaffe.net import graph
+
+
+def describe(layer: LayerParameter) -> str:
+    return f'layer "{layer.name}" ({layer.type})'
 
 
 class LayerError(UserError):
     def __init__(self, layer: LayerParameter, cause: object) -> None:
-        super().__init__(f"{graph.describe(layer)}: {cause}")
+        super().__init__(f"{describe(layer)}: {cause}")
         self.layer = layer
 
 

@@ -12,9 +12,9 @@ from mpicaffe.errors import format_shape, located, require
 from mpicaffe.formats.contents import LayerWeights, Weights
 from mpicaffe.layers.base import Layer
 from mpicaffe.log import log
-from mpicaffe.net import graph
 from mpicaffe.net.batch_norm_weights import regroup
 from mpicaffe.net.node import Node
+from mpicaffe.net.places import describe
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ def import_weights(nodes: Sequence[Node], weights: Weights) -> set[Storage]:
     borrowed = dict(zip((node.layer for node in nodes), _borrowed(nodes), strict=True))
     loaded = set()
     for layer, saved in match_layers(nodes, offered):
-        with located(graph.describe(layer.param)):
+        with located(describe(layer.param)):
             indices = set(range(len(layer.blobs)))
             require(
                 indices - borrowed[layer] <= saved.blobs.keys() <= indices,

@@ -1,7 +1,7 @@
 """The choice of a training net's reducer."""
 
 from mpicaffe.net import Net
-from mpicaffe.net.backward import backward_work
+from mpicaffe.net.build.backward import backward_work
 from mpicaffe.parallel.buckets import plan_buckets
 from mpicaffe.parallel.exchange import choose_exchange
 from mpicaffe.parallel.gpu_reducer import GpuReducer

@@ -10,7 +10,8 @@ from mpicaffe.errors import require
 from mpicaffe.layers.inputs import Input
 from mpicaffe.layers.memory_data import MemoryData
 from mpicaffe.log import log
-from mpicaffe.net import Net, graph
+from mpicaffe.net import Net
+from mpicaffe.net.places import describe
 from mpicaffe.parallel.reducer import Reducer
 from mpicaffe.pycaffe.sharing import BorrowedParameters
 
@@ -129,7 +130,7 @@ class DataParallel(NetHooks):
             log.warning(
                 "The script feeds %s the same batch on all %d ranks, which only repeat the work "
                 "of one; give each its own, by caffe.solver_rank() and caffe.solver_count()",
-                *(graph.describe(fed[0].layer.param), self._communicator.ranks),
+                *(describe(fed[0].layer.param), self._communicator.ranks),
             )
 
     def _meet(self, call: str, detail: Any) -> list[Any]:

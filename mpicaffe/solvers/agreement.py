@@ -8,8 +8,9 @@ from google.protobuf import text_format
 from mpicaffe.core.communicator import Communicator
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats.schema import SolverParameter
-from mpicaffe.net import Net, graph
+from mpicaffe.net import Net
 from mpicaffe.net.node import Node
+from mpicaffe.net.places import describe
 
 # These may differ: paths, nets (which are compared as built), and what only rank 0 reads.
 _OWN_FIELDS = (
@@ -65,7 +66,7 @@ def require_same_weights(net: Net, iteration: int) -> None:
     words = net.space.values.view(np.uint64)
     per_word = words.itemsize // net.space.values.itemsize
     sums = {
-        f"the weights of {graph.describe(net.nodes[layer].layer.param)}, #{layer}": (
+        f"the weights of {describe(net.nodes[layer].layer.param)}, #{layer}": (
             f"checksum {int(words[span.start // per_word : span.stop // per_word].sum()):x}"
         )
         for layer, span in net.space.spans.items()
@@ -83,7 +84,7 @@ def _describe(node: Node) -> str:
     param = node.layer.param
     shapes = " ".join(format_shape(blob.shape) for blob in node.layer.blobs)
     if not node.bottom:  # its paths may be the host's own
-        return f"{graph.describe(param)} {shapes} {' '.join(str(param.transform_param).split())}"
+        return f"{describe(param)} {shapes} {' '.join(str(param.transform_param).split())}"
     return f"{text_format.MessageToString(param, as_one_line=True)} {shapes}"
 
 

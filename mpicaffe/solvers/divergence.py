@@ -11,7 +11,8 @@ from typing import NoReturn
 import numpy as np
 
 from mpicaffe.errors import UserError
-from mpicaffe.net import Net, graph, report
+from mpicaffe.net import Net, report
+from mpicaffe.net.places import describe
 
 _TIME_SHARE = 0.002  # for looking at the weights
 
@@ -40,7 +41,7 @@ class DivergenceCheck:
         cause = f"the loss is {mean_loss} at iteration {iteration}"
         for node in self._net.nodes[first : first + 1]:
             if not (node.bottom or node.layer.blobs or any(node.layer.top_is_overwritten)):
-                layer = graph.describe(node.layer.param)
+                layer = describe(node.layer.param)
                 raise UserError(
                     f"{self._net.origin}: {cause}, and the data of {layer} hold NaN or an infinity"
                 )
@@ -72,6 +73,6 @@ class DivergenceCheck:
 
     def _fail(self, cause: str, layer: int, iteration: int) -> NoReturn:
         nodes = self._net.nodes
-        where = f", first in {graph.describe(nodes[layer].layer.param)}" if nodes[layer:] else ""
+        where = f", first in {describe(nodes[layer].layer.param)}" if nodes[layer:] else ""
         advice = "try a lower base_lr" if iteration else "check the data and the first weights"
         raise UserError(f"{self._net.origin}: training diverged: {cause}{where}; {advice}")

@@ -9,7 +9,7 @@ from mpicaffe.layers.base import Layer
 from mpicaffe.layers.batch_norm import BatchNorm
 from mpicaffe.layers.data_base import DataLayer
 from mpicaffe.log import log
-from mpicaffe.net import data_flow
+from mpicaffe.net.build import data_flow
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import LayerError, in_layer
 

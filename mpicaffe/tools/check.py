@@ -15,12 +15,13 @@ from mpicaffe.layers.data_base import DataLayer, PrefetchingLayer
 from mpicaffe.layers.fillers import fill
 from mpicaffe.layers.labels import LabelledLayer
 from mpicaffe.log import log
-from mpicaffe.net import footprint, graph, report
+from mpicaffe.net import report
+from mpicaffe.net.build import footprint, graph
+from mpicaffe.net.build.ownership import owned_parameters
+from mpicaffe.net.build.wiring import wire
 from mpicaffe.net.node import Node
-from mpicaffe.net.ownership import owned_parameters
 from mpicaffe.net.places import in_layer, in_net, placed
 from mpicaffe.net.weights import load_weights
-from mpicaffe.net.wiring import wire
 from mpicaffe.optim.rules import RULES
 from mpicaffe.optim.schedule import Schedule
 from mpicaffe.solvers import nets, readiness

@@ -16,7 +16,8 @@ from mpicaffe.errors import UserError, format_shape, located, require, suggestio
 from mpicaffe.formats import schema, snapshot_files
 from mpicaffe.formats.schema import LayerParameter, NetParameter, TransformationParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net, graph
+from mpicaffe.net import Net
+from mpicaffe.net.build import graph
 from mpicaffe.net.weights import load_weights
 
 _IMAGE_LAYERS = ("Data", "ImageData")

@@ -9,7 +9,7 @@ import pytest
 from mpicaffe import main
 from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt
-from mpicaffe.net import footprint
+from mpicaffe.net.build import footprint
 from tests.support import cases
 from tests.support.cases import inputs, layer
 from tests.support.data_cases import database

@@ -10,8 +10,8 @@ from mpicaffe.core.pool import Pool
 from mpicaffe.core.storage import Storage
 from mpicaffe.layers.needs import Needs
 from mpicaffe.log import log
-from mpicaffe.net import graph
 from mpicaffe.net.net import Net
+from mpicaffe.net.places import describe
 from mpicaffe.net.plan import Step
 from mpicaffe.net.run.eager import OnFinal
 from mpicaffe.net.run.graphs import GraphSegment, Segment
@@ -66,7 +66,7 @@ def _segments(net: Net, ends_bucket: Callable[[Span], bool]) -> list[Segment]:
     capturable = {step for step in steps if _is_capturable(step, net)}
     for step in steps:
         if step.reads and step not in capturable:
-            log.info("The %s runs outside CUDA graphs", graph.describe(step.head.layer.param))
+            log.info("The %s runs outside CUDA graphs", describe(step.head.layer.param))
     runs = [list(run) for fits, run in groupby(steps, capturable.__contains__) if fits]
     longest = sorted(runs, key=len, reverse=True)[:_MOST_GRAPH_SEGMENTS]
     # The longest keeps the pool that the test nets use too.

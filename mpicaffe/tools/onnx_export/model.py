@@ -12,7 +12,7 @@ from mpicaffe.formats.binaryproto import SIZE_LIMIT
 from mpicaffe.formats.schema import LayerParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
-from mpicaffe.net.graph import describe
+from mpicaffe.net.places import describe
 from mpicaffe.tools.onnx_export import graph as graphs
 from mpicaffe.tools.onnx_export.graph import CONVERTERS, FREE, Graph, LayerInfo, NeedsFixedSize
 

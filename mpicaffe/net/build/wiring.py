@@ -10,12 +10,12 @@ from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import LAYERS, MANY, Layer
 from mpicaffe.layers.data_base import PrefetchingLayer
-from mpicaffe.net import footprint, graph
-from mpicaffe.net.backward import mark_backward
-from mpicaffe.net.fork_options import follow_fork
+from mpicaffe.net.build import footprint, graph
+from mpicaffe.net.build.backward import mark_backward
+from mpicaffe.net.build.fork_options import follow_fork
+from mpicaffe.net.build.sources import link_sources
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import LayerError, in_layer
-from mpicaffe.net.sources import link_sources
 
 Report = Callable[[UserError], None]
 

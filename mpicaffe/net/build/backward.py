@@ -25,7 +25,7 @@ def mark_backward(nodes: Sequence[Node], *, force: bool) -> None:
 
 
 def backward_work(nodes: Sequence[Node]) -> dict[int, int]:
-    """By layer index, an estimate in FLOPs of what backward has done once past that layer."""
+    """For each layer's index: the estimated FLOPs of backward, from the last layer down to it."""
     done, work = 0, {}
     for node in reversed(nodes):
         if node.layer.needs_backward:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from mpicaffe.layers.data_base import DataLayer, PrefetchingLayer
-from mpicaffe.net import data_flow, graph
+from mpicaffe.net.build import data_flow
 from mpicaffe.net.node import Node
-from mpicaffe.net.places import LayerError, in_layer
+from mpicaffe.net.places import LayerError, describe, in_layer
 
 
 def link_sources(nodes: Sequence[Node]) -> Iterator[LayerError]:
@@ -76,4 +76,4 @@ def _length(layer: DataLayer) -> int:
 
 
 def _name(node: Node) -> str:
-    return graph.describe(node.layer.param)
+    return describe(node.layer.param)

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from mpicaffe.errors import UserError
 from mpicaffe.formats.schema import LayerParameter, NetParameter, NetState, NetStateRule
+from mpicaffe.net.places import describe
 
 Origin = tuple[int, int]  # a layer's index, and the index of one of its tops
-
-
-def describe(layer: LayerParameter) -> str:
-    return f'layer "{layer.name}" ({layer.type})'
 
 
 def active_layers(net: NetParameter) -> list[LayerParameter]:
