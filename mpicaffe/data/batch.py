@@ -14,7 +14,7 @@ class Batch:
 
     def __init__(self, engine: Engine) -> None:
         self._allocate = engine.host_array
-        self._courier = engine.courier()
+        self._uploader = engine.uploader()
         self._sent: dict[str, np.ndarray] = {}
         self._arrays: dict[str, np.ndarray] = {}
         self.indices: list[int] = []  # of its records
@@ -32,11 +32,11 @@ class Batch:
         return array
 
     def send(self) -> None:
-        sent = self._courier.send(*self._arrays.values())
+        sent = self._uploader.send(*self._arrays.values())
         self._sent = dict(zip(self._arrays, sent, strict=True))
 
     def release(self) -> None:
-        self._courier.release()
+        self._uploader.release()
 
 
 class BatchRequest(NamedTuple):

@@ -17,15 +17,15 @@ def create_engine(
     Each is imported on first use.
     """
     if name == "cuda":
+        if dtype not in GPU_PRECISIONS:
+            raise ValueError(f"unknown precision {dtype!r}")
         from mpicaffe.engines.cuda import CudaEngine
 
         return CudaEngine(dtype, threads, device)
     if name not in ENGINE_NAMES:
         raise ValueError(f"unknown engine {name!r}")
     if name == "reference":
-        from mpicaffe.engines.reference import ReferenceEngine
-
-        return ReferenceEngine(np.dtype(dtype), threads)
+        return Engine(np.dtype(dtype), threads)
     from mpicaffe.engines.cpu import CpuEngine
 
     return CpuEngine(np.dtype(dtype), threads, use_onednn=name == "tuned")

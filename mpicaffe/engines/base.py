@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,10 +19,24 @@ _PIECE = 1 << 16  # elements that fit in cache
 
 S = TypeVar("S")
 Op_co = TypeVar("Op_co", covariant=True)
+Kind = Literal["reference", "cpu", "cuda"]
+Factory = Callable[[Any, Any], Any]  # makes an operation from a spec and an engine, like its class
+Condition = Callable[[Any, Any], bool]  # on a spec and an engine
+
+_IMPLEMENTATIONS: dict[tuple[type, Kind], list[tuple[Factory | str, Condition | None]]] = {}
 
 
 class Spec(Generic[Op_co]):
     """A frozen description of one hot operation; the parameter is what `prepare` returns."""
+
+    @classmethod
+    def register(cls, kind: Kind, factory: Factory | str, *, when: Condition | None = None) -> None:
+        """Have that kind of engine use `factory`, for all specs or those that `when` accepts.
+
+        The latest registration is tried first. A factory given as "module:name" is imported on
+        first use, so that code which runs no kernel does not load numba.
+        """
+        _IMPLEMENTATIONS.setdefault((cls, kind), []).insert(0, (factory, when))
 
 
 class Operation(Generic[S]):
@@ -47,27 +61,30 @@ class Operation(Generic[S]):
         return Format(self.layout)
 
 
-class Complaint(NamedTuple):
-    """The words around a wrong value."""
+class ErrorTemplate(NamedTuple):
+    """A message with a gap for the wrong value, which only the engine sees."""
 
     before: str
     after: str
-    place: str  # for an engine that raises it later, when no caller can say where it arose
+    place: str  # where it arose, since a GPU raises it later, from some other call
 
 
-class Courier:
-    """Brings one batch after another from a reading thread to the engine, in the same memory."""
+class Uploader:
+    """Takes one batch after another from the prefetch thread to the engine, reusing its memory."""
 
     def send(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        """On the reading thread: NumPy arrays as the engine's, which may be the same arrays."""
+        """On the prefetch thread: NumPy arrays as the engine's, which may be the same arrays."""
         return arrays
 
     def release(self) -> None:
         """On the computing thread, after its last use of what was sent."""
 
 
-class Engine(ABC):
-    name: str
+class Engine:
+    """As it stands, the reference engine: NumPy, and every operation in plain array code."""
+
+    name = "reference"
+    kind: Kind = "reference"
     on_device = False  # whether its arrays lie on a device, which the host runs ahead of
     is_mirrored = False  # whether a user has ever been given a host copy of an array
     memory: int | None = None  # the device's, in bytes
@@ -80,8 +97,14 @@ class Engine(ABC):
         self.threads = threads
         threadpool_limits(threads)
 
-    @abstractmethod
-    def prepare(self, spec: Spec[Op_co]) -> Op_co: ...
+    def prepare(self, spec: Spec[Op_co]) -> Op_co:
+        """This engine's own implementation if it has one that fits, or else the reference."""
+        for kind in (self.kind, "reference"):
+            for factory, when in _IMPLEMENTATIONS.get((type(spec), kind), []):
+                if when is None or when(spec, self):
+                    make = pkgutil.resolve_name(factory) if isinstance(factory, str) else factory
+                    return cast(Op_co, make(spec, self))
+        raise NotImplementedError(f"the {self.name} engine has no implementation of {spec}")
 
     def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
         return aligned_zeros(count, np.dtype(dtype or self.dtype))
@@ -112,21 +135,21 @@ class Engine(ABC):
         """Set one of the engine's arrays to a NumPy array of its shape and type."""
         target[...] = host
 
-    def courier(self) -> Courier:
-        return Courier()
+    def uploader(self) -> Uploader:
+        return Uploader()
 
-    def refuse(self, wrong: np.ndarray, values: np.ndarray, complaint: Complaint) -> None:
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, template: ErrorTemplate) -> None:
         """Raise a UserError that quotes one of `values` where `wrong` is true, if there is one.
 
         A device raises it only when the host next waits for it.
         """
         if wrong.any():
-            raise UserError(f"{complaint.before}{float(values[wrong][0]):g}{complaint.after}")
+            raise UserError(f"{template.before}{float(values[wrong][0]):g}{template.after}")
 
-    def activate(self) -> None:  # noqa: B027
-        """Direct this thread's work to the engine's device."""
+    def activate(self) -> None:
+        """Send this thread's work to the engine's device."""
 
-    def synchronize(self) -> None:  # noqa: B027
+    def synchronize(self) -> None:
         """Wait until all work that was asked for is done."""
 
     def norm(self, array: np.ndarray) -> Any:

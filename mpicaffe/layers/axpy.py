@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from mpicaffe.engines import operations, pointwise
+from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Format
+from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.gradients import pass_on

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.core.blob import Blob
-from mpicaffe.engines.base import Complaint
+from mpicaffe.engines.base import ErrorTemplate
 from mpicaffe.layers.base import Layer
 from mpicaffe.layers.needs import LayerState
 
@@ -22,13 +22,13 @@ class CarriedState(LayerState):
 
     def forbid(self, bottom: Sequence[Blob]) -> None:
         first_step, param = bottom[1].values.read()[:1], self._layer.param
-        complaint = Complaint(
+        template = ErrorTemplate(
             "a batch begins with the marker ",
             ", so a sequence goes on from the batch before, which another rank has. Several GPUs "
             "cannot train on that: make each batch hold whole sequences, or use one process",
             f'layer "{param.name}" ({param.type})',
         )
-        self._layer.engine.refuse(first_step != 0, first_step, complaint)
+        self._layer.engine.refuse(first_step != 0, first_step, template)
 
     def hand_over(self) -> list[np.ndarray]:
         return [self._layer.engine.to_host(array).copy() for array in self._layer.carried_state()]

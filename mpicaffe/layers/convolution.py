@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mpicaffe.core.blob import Blob
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
-from mpicaffe.engines.reference.convolution import Convolution as ArrayConvolution
+from mpicaffe.engines.operations.convolution import ArrayConvolution
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import channel_sums, per_channel
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer

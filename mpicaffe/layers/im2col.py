@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines.reference.windows import interior, taps
+from mpicaffe.engines.operations.windows import interior, taps
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mpicaffe.engines.base import Complaint
+from mpicaffe.engines.base import ErrorTemplate
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats.schema import AccuracyParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer
@@ -18,9 +18,9 @@ def as_indices(layer: Layer, values: np.ndarray, count: int, noun: str, of: str)
     return values.astype(np.intp)
 
 
-def out_of_range(layer: Layer, noun: str, count: int, of: str) -> Complaint:
+def out_of_range(layer: Layer, noun: str, count: int, of: str) -> ErrorTemplate:
     place = f'layer "{layer.param.name}" ({layer.param.type})'
-    return Complaint(f"the {noun} ", f" is outside the range 0 to {count - 1} of {of}", place)
+    return ErrorTemplate(f"the {noun} ", f" is outside the range 0 to {count - 1} of {of}", place)
 
 
 def refuse_gradient(layer: Layer, propagate_down: Sequence[bool], *bottoms: int) -> None:

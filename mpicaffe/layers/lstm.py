@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines.pointwise import LSTMCellSpec
+from mpicaffe.engines.operations.pointwise import LSTMCellSpec
 from mpicaffe.errors import require
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.labels import refuse_gradient

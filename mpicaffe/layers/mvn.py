@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines import pointwise
+from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 

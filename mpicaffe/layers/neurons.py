@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from mpicaffe.engines import pointwise
+from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import ExpParameter, LogParameter, PowerParameter
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mpicaffe.engines.pointwise import ActivationSpec
+from mpicaffe.engines.operations.pointwise import ActivationSpec
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import LossParameter
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.reference.pooling import LOWEST
+from mpicaffe.engines.operations.pooling import LOWEST
 
 
 class _GatheredPooling(operations.Pooling):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
-from mpicaffe.engines.reference.elementwise import random_bits
+from mpicaffe.engines.operations.elementwise import random_bits
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import schema
 from mpicaffe.formats.schema import PoolingParameter

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines import pointwise
+from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
 from mpicaffe.layers.base import Blobs, Saves, register_layer

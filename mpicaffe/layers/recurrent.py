@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.core.storage import Storage
-from mpicaffe.engines.pointwise import ActivationSpec
+from mpicaffe.engines.operations.pointwise import ActivationSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer

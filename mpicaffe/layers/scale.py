@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from mpicaffe.engines import pointwise
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats.schema import BiasParameter, FillerParameter, ScaleParameter
 from mpicaffe.layers.arrays import long_sum

@@ -12,7 +12,7 @@ from mpicaffe.core.parameters import Parameter
 from mpicaffe.core.registry import Registry
 from mpicaffe.engines import operations
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.reference.update import regularize
+from mpicaffe.engines.operations.update import regularize
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from mpicaffe.core.parameters import Parameter
-from mpicaffe.engines.reference.update import regularize
+from mpicaffe.engines.operations.update import regularize
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.optim.rules import RULES, Arrays, Factors, Rule
 

@@ -4,12 +4,12 @@ from typing import get_args
 
 from numpy import ndarray
 
-from mpicaffe.engines import pointwise
 from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.exponentials import expm1, sigmoid, softplus, tanh
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
 from mpicaffe.engines.layout import flat
+from mpicaffe.engines.operations import pointwise
 
 _FUNCTIONS = get_args(pointwise.Function)
 _SIGMOID, _TANH, _SWISH, _ELU = map(_FUNCTIONS.index, ("sigmoid", "tanh", "swish", "elu"))

@@ -29,7 +29,7 @@ def _widen(table: ndarray, first: int, stop: int, channels: int) -> None:
 
 @kernel
 def estimate_mean(part: int, parts: int, x: ndarray, channels: int, table: ndarray) -> None:
-    """From a few pixels. Sums that are taken around it lose nothing to cancellation."""
+    """A rough mean of a few pixels. Sums taken around it lose nothing to cancellation."""
     starts = range(0, len(x), (len(x) // channels // _PIVOT_PIXELS | 1) * channels)
     mean = table[MEAN]
     for c in range(channels):

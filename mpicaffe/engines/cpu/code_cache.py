@@ -1,6 +1,7 @@
 """Numba's cache on disk, made safe and quick for many ranks that start at once."""
 
 import fcntl
+import functools
 import os
 import tempfile
 import time
@@ -15,11 +16,18 @@ import numba
 
 from mpicaffe.log import log
 
-# Numba watches only the file of the function that it caches, not the code inlined into it.
-_VERSION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _PATIENCE = 60  # seconds
 _LOCKS = 16  # so that jobs seldom wait for a kernel that they do not need
 _unwritable: set[Path] = set()  # folders that are full, say
+
+
+@functools.cache
+def source_version(folder: Path) -> int:
+    """Numba watches only the file of the function that it caches, not the code inlined into it."""
+    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py")))))
+
+
+_VERSION = source_version(Path(__file__).parent)
 
 
 def compile_cached(

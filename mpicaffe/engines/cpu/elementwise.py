@@ -9,7 +9,7 @@ from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, rectify, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
-from mpicaffe.engines.reference.elementwise import DROPOUT_MULTIPLIERS
+from mpicaffe.engines.operations.elementwise import DROPOUT_MULTIPLIERS
 
 _DROPOUT_BLOCK = 1024  # elements
 

@@ -3,12 +3,10 @@
 Every choice follows from the spec alone, never from a timing, so a resumed run repeats it.
 """
 
-from typing import Any
-
 import numpy as np
 
-from mpicaffe.engines import operations, pointwise
-from mpicaffe.engines.base import Op_co, Spec
+from mpicaffe.engines import operations
+from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu import (
     activations,
     batch_norm,
@@ -38,20 +36,17 @@ from mpicaffe.engines.cpu.winograd_convolution import (
     WinogradDeconvolution,
     choose_tile,
 )
-from mpicaffe.engines.reference import ReferenceEngine
+from mpicaffe.engines.operations import pointwise
 
 
-class CpuEngine(ReferenceEngine):
+class CpuEngine(Engine):
+    kind = "cpu"
     fuses = True
 
     def __init__(self, dtype: np.dtype, threads: int, *, use_onednn: bool) -> None:
-        self._onednn = onednn.load() if use_onednn and dtype == np.float32 else None
-        self.name = "tuned" if self._onednn else "portable"
+        self.has_onednn = use_onednn and dtype == np.float32 and onednn.load() is not None
+        self.name = "tuned" if self.has_onednn else "portable"
         super().__init__(dtype, threads)
-
-    def prepare(self, spec: Spec[Op_co]) -> Op_co:
-        implementation = self._choose(spec)
-        return implementation(spec, self) if implementation else super().prepare(spec)
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
         if not copying.copy_channels(self, source, target):
@@ -70,44 +65,42 @@ class CpuEngine(ReferenceEngine):
         else:
             super().matmul(left, right, out, addend, relu)
 
-    def _choose_convolution(self, spec: operations.ConvolutionSpec) -> Any:
-        if is_depthwise(spec):
-            return SlidingDepthwise if can_slide(spec) else DepthwiseConvolution
-        if self.dtype == np.float32 and choose_tile(spec):
-            return WinogradDeconvolution if spec.transposed else WinogradConvolution
-        if self.dtype == np.float32 and HAS_AVX2 and suits_strips(spec):
-            if self._onednn is None:
-                return StripConvolution
-            if strips_beat_onednn(spec):
-                return OneDnnWithStrips
-        if self._onednn is None or (spec.kernel == (1, 1) and spec.groups == 1):
-            return Im2colConvolution
-        return OneDnnConvolution
 
-    def _choose(self, spec: Spec[Any]) -> Any:
-        match spec:
-            case operations.ConvolutionSpec(c_order_only=False) if len(spec.kernel) == 2:
-                return self._choose_convolution(spec)
-            case operations.PoolingSpec():
-                return pooling.MaxPooling if spec.method == "max" else pooling.AveragePooling
-            case operations.LRNSpec(across_channels=True, beta=0.75):
-                return lrn.LRN
-            case operations.BatchNormSpec():
-                return batch_norm.BatchNorm
-            case operations.ReLUSpec():
-                return elementwise.ReLU
-            case operations.SumSpec():
-                return elementwise.Sum
-            case operations.DropoutSpec():
-                return elementwise.Dropout
-            case operations.TransformSpec():
-                return transform.Transform
-            case operations.UpdateSpec():
-                return update.Update
-            case pointwise.ActivationSpec() if self.dtype == np.float32:
-                return activations.Activation
-            case pointwise.LSTMCellSpec() if self.dtype == np.float32:
-                return activations.LSTMCell
-            case pointwise.ScalingSpec() if scaling.fits(spec):
-                return scaling.Scaling
-        return None
+def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operations.Convolution:
+    if is_depthwise(spec):
+        return (SlidingDepthwise if can_slide(spec) else DepthwiseConvolution)(spec, engine)
+    if engine.dtype == np.float32 and choose_tile(spec):
+        return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
+    if engine.dtype == np.float32 and HAS_AVX2 and suits_strips(spec):
+        if not engine.has_onednn:
+            return StripConvolution(spec, engine)
+        if strips_beat_onednn(spec):
+            return OneDnnWithStrips(spec, engine)
+    if not engine.has_onednn or (spec.kernel == (1, 1) and spec.groups == 1):
+        return Im2colConvolution(spec, engine)
+    return OneDnnConvolution(spec, engine)
+
+
+def _in_float32(spec: object, engine: Engine) -> bool:
+    return engine.dtype == np.float32
+
+
+operations.BatchNormSpec.register("cpu", batch_norm.BatchNorm)
+operations.ConvolutionSpec.register(
+    "cpu", _convolution, when=lambda spec, _: len(spec.kernel) == 2 and not spec.c_order_only
+)
+operations.DropoutSpec.register("cpu", elementwise.Dropout)
+operations.LRNSpec.register(
+    "cpu", lrn.LRN, when=lambda spec, _: spec.across_channels and spec.beta == 0.75
+)
+operations.PoolingSpec.register("cpu", pooling.AveragePooling)
+operations.PoolingSpec.register(
+    "cpu", pooling.MaxPooling, when=lambda spec, _: spec.method == "max"
+)
+operations.ReLUSpec.register("cpu", elementwise.ReLU)
+operations.SumSpec.register("cpu", elementwise.Sum)
+operations.TransformSpec.register("cpu", transform.Transform)
+operations.UpdateSpec.register("cpu", update.Update)
+pointwise.ActivationSpec.register("cpu", activations.Activation, when=_in_float32)
+pointwise.LSTMCellSpec.register("cpu", activations.LSTMCell, when=_in_float32)
+pointwise.ScalingSpec.register("cpu", scaling.Scaling, when=lambda spec, _: scaling.fits(spec))

@@ -1,19 +1,23 @@
 """Compiling kernels with numba, on first use, into a cache on disk, and running their parts.
 
 A kernel is `function(part, parts, *arguments)`, and does share `part` of the work. It neither
-allocates nor raises. It is called as `kernel(parts, *arguments)`.
+allocates nor raises. It is called as `kernel(parts, *arguments)`. It may live in any folder, and
+is compiled again when a file changes there or here.
 """
 
 import functools
+import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, cast
 
 import numba
 import numpy as np
 
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.cpu.code_cache import compile_cached
+from mpicaffe.engines.cpu.code_cache import compile_cached, source_version
 from mpicaffe.engines.cpu.fan_out import fan_out, openmp_launcher
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -36,11 +40,13 @@ def subroutine(function: Callable[..., Any], variant: str = "") -> Any:
 
 @inline
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
+    """The start and stop of a part's share of `count` items."""
     return count * part // parts, count * (part + 1) // parts
 
 
 def parts_for(engine: Engine, elements: int) -> int:
-    return max(1, min(engine.threads, elements // _LEAST_PER_THREAD))
+    """How many threads should share a kernel's work on that many elements."""
+    return min(engine.threads, elements // _LEAST_PER_THREAD) or 1
 
 
 _python_threads = functools.cache(ThreadPoolExecutor)
@@ -69,25 +75,31 @@ def _entry(count: int) -> Callable[..., None]:
 
 
 class Kernel:
-    """Compiled once for each combination of array types. Other arguments keep their types."""
+    """Compiled once for each combination of the arrays' dtypes and the other arguments' types.
+
+    A tuple's members are converted to the types that they had in the first call.
+    """
 
     def __init__(self, function: Callable[..., None], variant: str = "") -> None:
         assert variant or not function.__closure__, "a closure needs a variant"
         self._function = function
-        self._name = f"{function.__module__.rpartition('.')[2]}{function.__name__}{variant}"
-        self._compiled: dict[str, Any] = {}
+        file = Path(function.__code__.co_filename)
+        self._name = f"{file.stem}{function.__name__}{variant}_{source_version(file.parent):x}"
+        # By the arguments' types, then the arrays' dtypes. Code for an int would truncate a float.
+        self._compiled: dict[tuple[type, ...], dict[str, Any]] = defaultdict(dict)
 
     def __call__(self, parts: int, *arguments: Any) -> None:
-        if len(self._compiled) == 1:
-            (only,) = self._compiled.values()
+        compiled = self._compiled[tuple(map(type, arguments))]
+        if len(compiled) == 1:
+            (only,) = compiled.values()
             try:
                 return self._run(only, parts, arguments)
             except TypeError:  # numba checks the types, faster than we can, before it runs anything
                 pass
         key = "".join([item.dtype.char for item in arguments if type(item) is np.ndarray])
-        if key not in self._compiled:
-            self._compiled[key] = self._compile(key, arguments)
-        return self._run(self._compiled[key], parts, arguments)
+        if key not in compiled:
+            compiled[key] = self._compile(arguments)
+        return self._run(compiled[key], parts, arguments)
 
     @staticmethod
     def _run(entry: Any, parts: int, arguments: tuple[Any, ...]) -> None:
@@ -96,13 +108,11 @@ class Kernel:
             return _run_on_python_threads(entry, parts, arguments)
         entry(launcher, 0, parts, arguments)
 
-    def _compile(self, key: str, arguments: tuple[Any, ...]) -> Any:
+    def _compile(self, arguments: tuple[Any, ...]) -> Any:
         signature = numba.void(*[numba.intp] * 3, numba.typeof(arguments))
         compiler = functools.partial(numba.njit, signature, no_cfunc_wrapper=True, **_OPTIONS)
-        name, body = (
-            f"{self._name}_{key.encode().hex()}",
-            numba.njit(inline="always")(self._function),
-        )
+        name = f"{self._name}_{zlib.crc32(str(signature).encode()):x}"
+        body = numba.njit(inline="always")(self._function)
         return compile_cached(_entry(len(arguments)), name, compiler, body=body)
 
 

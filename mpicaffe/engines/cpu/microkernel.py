@@ -92,7 +92,7 @@ def multiply_panel(
 
 @functools.cache
 def link() -> object:
-    """Returns the compiled code, which the cache keeps alive."""
+    """Make the microkernel callable by name. Returns its code, for the cache to keep alive."""
     compiled = jit.compile_function(_panel, "microkernel", _SIGNATURE)
     binding.add_symbol(_SYMBOL, compiled.address)
     return compiled

@@ -12,7 +12,7 @@ from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, beats, fma, splat, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
-from mpicaffe.engines.reference.pooling import LOWEST
+from mpicaffe.engines.operations.pooling import LOWEST
 
 
 class _Pooling(operations.Pooling):
@@ -87,7 +87,7 @@ class AveragePooling(_Pooling):
 
 @inline
 def _better(leader: Any, x: ndarray, index: int, count: int, place: Any) -> Any:
-    """A leader is each lane's largest value so far, and where in the window it lay."""
+    """Update the leader: each lane's largest value so far, and its place in the window."""
     value = read(x, index, count)
     wins = beats(value, leader[0])
     return where(wins, value, leader[0]), where(wins, place, leader[1])

@@ -5,11 +5,12 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import pointwise
+from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
 from mpicaffe.engines.layout import Layout, flat, layouts_coincide
+from mpicaffe.engines.operations import pointwise
 
 _BLOCK = 128  # pixels that are summed in the array's own precision, and always by one thread
 
@@ -26,7 +27,10 @@ def fits(spec: pointwise.ScalingSpec) -> bool:
 
 class Scaling(pointwise.Scaling):
     name = "compiled"
-    layout = Layout.CHANNELS_LAST
+
+    def __init__(self, spec: pointwise.ScalingSpec, engine: Engine) -> None:
+        super().__init__(spec, engine)
+        self.layout = Layout.CHANNELS_LAST
 
     def forward(self, x: ndarray, factors: ndarray, shifts: ndarray | None, y: ndarray) -> None:
         shifts = flat(factors)[:0] if shifts is None else flat(shifts)

@@ -143,7 +143,7 @@ class OneDnnWithStrips(OneDnnConvolution):
 
 @subroutine
 def _interleave(x: ndarray, row: int, sizes: _Sizes, sources: ndarray, space: ndarray) -> None:
-    """Whole vectors are written, each over the surplus of the one before."""
+    """Build a strip. Each store is a whole vector, whose surplus the next one overwrites."""
     image, i = divmod(row, sizes.out_height)
     top, at, line, margin = i * sizes.stride_h - sizes.pad_h, sizes.strip, sizes.line, sizes.margin
     for y in range(top, top + sizes.kernel_h):

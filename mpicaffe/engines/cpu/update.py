@@ -11,7 +11,7 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share, subroutine
 from mpicaffe.engines.cpu.simd import LANES, fma, splat, sqrt, store, where
 from mpicaffe.engines.cpu.streaming import read
-from mpicaffe.engines.operations import Run, Table
+from mpicaffe.engines.operations import Segment, Table
 
 _RULES = get_args(operations.UpdateRule)
 _SGD, _NESTEROV, _ADAGRAD, _RMSPROP, _ADADELTA, _ADAM = range(len(_RULES))
@@ -23,9 +23,9 @@ Rule = tuple[int, float, float, float, bool, bool]  # an UpdateSpec's fields
 class Update(operations.BucketUpdate):
     name = "compiled"
 
-    def tabulate(self, runs: Sequence[Run]) -> Table:
-        bounds = np.array([(start, start + size) for start, size, _, _ in runs], np.int64)
-        multipliers = np.array([run[2:] for run in runs], np.float64)
+    def tabulate(self, segments: Sequence[Segment]) -> Table:
+        bounds = np.array([(start, start + size) for start, size, _, _ in segments], np.int64)
+        multipliers = np.array([segment[2:] for segment in segments], np.float64)
         return bounds.reshape(-1, 2), multipliers.reshape(-1, 2)
 
     def apply_table(
@@ -44,7 +44,7 @@ class Update(operations.BucketUpdate):
         spec = self.spec
         numbers = (spec.momentum, spec.square_decay, spec.delta)
         rule = (_RULES.index(spec.rule), *numbers, spec.l1, spec.keep_step)
-        # On a thread of its own it runs beside backward, which has the other cores.
+        # On a thread of its own it segments beside backward, which has the other cores.
         alone = threading.current_thread() is threading.main_thread()
         parts = parts_for(self.engine, len(weights)) if alone else 1
         addend = gradient[:0] if addend is None else addend
@@ -69,14 +69,14 @@ def _update(
     rate: float,
 ) -> None:
     low, high = share(-(-len(weights) // LANES), part, parts)
-    for run in range(len(bounds)):
-        place = max(bounds[run, 0], low * LANES), min(bounds[run, 1], high * LANES)
-        numbers = scale, decay * multipliers[run, 1], rate * multipliers[run, 0]
-        _update_run(place, weights, gradient, addend, first, second, rule, numbers)
+    for segment in range(len(bounds)):
+        place = max(bounds[segment, 0], low * LANES), min(bounds[segment, 1], high * LANES)
+        numbers = scale, decay * multipliers[segment, 1], rate * multipliers[segment, 0]
+        _update_segment(place, weights, gradient, addend, first, second, rule, numbers)
 
 
 @subroutine
-def _update_run(
+def _update_segment(
     place: tuple[int, int],
     weights: ndarray,
     gradient: ndarray,

@@ -53,7 +53,7 @@ Planes = tuple[int, Side]  # where a side's first plane starts in the working sp
 
 @subroutine
 def _sliced(side: Side, index: int, slices: int) -> Side:
-    """In whole panels. The last slice also gets what is left over."""
+    """A team member's channels, in whole panels. The last one also gets the remainder."""
     start, stop = share(side.whole // PANEL, index, slices)
     skipped, end = start * PANEL, side.whole if index == slices - 1 else stop * PANEL
     return Side(*side[:3], side.first + skipped, end - skipped, *side[5:-2], skipped, side.whole)

@@ -54,7 +54,7 @@ def _sum_of_magnitudes(x: ndarray, side: Any, window: Window) -> float:
 
 @subroutine
 def _gather(x: ndarray, side: Any, window: Window, patch: ndarray) -> None:
-    """In the order of a filter's weights."""
+    """Copy one output's inputs, in the order of a filter's weights."""
     (image, top, left, r), (rows, columns) = window, _inside(window, side)
     for at in range(0, len(patch), LANES):
         store(patch, at, splat(x, 0), len(patch) - at)

@@ -1,18 +1,14 @@
 """Sums for each channel of a channels-last array, and BatchNorm."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy import ndarray
 
 from mpicaffe.engines import operations
+from mpicaffe.engines.cuda.engine import CudaEngine
 from mpicaffe.engines.cuda.launcher import THREADS, blocks_for, vector_width
 from mpicaffe.engines.cuda.operation import OnDevice
-
-if TYPE_CHECKING:
-    from mpicaffe.engines.cuda.engine import CudaEngine
 
 _WARP = 32
 _BLOCKS_PER_PROCESSOR = 8  # as many as fit on it at once

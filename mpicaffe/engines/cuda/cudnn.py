@@ -103,7 +103,7 @@ class Descriptors:
             raise LibraryError("cuDNN expects another output shape")
 
     def of(self, direction: Pass) -> tuple[c_void_p, ...]:
-        """In the order that all of a pass's calls take them."""
+        """A pass's descriptors, in the order in which all of its calls take them."""
         first, second, result = (getattr(self, role) for role in direction.roles)
         return first, second, self.convolution, result
 

@@ -1,4 +1,4 @@
-"""Which implementation runs which spec on a GPU, and the memory that they share."""
+"""One GPU: its memory, its libraries, and copies to and from the host."""
 
 import math
 import threading
@@ -9,46 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.engines import GPU_PRECISIONS, devices, operations
-from mpicaffe.engines.base import Complaint, Courier, Op_co, Spec
-from mpicaffe.engines.cuda import channels, elementwise, softmax_loss, update, windows
+from mpicaffe.engines import devices
+from mpicaffe.engines.base import Engine, ErrorTemplate, Uploader
 from mpicaffe.engines.cuda.copying import strided_copy
 from mpicaffe.engines.cuda.cublas import Blas
 from mpicaffe.engines.cuda.cudnn import Session
-from mpicaffe.engines.cuda.cudnn_convolution import CudnnConvolution
 from mpicaffe.engines.cuda.faults import Faults
 from mpicaffe.engines.cuda.launcher import Launcher
 from mpicaffe.engines.cuda.libraries import LibraryError
-from mpicaffe.engines.cuda.streams import DeviceCourier, Recorder, Throttle
-from mpicaffe.engines.cuda.unfolded_convolution import MOST_AXES, UnfoldedConvolution
+from mpicaffe.engines.cuda.streams import DeviceUploader, Recorder, Throttle
 from mpicaffe.engines.layout import NARROW_BITS, Shape
-from mpicaffe.engines.reference import ReferenceEngine
 from mpicaffe.errors import UserError, require
 from mpicaffe.log import log
 
-_IMPLEMENTATIONS: dict[type, Any] = {
-    operations.BatchNormSpec: channels.BatchNorm,
-    operations.DropoutSpec: elementwise.Dropout,
-    operations.LRNSpec: windows.LRN,
-    operations.PoolingSpec: windows.Pooling,
-    operations.ReLUSpec: elementwise.ReLU,
-    operations.SoftmaxLossSpec: softmax_loss.SoftmaxLoss,
-    operations.SumSpec: elementwise.Sum,
-    operations.TransformSpec: elementwise.Transform,
-    operations.UpdateSpec: update.Update,
-}
 _LEAST_CAPABILITY = {"tf32": 8, "bfloat16": 8}
 
 
-class CudaEngine(ReferenceEngine):
+class CudaEngine(Engine):
     """Work goes to the calling thread's current stream, and nothing waits for it unless asked."""
 
     name = "cuda"
+    kind = "cuda"
     on_device = fuses = True
 
     def __init__(self, precision: str, threads: int, device: int) -> None:
-        if precision not in GPU_PRECISIONS:
-            raise ValueError(f"unknown precision {precision!r}")
         super().__init__(np.dtype("float64" if precision == "float64" else "float32"), threads)
         devices.set_device(device)
         self.xp, self.precision, self.device = devices.load_cupy(), precision, device
@@ -81,15 +65,6 @@ class CudaEngine(ReferenceEngine):
             log.warning("Convolutions use im2col, which is slower than cuDNN: %s", error)
             return None
 
-    def prepare(self, spec: Spec[Op_co]) -> Op_co:
-        implementation = _IMPLEMENTATIONS.get(type(spec))
-        if isinstance(spec, operations.ConvolutionSpec) and not spec.c_order_only:
-            if len(spec.kernel) == 2 and self.cudnn:
-                implementation = CudnnConvolution
-            elif 1 <= len(spec.kernel) <= MOST_AXES:
-                implementation = UnfoldedConvolution
-        return implementation(spec, self) if implementation else super().prepare(spec)
-
     def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
         self.activate()
         return self.xp.zeros(count, dtype or self.dtype)
@@ -102,9 +77,6 @@ class CudaEngine(ReferenceEngine):
             self._scratch.pop(purpose, None)
             self._scratch[purpose] = self.xp.empty(size, np.uint8)
         return self._scratch[purpose][:size].view(dtype)
-
-    def scratch_buffers(self) -> list[Any]:
-        return list(self._scratch.values())
 
     def trim(self) -> None:
         """Give the scratch arrays, and whatever else is unused, back to the driver."""
@@ -148,18 +120,18 @@ class CudaEngine(ReferenceEngine):
         else:
             target[...] = self.from_host(host)
 
-    def courier(self) -> Courier:
-        return DeviceCourier(self)
+    def uploader(self) -> Uploader:
+        return DeviceUploader(self)
 
     def recorder(self) -> Recorder:
-        return Recorder(self)
+        return Recorder(self, list(self._scratch.values()))
 
     def throttle(self) -> Throttle:
         return Throttle(self)
 
-    def refuse(self, wrong: np.ndarray, values: np.ndarray, complaint: Complaint) -> None:
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, template: ErrorTemplate) -> None:
         arrays = map(self.xp.ascontiguousarray, (wrong, values))
-        self.kernels.each("note_fault", wrong.size, *arrays, self.faults.record(complaint))
+        self.kernels.each("note_fault", wrong.size, *arrays, self.faults.record(template))
 
     def activate(self) -> None:
         self.xp.cuda.runtime.setDevice(self.device)

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.engines.base import Complaint
+from mpicaffe.engines.base import ErrorTemplate
 from mpicaffe.errors import UserError
 
 
 class Faults:
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
-        self._records: dict[Complaint, Any] = {}
+        self._records: dict[ErrorTemplate, Any] = {}
 
-    def record(self, complaint: Complaint) -> Any:
+    def record(self, template: ErrorTemplate) -> Any:
         """Where a kernel notes (1, the value)."""
-        if complaint not in self._records:
-            self._records[complaint] = self._cupy.zeros(2, np.float64)
-        return self._records[complaint]
+        if template not in self._records:
+            self._records[template] = self._cupy.zeros(2, np.float64)
+        return self._records[template]
 
     def check(self) -> None:
         for (before, after, place), record in self._records.items():

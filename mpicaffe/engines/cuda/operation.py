@@ -1,19 +1,15 @@
 """What the GPU's operations share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from mpicaffe.engines.cuda.engine import CudaEngine
 from mpicaffe.engines.layout import Format, Layout
-
-if TYPE_CHECKING:
-    from mpicaffe.engines.cuda.engine import CudaEngine
 
 
 class OnDevice:
-    """Goes in front of an operation's abstract class."""
+    """A GPU operation's first base class, in front of the reference that it replaces."""
 
     name = "CUDA kernel"
     engine: Any

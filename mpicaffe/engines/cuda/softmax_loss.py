@@ -23,7 +23,7 @@ class SoftmaxLoss(OnDevice, operations.SoftmaxLoss):
         self.probabilities = zeros(self._predictions * classes)
         self._terms, self._totals = zeros(2 * self._predictions), zeros(2)
         self.valid_labels = self._totals[1:].reshape(())
-        self._fault = self.engine.faults.record(spec.complaint)
+        self._fault = self.engine.faults.record(spec.template)
         self._settings = classes, inner, math.nan if spec.ignored is None else spec.ignored
         team = _TEAM if inner == 1 and classes >= _TEAM else 1
         self._block = team, THREADS // team

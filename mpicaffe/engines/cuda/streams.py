@@ -1,23 +1,18 @@
 """Work beside the computing stream: batches on their way in, and recorded graphs."""
 
-from __future__ import annotations
-
 import itertools
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mpicaffe.engines.base import Courier
-
-if TYPE_CHECKING:
-    from mpicaffe.engines.cuda.engine import CudaEngine
+from mpicaffe.engines.base import Engine, Uploader
 
 
-class DeviceCourier(Courier):
-    """Copies on a stream of its own. Only the reading thread waits, and it sleeps meanwhile."""
+class DeviceUploader(Uploader):
+    """Copies on a stream of its own. Only the prefetch thread waits, and it sleeps meanwhile."""
 
-    def __init__(self, engine: CudaEngine) -> None:
+    def __init__(self, engine: Engine) -> None:
         engine.activate()
         self._engine, cuda = engine, engine.xp.cuda
         self._stream = cuda.Stream(non_blocking=True)
@@ -46,7 +41,7 @@ class DeviceCourier(Courier):
 class Throttle:
     """Keeps the host within a few iterations of the device, which never runs out of work."""
 
-    def __init__(self, engine: CudaEngine) -> None:
+    def __init__(self, engine: Engine) -> None:
         create = engine.xp.cuda.Event
         self._marks = itertools.cycle([create(block=True, disable_timing=True) for _ in range(2)])
 
@@ -60,12 +55,12 @@ class Throttle:
 class Recorder:
     """Captures CUDA graphs, and owns the memory that they use besides the blobs'."""
 
-    def __init__(self, engine: CudaEngine) -> None:
+    def __init__(self, engine: Engine, scratch: list[Any]) -> None:
         self._cuda = engine.xp.cuda
         self._stream = self._cuda.Stream(non_blocking=True)
         # A graph writes to its temporaries long after CuPy has taken them back.
         self._pool = self._cuda.MemoryPool()
-        self._scratch = engine.scratch_buffers()
+        self._scratch = scratch  # the engine may outgrow and drop these
         self._scope = ExitStack()
 
     def start(self) -> None:

@@ -11,16 +11,16 @@ from numpy import ndarray
 from mpicaffe.engines import operations
 from mpicaffe.engines.cuda.launcher import THREADS
 from mpicaffe.engines.cuda.operation import OnDevice
-from mpicaffe.engines.operations import Run, Table
+from mpicaffe.engines.operations import Segment, Table
 
 _PIECE = 8 * THREADS  # elements for one block
 
 
 class Update(OnDevice, operations.BucketUpdate):
-    def tabulate(self, runs: Sequence[Run]) -> Table:
+    def tabulate(self, segments: Sequence[Segment]) -> Table:
         pieces = [
             (first, min(first + _PIECE, start + size), *multipliers)
-            for start, size, *multipliers in runs
+            for start, size, *multipliers in segments
             for first in range(start, start + size, _PIECE)
         ]
         table = np.array(pieces, np.float64).reshape(-1, 4)

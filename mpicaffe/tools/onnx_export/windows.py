@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mpicaffe.engines.layout import Shape
-from mpicaffe.engines.reference.pooling import LOWEST
+from mpicaffe.engines.operations.pooling import LOWEST
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import TEST, PoolingParameter
 from mpicaffe.layers.lrn import reads_k

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mpicaffe.engines.layout import Layout
-from mpicaffe.engines.pointwise import ActivationSpec, LSTMCellSpec, ScalingSpec
+from mpicaffe.engines.operations.pointwise import ActivationSpec, LSTMCellSpec, ScalingSpec
 from tests.support.nets import engine
 from tests.support.processes import PYTHON, execute
 from tests.support.results import assert_close

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mpicaffe.engines.operations import UpdateRule, UpdateSpec
-from mpicaffe.engines.pointwise import LSTMCellSpec
+from mpicaffe.engines.operations.pointwise import LSTMCellSpec
 from tests.support.cases import inputs, layer
 from tests.support.nets import ENGINES, engine, make_net
 from tests.support.results import assert_close

@@ -1,11 +1,31 @@
 """Batch normalisation and local response normalisation."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from numpy import ndarray
 
-from mpicaffe.engines import operations
+from mpicaffe.engines.base import Operation, Spec
+from mpicaffe.engines.layout import Shape
 
 
-class BatchNorm(operations.BatchNorm):
+@dataclass(frozen=True)
+class BatchNormSpec(Spec["BatchNorm"]):
+    """y = (x - mean) / sqrt(variance + eps) * gain + shift, for each channel."""
+
+    shape: Shape
+    eps: float
+    batch_statistics: bool  # forward writes mean and variance, instead of reading them
+    relu: bool = False  # applied in both directions
+
+
+class BatchNorm(Operation[BatchNormSpec]):
+    """`dx` may be `dy`. `y` may be `x` if no backward follows."""
+
+    # Whether forward takes an `addend` after `y`, to give max(0, the result + addend).
+    can_add = False
+    can_recompute = False
+
     def forward(
         self,
         x: ndarray,
@@ -29,6 +49,9 @@ class BatchNorm(operations.BatchNorm):
         y[...] = result.reshape(y.shape)
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
+        """Returns the gradients of gain and shift. As in-place Scale and ReLU layers would, it
+        leaves in `dy` the gradient of the normalised values.
+        """
         dy = self._by_channel(dy)
         if self.spec.relu:
             dy *= self._active
@@ -40,11 +63,51 @@ class BatchNorm(operations.BatchNorm):
         dx[...] = (dy / self._deviation).reshape(dx.shape)
         return dgain, dshift
 
+    def recompute(self, x: ndarray, y: ndarray) -> None:
+        """The last forward's result again, to the bit, if `can_recompute`."""
+        raise NotImplementedError
+
+    def track(
+        self,
+        batch: Sequence[ndarray],
+        running: Sequence[ndarray],
+        kept: float,
+        correction: float,
+        averages: bool,
+    ) -> None:
+        """Add a batch's mean and corrected variance to the running means, variances and weight.
+
+        Those are decayed sums, or with `averages` decayed averages whose weight stays 1.
+        """
+        (mean, variance), (means, variances, weight) = batch, running
+        unbiased = correction * variance
+        if averages:
+            fresh = 1 - kept * weight  # the first batch finds a weight of 0, and counts alone
+            means += fresh * (mean - means)
+            variances += fresh * (unbiased - variances)
+            weight[...] = 1
+        else:
+            means[...] = kept * means + mean
+            variances[...] = kept * variances + unbiased
+            weight[...] = kept * weight + 1
+
     def _by_channel(self, array: ndarray) -> ndarray:
         return array.reshape(*self.spec.shape[:2], -1)
 
 
-class LRN(operations.LRN):
+@dataclass(frozen=True)
+class LRNSpec(Spec["LRN"]):
+    """y = x * (k + alpha * mean of x^2 over the window) ** -beta"""
+
+    shape: Shape
+    across_channels: bool
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+class LRN(Operation[LRNSpec]):
     def forward(self, x: ndarray, y: ndarray) -> None:
         y[...] = x * self._base(x) ** -self.spec.beta
 
@@ -64,3 +127,7 @@ class LRN(operations.LRN):
             total = sum(padded[start : start + len(array)] for start in range(size))
             array = (total / size).swapaxes(0, axis)  # type: ignore[union-attr]
         return array
+
+
+BatchNormSpec.register("reference", BatchNorm)
+LRNSpec.register("reference", LRN)

@@ -1,15 +1,37 @@
 """Max and average pooling."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import operations
-from mpicaffe.engines.reference.windows import Index, interior, taps
+from mpicaffe.engines.base import Operation, Spec
+from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.operations.windows import Index, interior, taps
 
 LOWEST = float(np.finfo(np.float32).min)  # the maximum of a window that holds no input
 
 
-class Pooling(operations.Pooling):
+@dataclass(frozen=True)
+class PoolingSpec(Spec["Pooling"]):
+    """Windows may hang over the padded edge. MAX takes the first of equal values, or a NaN."""
+
+    input_shape: Shape
+    output_shape: Shape
+    method: Literal["max", "average"]
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+
+    def extents(self, axis: int) -> list[int]:
+        """The averaging length of each window on one axis: with padding, without overhang."""
+        padded = self.input_shape[2 + axis] + 2 * self.pad[axis]
+        starts = (i * self.stride[axis] for i in range(self.output_shape[2 + axis]))
+        return [max(1, min(self.kernel[axis], padded - start)) for start in starts]
+
+
+class Pooling(Operation[PoolingSpec]):
     def forward(self, x: ndarray, y: ndarray) -> None:
         spec, xp = self.spec, self.engine.xp
         padded = self._padded(-np.inf if spec.method == "max" else 0)
@@ -50,3 +72,6 @@ class Pooling(operations.Pooling):
         axes = zip(spec.input_shape[2:], spec.pad, spec.stride, strict=True)
         sizes = (size + 2 * pad + stride for size, pad, stride in axes)
         return self.engine.xp.full((*spec.input_shape[:2], *sizes), value, self.engine.dtype)
+
+
+PoolingSpec.register("reference", Pooling)

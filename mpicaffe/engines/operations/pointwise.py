@@ -1,19 +1,30 @@
 """Activation functions, scaling, and the LSTM's cell."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines import pointwise
-from mpicaffe.engines.base import Engine
+from mpicaffe.engines.base import Engine, Operation, Spec
+from mpicaffe.engines.layout import Layout, Shape
+
+Function = Literal["sigmoid", "tanh", "swish", "elu", "softplus"]
 
 
 def _sigmoid(xp: Any, x: ndarray) -> ndarray:
     return 0.5 * xp.tanh(0.5 * x) + 0.5  # tanh cannot overflow
 
 
-class Activation(pointwise.Activation):
+@dataclass(frozen=True)
+class ActivationSpec(Spec["Activation"]):
+    function: Function
+    constant: float = 1.0  # swish's beta, or elu's alpha
+
+
+class Activation(Operation[ActivationSpec]):
+    """Takes any one layout, and works in place."""
+
     def forward(self, x: ndarray, y: ndarray) -> None:
         xp, constant = self.engine.xp, self.spec.constant
         match self.spec.function:
@@ -29,6 +40,7 @@ class Activation(pointwise.Activation):
                 y[...] = xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
 
     def backward(self, known: ndarray, dy: ndarray, dx: ndarray) -> None:
+        """`known` is y for sigmoid and tanh, and x for the others."""
         xp, constant = self.engine.xp, self.spec.constant
         match self.spec.function:
             case "sigmoid":
@@ -45,8 +57,21 @@ class Activation(pointwise.Activation):
         xp.multiply(dy, slope, out=dx)
 
 
-class Scaling(pointwise.Scaling):
-    def __init__(self, spec: pointwise.ScalingSpec, engine: Engine) -> None:
+@dataclass(frozen=True)
+class ScalingSpec(Spec["Scaling"]):
+    """y = x * factors + shifts, which both span the axes from `start` to `stop`."""
+
+    shape: Shape
+    layout: Layout  # which the operation must take
+    start: int
+    stop: int
+    negatives_only: bool = False  # positive values have the factor 1
+
+
+class Scaling(Operation[ScalingSpec]):
+    """Works in place. Factors, shifts and their gradients are in C order."""
+
+    def __init__(self, spec: ScalingSpec, engine: Engine) -> None:
         super().__init__(spec, engine)
         self.layout, axes = spec.layout, len(spec.shape)
         self._broadcast = spec.shape[spec.start : spec.stop] + (1,) * (axes - spec.stop)
@@ -83,10 +108,18 @@ class Scaling(pointwise.Scaling):
         out[...] = terms.sum(axis=self._summed, dtype=np.float64).reshape(out.shape)
 
 
-class LSTMCell(pointwise.LSTMCell):
+@dataclass(frozen=True)
+class LSTMCellSpec(Spec["LSTMCell"]):
+    units: int
+
+
+class LSTMCell(Operation[LSTMCellSpec]):
+    """One time step, on streams x units. The gates are input, forget, output and candidate."""
+
     def forward(
         self, gates: ndarray, cont: ndarray, before: ndarray, c: ndarray, h: ndarray
     ) -> None:
+        """`gates` comes in as sums, and leaves as the gates' values. `cont` is streams x 1."""
         xp, (i, f, o, g) = self.engine.xp, self._split(gates)
         sigmoids = gates[:, : 3 * self.spec.units]
         sigmoids[...] = _sigmoid(xp, sigmoids)
@@ -98,6 +131,7 @@ class LSTMCell(pointwise.LSTMCell):
     def backward(
         self, gates: ndarray, before: ndarray, c: ndarray, dh: ndarray, dc: ndarray, dsums: ndarray
     ) -> None:
+        """`dc` becomes the gradient of `before`."""
         (i, f, o, g), (di, df, do, dg) = self._split(gates), self._split(dsums)
         squashed = self.engine.xp.tanh(c)
         dc += dh * o * (1 - squashed * squashed)
@@ -110,3 +144,8 @@ class LSTMCell(pointwise.LSTMCell):
     def _split(self, array: ndarray) -> list[ndarray]:
         units = self.spec.units
         return [array[:, gate * units : (gate + 1) * units] for gate in range(4)]
+
+
+ActivationSpec.register("reference", Activation)
+ScalingSpec.register("reference", Scaling)
+LSTMCellSpec.register("reference", LSTMCell)

@@ -1,0 +1,29 @@
+"""The softmax and its loss in one step."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from numpy import ndarray
+
+from mpicaffe.engines.base import ErrorTemplate, Operation, Spec
+
+
+@dataclass(frozen=True)
+class SoftmaxLossSpec(Spec["SoftmaxLoss"]):
+    """Only a device has this operation. Elsewhere the layer's own array code runs."""
+
+    shape: tuple[int, int, int]  # the counts before, along and after the class axis
+    ignored: int | None
+    divisor: int | None  # None: the number of labels that are not ignored
+    template: ErrorTemplate  # about a label that is out of range
+
+
+class SoftmaxLoss(Operation[SoftmaxLossSpec], ABC):
+    probabilities: ndarray  # flat, from the last forward
+    valid_labels: ndarray  # their count, likewise
+
+    @abstractmethod
+    def forward(self, scores: ndarray, labels: ndarray, loss: ndarray) -> None: ...
+
+    @abstractmethod
+    def backward(self, labels: ndarray, dloss: ndarray, dscores: ndarray) -> None: ...
