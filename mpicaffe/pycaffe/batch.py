@@ -12,7 +12,7 @@ from mpicaffe.errors import located, require
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.parallel.job import Job
 from mpicaffe.parallel.watchdog import Watchdog
-from mpicaffe.pycaffe.sharing import BorrowedParameters
+from mpicaffe.pycaffe.sharing import SharedBlobs
 from mpicaffe.pycaffe.solver_job import SolverJob
 from mpicaffe.pycaffe.stopping import ScriptSignals
 from mpicaffe.solvers import Solver
@@ -97,7 +97,7 @@ class BatchJob:
 
     def create(
         self, param: SolverParameter, context: Context, path: str
-    ) -> tuple[Solver, BorrowedParameters, SolverJob]:
+    ) -> tuple[Solver, SharedBlobs, SolverJob]:
         self.signals.require_running()
         self.conclude(is_final=False)
         self.solver_count += 1
@@ -123,12 +123,12 @@ class BatchJob:
         solver = Solver(param, context, origin=path)
         if is_resumed:
             solver.snapshots.start_test_layers(weights)
-        borrowed = BorrowedParameters(solver.net, solver.test_nets)
-        job = SolverJob(self, solver, borrowed, path, lock)
+        shared = SharedBlobs(solver.net, solver.test_nets)
+        job = SolverJob(self, solver, shared, path, lock)
         if self.options.resume:
             job.resume(snapshot, is_resumed=is_resumed)
         self._solvers = [*map(weakref.ref, self.solvers), weakref.ref(job)]
-        return solver, borrowed, job
+        return solver, shared, job
 
     def lock(self, prefix: str, path: str) -> ExitStack:
         """Lock the prefix until the result is dropped. One process's solvers share the lock."""

@@ -25,7 +25,7 @@ from mpicaffe.pycaffe.gradients import Diffs
 from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.passes import Hook, Passes, publish
 from mpicaffe.pycaffe.resuming import Resumption
-from mpicaffe.pycaffe.sharing import BorrowedParameters
+from mpicaffe.pycaffe.sharing import SharedBlobs
 
 FileName = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -77,10 +77,10 @@ class Net:
         param.state.phase, param.state.level = phase, level or 0
         param.state.stage.extend(stages or ())
         net = core.Net(param, context, origin=path)
-        self._adopt(net, BorrowedParameters(net))
+        self._adopt(net, SharedBlobs(net))
         count = settings.job().communicator.ranks
         if count > 1 and phase == schema.TRAIN:
-            self._ranks = ranks.RefuseLocalTraining(net, self._borrowed, count)
+            self._ranks = ranks.RefuseLocalTraining(net, self._shared, count)
         if weights is not None:
             self.copy_from(weights)
 
@@ -163,7 +163,7 @@ class Net:
         path = os.fspath(filename)
         missing = load_weights([self._core.nodes], [(path, snapshot_files.read_weights(path))])
         self._report_unset(missing, "Not in the weights")
-        self._borrowed.changed = True
+        self._shared.changed = True
         publish(self._parameters())
 
     load_hdf5 = copy_from
@@ -178,7 +178,7 @@ class Net:
     def share_with(self, other: Net) -> None:
         """From now on, use the parameters of the layers of `other` that match by name."""
         other._before_use()
-        found = self._borrowed.borrow(self._core, other._core)
+        found = self._shared.borrow(self._core, other._core)
         missing = [node.name for node in self._core.nodes if node.layer not in found]
         self._report_unset(missing, "Not in the net to share with")
 
@@ -203,7 +203,7 @@ class Net:
         self._before_use()
         self._ranks.before_forward()
         loss = self._passes.forward(start, end)
-        publish(self._borrowed.assigned())
+        publish(self._shared.assigned())
         return loss
 
     def _backward(self, start: int, end: int) -> None:
@@ -211,7 +211,7 @@ class Net:
             self._resumption.before_backward(self._core)
         self._passes.backward(end, start)
         self._ranks.after_backward()
-        publish(self._borrowed.assigned())
+        publish(self._shared.assigned())
 
     def _before_use(self) -> None:
         if self._resumption:
@@ -224,19 +224,19 @@ class Net:
         return self._ids(self._core.nodes[layer].layer.param.bottom)
 
     @classmethod
-    def _around(cls, net: core.Net, borrowed: BorrowedParameters) -> Net:
+    def _around(cls, net: core.Net, shared: SharedBlobs) -> Net:
         wrapper = cls.__new__(cls)
-        wrapper._adopt(net, borrowed)
+        wrapper._adopt(net, shared)
         return wrapper
 
-    def _adopt(self, net: core.Net, borrowed: BorrowedParameters) -> None:
+    def _adopt(self, net: core.Net, shared: SharedBlobs) -> None:
         def fixed(title: str, items: Iterable[Any]) -> list[Any]:
             return FixedList(items, f"net.{title} cannot be changed; {EDIT_PROTOTXT}")
 
         def by_layer(title: str, items: Iterable[Any]) -> ByName[Any]:
             return ByName(f"net.{title}", zip(names, items, strict=True), EDIT_PROTOTXT)
 
-        self._core, self._passes, self._borrowed = net, Passes(net), borrowed
+        self._core, self._passes, self._shared = net, Passes(net), shared
         definitions = [node.layer.param for node in net.nodes]
         self._layer_names = names = fixed("_layer_names", (node.name for node in net.nodes))
         self._blob_names = fixed("_blob_names", net.blobs)

@@ -13,7 +13,7 @@ from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.places import describe
 from mpicaffe.parallel.reducer import Reducer
-from mpicaffe.pycaffe.sharing import BorrowedParameters
+from mpicaffe.pycaffe.sharing import SharedBlobs
 
 
 class _Report(NamedTuple):
@@ -41,17 +41,17 @@ class NetHooks:
 class RefuseLocalTraining(NetHooks):
     """For a TRAIN net outside a solver. Ranks that trained one each would exchange nothing."""
 
-    def __init__(self, net: Net, borrowed: BorrowedParameters, ranks: int) -> None:
-        self._net, self._borrowed, self._ranks = net, borrowed, ranks
+    def __init__(self, net: Net, shared: SharedBlobs, ranks: int) -> None:
+        self._net, self._shared, self._ranks = net, shared, ranks
         self._weights: int | None = None  # a checksum, as of the last backward pass
 
     def after_backward(self) -> None:
         self.before_saving()
-        self._weights, self._borrowed.changed = _checksum(self._net), False
+        self._weights, self._shared.changed = _checksum(self._net), False
 
     def before_saving(self) -> None:
         learned = self._net.space.learned.parameters
-        if self._weights is None or self._borrowed.changed:
+        if self._weights is None or self._shared.changed:
             return
         require(
             not any(parameter.blob.grads.exposed for parameter in learned)
@@ -65,8 +65,8 @@ class RefuseLocalTraining(NetHooks):
 class DataParallel(NetHooks):
     """For a solver's training net on several ranks, which all call each method together."""
 
-    def __init__(self, net: Net, reducer: Reducer, borrowed: BorrowedParameters) -> None:
-        self._net, self._reducer, self._borrowed = net, reducer, borrowed
+    def __init__(self, net: Net, reducer: Reducer, shared: SharedBlobs) -> None:
+        self._net, self._reducer, self._shared = net, reducer, shared
         self._communicator = net.context.communicator
         sources = [node for node in net.nodes if not node.bottom]
         self._memories = [node.layer for node in sources if isinstance(node.layer, MemoryData)]
@@ -81,7 +81,7 @@ class DataParallel(NetHooks):
         touched = {
             index
             for index, parameter in enumerate(parameters)
-            if (call == "bcast()" or self._borrowed.changed or parameter.blob.values.exposed)
+            if (call == "bcast()" or self._shared.changed or parameter.blob.values.exposed)
             # Each rank's forward pass has just added to these, and the update averages them.
             and not (parameter.is_statistic and call == "apply_update()")
         }
@@ -92,7 +92,7 @@ class DataParallel(NetHooks):
         self._has_callbacks = any(callbacks)
         for index in sorted(set().union(*changes)):
             self._net.context.broadcast_array(parameters[index].blob.values.modify().reshape(-1))
-        self._borrowed.changed = False
+        self._shared.changed = False
 
     def after_on_start(self, base_lr: float) -> None:
         """A callback may have set new arrays, or another rate."""
@@ -102,15 +102,15 @@ class DataParallel(NetHooks):
     def before_forward(self) -> None:
         """The ranks meet only if a layer needs the others, or to compare their arrays."""
         compares = any(layer.needs_comparing for layer in self._memories)
-        if (compares or self._net.sharding.is_collective) and not self._borrowed.uses_own_storage:
+        if (compares or self._net.sharding.is_collective) and not self._shared.uses_own_storage:
             self._meet("net.forward()", None)
 
     def after_backward(self) -> None:
         """Give each rank the gradient of the global batch, which a script may apply itself."""
-        if self._borrowed.uses_own_storage:  # a hook's own pass, in the middle of the solver's
+        if self._shared.uses_own_storage:  # a hook's own pass, in the middle of the solver's
             return
         space = self._net.space
-        with self._borrowed.in_own_storage():
+        with self._shared.in_own_storage():
             if len(set(self._meet("net.backward()", _checksum(self._net)))) > 1:
                 self._require_close_weights()
             self.compare_batches()

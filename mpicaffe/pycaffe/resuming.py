@@ -14,7 +14,7 @@ from mpicaffe.layers.memory_data import MemoryData
 from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.pycaffe.passes import publish
-from mpicaffe.pycaffe.sharing import BorrowedParameters
+from mpicaffe.pycaffe.sharing import SharedBlobs
 from mpicaffe.solvers import Solver
 
 _FEED_BY_ITER = (
@@ -27,16 +27,11 @@ class Resumption:
     """Where a solver goes on from, and where the script's loop, which counts anew, must end."""
 
     def __init__(
-        self,
-        solver: Solver,
-        borrowed: BorrowedParameters,
-        snapshot: Snapshot | None,
-        *,
-        is_resumed: bool,
+        self, solver: Solver, shared: SharedBlobs, snapshot: Snapshot | None, *, is_resumed: bool
     ) -> None:
         """Rank 0 gives the snapshot."""
         self._solver, self._snapshot, self._is_resumed = solver, snapshot, is_resumed
-        self._net, self._borrowed = solver.net, borrowed
+        self._net, self._shared = solver.net, shared
         self._weights: list[np.ndarray] = []  # the snapshot's, until the script begins to train
         self._has_begun = self._is_by_hand = self._knows_iter = self._has_told = False
         self._asked = 0  # iterations that this run of the script has asked for
@@ -65,7 +60,7 @@ class Resumption:
             return
         space = self._net.space
         self._net.context.engine.activate()
-        with self._borrowed.in_own_storage():
+        with self._shared.in_own_storage():
             space.claim()
             space.values[...], space.statistics[...] = self._weights
             space.publish()

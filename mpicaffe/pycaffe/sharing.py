@@ -23,7 +23,7 @@ class _Slot:
     def __init__(self, layer: Layer, index: int) -> None:
         self.name, self.blobs, self._index = layer.param.name, cast(BlobVec, layer.blobs), index
         self.own = self.blob
-        self.own_values = self.own.values
+        self.storage = self.own.values
 
     @property
     def blob(self) -> Blob:
@@ -31,23 +31,23 @@ class _Slot:
 
     @property
     def is_borrowed(self) -> bool:
-        return self.blob is not self.own or self.own.values is not self.own_values
+        return self.blob is not self.own or self.own.values is not self.storage
 
     def put(self, blob: Blob, values: Storage) -> None:
         list.__setitem__(self.blobs, self._index, blob)
         self.own.values = values
 
 
-class BorrowedParameters:
+class SharedBlobs:
     """What one net has borrowed, or a solver's nets, which have their parameters in common."""
 
     def __init__(self, net: Net, test_nets: Sequence[Net] = ()) -> None:
         self.changed = False  # whether weights were replaced since the ranks last compared
         self.uses_own_storage = False
         self._slots, tested = _slots([net]), _slots(test_nets)
-        leaders = {slot.own_values: slot for slot in self._slots}
+        leaders = {slot.storage: slot for slot in self._slots}
         self._followers = {
-            slot: leaders[slot.own_values] for slot in tested if slot.own_values in leaders
+            slot: leaders[slot.storage] for slot in tested if slot.storage in leaders
         }
         self._all = self._slots + tested
         self._away: dict[_Slot, tuple[Blob, Storage]] = {}
@@ -111,7 +111,7 @@ class BorrowedParameters:
     def reset_test_nets(self) -> None:
         """As in Caffe, a solver's test gives its test nets the training net's weights again."""
         for slot, leader in self._followers.items():
-            blob, values = self._away.get(leader, (leader.own, leader.own_values))
+            blob, values = self._away.get(leader, (leader.own, leader.storage))
             self._away[slot] = slot.own, values if blob is leader.own else blob.values
 
     def _move_in(self) -> None:
@@ -126,7 +126,7 @@ class BorrowedParameters:
         self.changed |= bool(self._lent)  # their lender may have written to them
         self._away = {slot: (slot.blob, slot.own.values) for slot in away}
         for slot in away:
-            slot.put(slot.own, slot.own_values)
+            slot.put(slot.own, slot.storage)
         self.uses_own_storage = True
 
     def _move_out(self) -> None:
@@ -146,7 +146,7 @@ class BorrowedParameters:
         for slot in self._slots:
             blob = slot.blob
             sharer, user = (
-                by_own.setdefault(slot.own_values, slot),
+                by_own.setdefault(slot.storage, slot),
                 by_use.setdefault(blob.values, slot),
             )
             require(
@@ -155,12 +155,12 @@ class BorrowedParameters:
                 "so a solver needs them to be assigned the same blob",
             )
             require(
-                user.own_values is slot.own_values,
+                user.storage is slot.storage,
                 f'the layers "{user.name}" and "{slot.name}" were given the same parameter, which '
                 "a solver cannot train; share it with `param { name: ... }` in the prototxt, "
                 "or copy it with blob.data[...] = other.data",
             )
-            lent |= {slot.own_values: blob.values, slot.own.grads: blob.grads}
+            lent |= {slot.storage: blob.values, slot.own.grads: blob.grads}
         lent = {own: other for own, other in lent.items() if own is not other}
         require(
             lent.keys().isdisjoint(lent.values()),
@@ -174,9 +174,9 @@ def _slots(nets: Sequence[Net]) -> list[_Slot]:
     return [_Slot(layer, index) for layer in layers for index in range(len(layer.blobs))]
 
 
-def _changing(reference: "weakref.ref[BorrowedParameters]") -> AbstractContextManager[None]:
-    borrowed = reference()
-    return borrowed.changing() if borrowed else nullcontext()
+def _changing(reference: "weakref.ref[SharedBlobs]") -> AbstractContextManager[None]:
+    shared = reference()
+    return shared.changing() if shared else nullcontext()
 
 
 def _copy(values: np.ndarray, target: Storage) -> None:

@@ -12,7 +12,7 @@ from mpicaffe.formats.contents import Snapshot
 from mpicaffe.log import log
 from mpicaffe.parallel.signals import Action
 from mpicaffe.pycaffe.resuming import Resumption
-from mpicaffe.pycaffe.sharing import BorrowedParameters
+from mpicaffe.pycaffe.sharing import SharedBlobs
 from mpicaffe.solvers import Solver
 from mpicaffe.solvers.clock import Clock
 from mpicaffe.solvers.observer import Observer
@@ -30,11 +30,11 @@ class SolverJob(Observer):
         self,
         job: "BatchJob",
         solver: Solver,
-        borrowed: BorrowedParameters,
+        shared: SharedBlobs,
         path: str,
         lock: ExitStack | None,
     ) -> None:
-        self._job, self._borrowed, self._path, self._lock = job, borrowed, path, lock
+        self._job, self._shared, self._path, self._lock = job, shared, path, lock
         self._reference, self._solver = weakref.ref(solver), cast(Solver, weakref.proxy(solver))
         self._number = job.solver_count
         self.resumption: Resumption | None = None
@@ -54,7 +54,7 @@ class SolverJob(Observer):
         return self._is_by_hand and self._progress[0].batches != self._first_unused
 
     def resume(self, snapshot: Snapshot | None, *, is_resumed: bool) -> None:
-        self.resumption = Resumption(self._solver, self._borrowed, snapshot, is_resumed=is_resumed)
+        self.resumption = Resumption(self._solver, self._shared, snapshot, is_resumed=is_resumed)
         if self._lock:
             folder.remove_partial(self._solver.param.snapshot_prefix)
 
@@ -126,7 +126,7 @@ class SolverJob(Observer):
         self._job.calls += 1
         try:
             self._claim_prefix()
-            with self._borrowed.in_own_storage():
+            with self._shared.in_own_storage():
                 yield
             self.is_unsaved = False
         finally:

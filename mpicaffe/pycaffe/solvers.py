@@ -20,7 +20,7 @@ from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.net import FileName, Net
 from mpicaffe.pycaffe.passes import publish
 from mpicaffe.pycaffe.ranks import DataParallel
-from mpicaffe.pycaffe.sharing import BorrowedParameters
+from mpicaffe.pycaffe.sharing import SharedBlobs
 from mpicaffe.pycaffe.solver_job import SolverJob
 from mpicaffe.solvers.evaluators import Evaluation
 from mpicaffe.solvers.observer import Observer
@@ -98,7 +98,7 @@ class ScriptSolver:
         self._script.require_same_param()
         if self._resumption and self._resumption.outranks_restore:
             return  # it has been resumed from this very snapshot
-        with self._borrowed.in_own_storage():
+        with self._shared.in_own_storage():
             self._core.snapshots.save()
 
     def share_weights(self, net: Net) -> None:
@@ -129,15 +129,15 @@ class ScriptSolver:
             log.warning("%s: device_id is ignored: a script calls set_device()", path)
         self._job: SolverJob | None = None  # under `mpicaffe run`
         if batch := BatchJob.current():
-            self._core, borrowed, self._job = batch.create(param, context, path)
+            self._core, shared, self._job = batch.create(param, context, path)
             weakref.finalize(self, setattr, self._job, "is_dropped", True)
         else:
             self._core = core.Solver(param, context, origin=path)
-            borrowed = BorrowedParameters(self._core.net, self._core.test_nets)
-        self._borrowed, self._resumption = borrowed, self._job.resumption if self._job else None
-        self.net = Net._around(self._core.net, borrowed)
+            shared = SharedBlobs(self._core.net, self._core.test_nets)
+        self._shared, self._resumption = shared, self._job.resumption if self._job else None
+        self.net = Net._around(self._core.net, shared)
         self.test_nets = FixedList(
-            (Net._around(net, borrowed) for net in self._core.test_nets),
+            (Net._around(net, shared) for net in self._core.test_nets),
             f"solver.test_nets cannot be changed; {EDIT_PROTOTXT}",
         )
         for net in (self.net, *self.test_nets):
@@ -159,7 +159,7 @@ class ScriptSolver:
         if self._job:
             self._job.require_running()
         script.check()
-        with self._borrowed.in_own_storage():
+        with self._shared.in_own_storage():
             if script.ranks:
                 script.ranks.begin(call, self.param.base_lr, has_callbacks=bool(script.callbacks))
             try:
@@ -174,13 +174,13 @@ class _Script(Observer):
     def __init__(self, solver: core.Solver, nets: list[Net], job: SolverJob | None) -> None:
         self._unwatched = job.in_callback if job else nullcontext
         self.callbacks: list[tuple[Callback, Callback]] = []
-        self._nets, self._net, self._borrowed = nets, nets[0], nets[0]._borrowed
+        self._nets, self._net, self._shared = nets, nets[0], nets[0]._shared
         self._param, self._fixed = solver.param, SolverParameter()
         self._fixed.CopyFrom(solver.param)
         self._count = solver.communicator.ranks
         self.ranks = None
         if self._count > 1:
-            self.ranks = self._net._ranks = DataParallel(solver.net, solver.reducer, self._borrowed)
+            self.ranks = self._net._ranks = DataParallel(solver.net, solver.reducer, self._shared)
 
     def require_same_param(self) -> None:
         param, fixed = self._param, self._fixed
@@ -224,7 +224,7 @@ class _Script(Observer):
         self._scale_gradients(self._count)
 
     def on_test(self, net_index: int, evaluation: Evaluation) -> None:
-        self._borrowed.reset_test_nets()
+        self._shared.reset_test_nets()
 
     def on_end(self) -> None:
         if self.ranks:
@@ -233,7 +233,7 @@ class _Script(Observer):
     def _call(self, callback: Callback) -> None:
         publish(self._net._parameters())
         self._show_loss_weights()
-        with self._borrowed.in_borrowed_storage(), self._unwatched():
+        with self._shared.in_borrowed_storage(), self._unwatched():
             callback()
             self.check()
         self._take_loss_weights()

@@ -1,4 +1,4 @@
-"""Following a training job: its throughput in the log, and its figures in files."""
+"""Following a training job: its speed in the log, and its figures in files."""
 
 import math
 import time
@@ -23,8 +23,8 @@ _SPEED_SECONDS = 10  # about how far back the speed looks
 def monitor(solver: Solver, *, metrics: str = "", tensorboard: str = "") -> None:
     """Have rank 0 show the progress of `solve`, and write to the file and the folder named."""
     if solver.communicator.rank == 0:
-        throughput = _Throughput(solver)
-        solver.observers += [throughput, _Progress(solver, throughput)]
+        meter = _Meter(solver)
+        solver.observers += [meter, _Progress(solver, meter)]
         solver.observers += recorders(solver, metrics=metrics, tensorboard=tensorboard)
 
 
@@ -34,14 +34,14 @@ def recorders(solver: Solver, *, metrics: str, tensorboard: str) -> list[Observe
         return []
     if not solver.param.display:
         log.warning("The solver has no display interval, so only its tests are recorded")
-    throughput, sinks = _Throughput(solver), ((metrics, MetricsFile), (tensorboard, EventFile))
+    meter, sinks = _Meter(solver), ((metrics, MetricsFile), (tensorboard, EventFile))
     return [
-        throughput,
-        *(_Recorder(solver, throughput, path, open_sink) for path, open_sink in sinks if path),
+        meter,
+        *(_Recorder(solver, meter, path, open_sink) for path, open_sink in sinks if path),
     ]
 
 
-class _Throughput(Observer):
+class _Meter(Observer):
     """The epoch, the speed and the time left. The first iteration warms up, and is not timed."""
 
     def __init__(self, solver: Solver) -> None:
@@ -92,8 +92,8 @@ class _Throughput(Observer):
 
 
 class _Progress(Observer):
-    def __init__(self, solver: Solver, throughput: _Throughput) -> None:
-        self._solver, self._throughput = solver, throughput
+    def __init__(self, solver: Solver, meter: _Meter) -> None:
+        self._solver, self._meter = solver, meter
         self._bar: ProgressBar | None = None
 
     def on_solve(self) -> None:
@@ -103,7 +103,7 @@ class _Progress(Observer):
         self._bar = ProgressBar(total, self._describe, _LINE_SECONDS, bar=alone)
 
     def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
-        if self._bar and self._throughput.seconds_left is not None:
+        if self._bar and self._meter.seconds_left is not None:
             self._bar.update(self._solver.iter, at_once=True)
 
     def on_end(self) -> None:
@@ -116,9 +116,9 @@ class _Progress(Observer):
 
     def _describe(self) -> str:
         epoch, speed, left = (
-            self._throughput.epoch,
-            self._throughput.images_per_second,
-            self._throughput.seconds_left,
+            self._meter.epoch,
+            self._meter.images_per_second,
+            self._meter.seconds_left,
         )
         parts = [
             "" if epoch is None else f", epoch {epoch:.2f}",
@@ -136,18 +136,9 @@ class _Sink(Protocol):
 
 class _Recorder(Observer):
     def __init__(
-        self,
-        solver: Solver,
-        throughput: _Throughput,
-        path: str,
-        open_sink: Callable[[str, int], _Sink],
+        self, solver: Solver, meter: _Meter, path: str, open_sink: Callable[[str, int], _Sink]
     ) -> None:
-        self._solver, self._throughput, self._path, self._open_sink = (
-            solver,
-            throughput,
-            path,
-            open_sink,
-        )
+        self._solver, self._meter, self._path, self._open_sink = (solver, meter, path, open_sink)
         self._sink: _Sink | None = None
 
     def on_solve(self) -> None:
@@ -155,7 +146,7 @@ class _Recorder(Observer):
             self._sink = self._open_sink(self._path, self._solver.iter)
 
     def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
-        speed = self._throughput.images_per_second
+        speed = self._meter.images_per_second
         figures = {"loss": smoothed_loss, "lr": rate, "images_per_second": speed}
         self._record("train", evaluation, figures)
 
@@ -175,7 +166,7 @@ class _Recorder(Observer):
         report: Report = {
             "phase": phase,
             "iteration": self._solver.iter,
-            "epoch": self._throughput.epoch,
+            "epoch": self._meter.epoch,
         }
         report |= {name: _finite(value) for name, value in figures.items()}
         report |= {"losses": {}, "outputs": {}, "time": round(time.time(), 3)}
