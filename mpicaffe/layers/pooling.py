@@ -22,7 +22,7 @@ class _Pools(Rearrangement):
     saves = Saves()
 
     @property
-    def is_capturable(self) -> bool:
+    def is_capturable(self) -> bool:  # type: ignore[override]
         # A graph would freeze that one's random key.
         return not isinstance(self.op, picking.StochasticPooling)
 

@@ -55,18 +55,18 @@ class Net:
         self.sharding = Sharding(context, self.progress, is_active=is_test or is_trained)
         with in_net(param, origin), self.sharding.setting_up():
             self.nodes, self.blobs = wire(param, context, self.progress, forward_only=forward_only)
-            footprint.check_net(self.nodes)
+            self.outputs = self._unread_blobs()
+            self.loss_weights = {
+                blob: weight
+                for node in self.nodes
+                for blob, weight in zip(node.top, node.loss_weights, strict=True)
+                if weight
+            }
+            fused = context.engine.fuses and not (debug or param.debug_info)
+            self.steps = make_plan(self.nodes, self._visible_blobs(), fused=fused)
+            footprint.check_net([step.routine for step in self.steps])
             self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
             self.sharding.adopt(self.nodes)
-        self.outputs = self._unread_blobs()
-        self.loss_weights = {
-            blob: weight
-            for node in self.nodes
-            for blob, weight in zip(node.top, node.loss_weights, strict=True)
-            if weight
-        }
-        fused = context.engine.fuses and not (debug or param.debug_info)
-        self.steps = make_plan(self.nodes, self._visible_blobs(), fused=fused)
         self.pool: Pool = lender.pool if lender else create_pool(context.engine)
         for step in self.steps:
             for storage in (*step.freed_after_forward, *step.freed_after_backward):

@@ -21,6 +21,7 @@ from mpicaffe.net.build.ownership import owned_parameters
 from mpicaffe.net.build.wiring import wire
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import in_layer, in_net, placed
+from mpicaffe.net.plan.fusions import fuse
 from mpicaffe.net.weights import load_weights
 from mpicaffe.optim.rules import RULES
 from mpicaffe.optim.schedule import Schedule
@@ -103,7 +104,7 @@ class Checker:
             return nodes
         try:
             with in_net(net, origin):
-                footprint.check_net(nodes)
+                footprint.check_net(fuse(nodes, set()))
         except UserError as error:
             log.warning("%s (on this machine)", error)
         for node in nodes:
@@ -193,7 +194,7 @@ def _try_first_batch(node: Node) -> None:
 def _print_table(nodes: Sequence[Node]) -> None:
     rows = [("layer", "type", "top shapes", "parameters", "MFLOPs", "memory")]
     totals = np.zeros(3)
-    for node, memory in zip(nodes, footprint.lasting_bytes(nodes), strict=True):
+    for node, memory in zip(nodes, footprint.lasting_bytes(fuse(nodes, set())), strict=True):
         layer = node.layer
         figures = (sum(blob.count for blob in layer.blobs), layer.forward_flops, memory)
         totals += figures

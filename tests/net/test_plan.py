@@ -126,9 +126,7 @@ def test_planning_changes_nothing_in_the_layers():
 
 
 class ExpOfLog(Fusion):
-    @staticmethod
-    def match(chain, seen):
-        return 2 * ([node.layer.param.type for node in chain[:2]] == ["Exp", "Log"])
+    patterns = ([lambda node: node.name == "e", lambda node: node.name == "l"],)
 
     def forward(self, bottom, top):
         top[0].values.write()[...] = bottom[0].values.read()

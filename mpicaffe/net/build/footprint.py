@@ -12,6 +12,7 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.errors import format_bytes, format_shape, require
 from mpicaffe.net.node import Node
 from mpicaffe.net.places import LayerError
+from mpicaffe.net.plan.routines import Routine
 
 
 @functools.cache
@@ -47,18 +48,18 @@ def check_blobs(node: Node) -> None:
             )
 
 
-def lasting_bytes(nodes: Sequence[Node]) -> list[int]:
+def lasting_bytes(routines: Sequence[Routine]) -> list[int]:
     """For each layer: its parameters, with gradient and history if they learn, and those of its
     tops that must last until backward. Other tops share memory, and are not counted.
     """
     lasting: set[Blob] = set()
-    for node in nodes:
-        if node.layer.needs_backward:
-            lasting.update(*node.layer.saves.select(node.bottom, node.top))
+    for routine in routines:
+        if routine.head.layer.needs_backward:
+            lasting.update(*routine.saves.select(routine.reads, routine.writes))
     storages = {blob.values for blob in lasting}
     shared: set[str] = set()
     sizes = []
-    for node in nodes:
+    for node in (node for routine in routines for node in routine.nodes):
         layer, count = node.layer, 0
         names = dict(enumerate(spec.name for spec in layer.param.param))
         for index, blob in enumerate(layer.blobs):
@@ -75,8 +76,9 @@ def lasting_bytes(nodes: Sequence[Node]) -> list[int]:
     return sizes
 
 
-def check_net(nodes: Sequence[Node]) -> None:
-    sizes, limit = lasting_bytes(nodes), _limit(nodes[0])
+def check_net(routines: Sequence[Routine]) -> None:
+    nodes = [node for routine in routines for node in routine.nodes]
+    sizes, limit = lasting_bytes(routines), _limit(nodes[0])
     if sum(sizes) > limit:
         raise LayerError(
             nodes[sizes.index(max(sizes))].layer.param,

@@ -4,11 +4,13 @@ To add a fusion, subclass `Fusion` and list it in `FUSIONS`.
 """
 
 import dataclasses
+import operator
 from collections.abc import Sequence, Set
 from itertools import pairwise
 from typing import cast
 
 from mpicaffe.core.blob import Blob
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines.operations import SumSpec
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.batch_norm import BatchNorm
@@ -22,12 +24,41 @@ from mpicaffe.net.plan.routines import Fusion, Routine
 from mpicaffe.net.plan.softmax_loss import SoftmaxLoss
 
 
-class ConvolutionReLU(Fusion):
-    saves = Saves(bottoms=1, tops=1, rereads=True)
+def _is_relu(node: Node) -> bool:
+    return type(node.layer) is ReLU and node.layer.param.relu_param.negative_slope == 0
 
-    @staticmethod
-    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
-        return 2 if type(chain[0].layer) is Convolution and _is_relu(chain[1:]) else 0
+
+def _is_sum(node: Node) -> bool:
+    is_sum = type(node.layer) is Eltwise and node.layer.is_plain_sum
+    return is_sum and node.top[0] not in node.bottom and _passes_gradients_on(node)
+
+
+def _is_norm(node: Node) -> bool:
+    if type(norm := node.layer) is not BatchNorm or not _passes_gradients_on(node):
+        return False
+    # With a gain of its own it leaves its top's diff alone, where a ReLU would mask it.
+    return not (norm.is_affine and norm.context.visible is EVERYTHING and not node.in_place)
+
+
+def _is_norm_without_gain(node: Node) -> bool:
+    return _is_norm(node) and not cast(BatchNorm, node.layer).is_affine
+
+
+def _is_channel_scale(node: Node) -> bool:
+    return (
+        type(node.layer) is Scale
+        and len(node.bottom) == 1 == len(node.layer.blobs[0].shape)
+        and node.bottom[0].axis(node.layer.param.scale_param.axis) == 1
+    )
+
+
+def _passes_gradients_on(node: Node) -> bool:
+    return all(wanted == node.layer.needs_backward for wanted in node.propagate_down)
+
+
+class ConvolutionReLU(Fusion):
+    patterns = ([lambda node: type(node.layer) is Convolution, _is_relu],)
+    saves = Saves(bottoms=1, tops=1, rereads=True)
 
     def prepare(self) -> None:
         self._layer = layer = cast(Convolution, self.head.layer)
@@ -49,14 +80,8 @@ class ConvolutionReLU(Fusion):
 class SumReLU(Fusion):
     """The end of a residual block."""
 
+    patterns = ([_is_sum, _is_relu],)
     saves = Saves(tops=1)
-
-    @staticmethod
-    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
-        head = chain[0]
-        is_sum = type(head.layer) is Eltwise and head.layer.is_plain_sum
-        fits = is_sum and head.top[0] not in head.bottom and _passes_gradients_on(head)
-        return 2 if fits and _is_relu(chain[1:]) else 0
 
     def prepare(self) -> None:
         self._op = self.head.layer.engine.prepare(SumSpec(relu=True))
@@ -74,22 +99,17 @@ class SumReLU(Fusion):
 class BatchNormChain(Fusion):
     """BatchNorm, then a per-channel Scale, a ReLU, or both."""
 
+    patterns = (
+        [_is_norm_without_gain, _is_channel_scale, _is_relu],
+        [_is_norm_without_gain, _is_channel_scale],
+        [_is_norm, _is_relu],
+    )
     saves = Saves(bottoms=1)
-
-    @staticmethod
-    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
-        head, length = chain[0], _norm_length(chain)
-        if not length:
-            return 0
-        if cast(BatchNorm, head.layer).is_affine and head.top[0] in seen and not head.in_place:
-            return 0  # it would leave the top's gradient unmasked
-        length += _is_relu(chain[length:])
-        return length if length > 1 else 0
 
     def prepare(self) -> None:
         self._norm = cast(BatchNorm, self.head.layer)
-        self._learner = self.nodes[_norm_length(self.nodes) - 1].layer
-        self._groups = self._norm.prepare(self.head.bottom, relu=_is_relu(self.nodes[-1:]))
+        self._learner = self.nodes[_is_channel_scale(self.nodes[1])].layer
+        self._groups = self._norm.prepare(self.head.bottom, relu=_is_relu(self.nodes[-1]))
         self.can_recompute = self._norm.op.can_recompute
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
@@ -108,12 +128,11 @@ class BatchNormChain(Fusion):
 class BatchNormSumReLU(Fusion):
     """BatchNorm and any Scale, whose pass also adds a residual block's shortcut and rectifies."""
 
+    patterns = (
+        [_is_norm_without_gain, _is_channel_scale, _is_sum, _is_relu],
+        [_is_norm, _is_sum, _is_relu],
+    )
     saves = Saves(bottoms=1, tops=1)
-
-    @staticmethod
-    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
-        length = _norm_length(chain)
-        return length + 2 if 0 < length < len(chain) and SumReLU.match(chain[length:], seen) else 0
 
     def prepare(self) -> None:
         self._norm = cast(BatchNorm, self.head.layer)
@@ -143,7 +162,7 @@ def fuse(nodes: Sequence[Node], visible: Set[Blob]) -> list[Routine]:
     users = [node for node in nodes if not node.layer.is_built_in]
     by_users = {blob for node in users for blob in (*node.bottom, *node.top)}
     seen = {*visible, *by_users}
-    chains = [[nodes[0]]]
+    chains = [list(nodes[:1])]
     for previous, node in pairwise(nodes):
         # A fusion skips the blob between two layers, and works in the diff of the second's top.
         is_hidden = seen.isdisjoint(previous.top) and by_users.isdisjoint(node.top)
@@ -154,10 +173,18 @@ def fuse(nodes: Sequence[Node], visible: Set[Blob]) -> list[Routine]:
     routines: list[Routine] = []
     for chain in chains:
         while chain:
-            matches = (kind(chain[:n]) for kind in FUSIONS if (n := kind.match(chain, seen)))
-            routines.append(next(matches, None) or Routine(chain[:1]))
+            routines.append(_first_routine(chain))
             del chain[: len(routines[-1].nodes)]
     return routines
+
+
+def _first_routine(chain: Sequence[Node]) -> Routine:
+    for fusion in FUSIONS:
+        for tests in fusion.patterns:
+            nodes = chain[: len(tests)]
+            if len(nodes) == len(tests) and all(map(operator.call, tests, nodes)):
+                return fusion(nodes)
+    return Routine(chain[:1])
 
 
 def _feeds(previous: Node, node: Node) -> bool:
@@ -171,37 +198,8 @@ def _feeds(previous: Node, node: Node) -> bool:
     )
 
 
-def _passes_gradients_on(node: Node) -> bool:
-    return all(wanted == node.layer.needs_backward for wanted in node.propagate_down)
-
-
 def _mask_gradient(relu: Node, top: Blob, also_for: Blob | None = None) -> None:
     """A ReLU's backward, in place."""
     form = relu.bottom[0].format
     dy, copy = top.grads.modify(*form), also_for.grads.write(*form) if also_for else None
     cast(ReLU, relu.layer).op.backward(top.values.read(*form), dy, dy, copy)
-
-
-def _norm_length(chain: Sequence[Node]) -> int:
-    """1 if the chain starts with a BatchNorm, and 2 if a Scale gives that its gain and shift."""
-    norm = chain[0].layer
-    if type(norm) is not BatchNorm or not _passes_gradients_on(chain[0]):
-        return 0
-    return 1 + (_is_channel_scale(chain[1:]) and not norm.is_affine)
-
-
-def _is_relu(nodes: Sequence[Node]) -> bool:
-    return any(
-        type(node.layer) is ReLU and node.layer.param.relu_param.negative_slope == 0
-        for node in nodes[:1]
-    )
-
-
-def _is_channel_scale(nodes: Sequence[Node]) -> bool:
-    return any(
-        type(node.layer) is Scale
-        and len(node.bottom) == len(node.layer.blobs[0].shape) == 1
-        and node.bottom[0].axis(node.layer.param.scale_param.axis) == 1
-        for node in nodes[:1]
-        if node.layer.blobs
-    )

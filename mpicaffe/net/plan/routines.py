@@ -1,9 +1,7 @@
 """The code that a step runs."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence
 
-from mpicaffe.core.blob import Blob
-from mpicaffe.engines.layout import Shape
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.net.node import Node
 
@@ -51,18 +49,16 @@ class Fusion(Routine):
     layer's tops. The blobs in between get a shape, and no memory.
     """
 
+    # The chains that it can run, each as one test for each layer. The first that fits is taken.
+    patterns: Sequence[Sequence[Callable[[Node], bool]]]
+
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)
         made = {blob for node in nodes for blob in node.top}
         joining = [blob for node in nodes[1:] for blob in node.bottom if blob not in made]
         self.reads = [*self.head.bottom, *joining]
         self.prepare()
-        self._prepared_for = self._shapes()
-
-    @staticmethod
-    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
-        """How many of the chain's first layers it can run, or 0. Somebody looks at `seen`."""
-        raise NotImplementedError
+        self._prepared_for = [blob.shape for blob in self.reads]
 
     def prepare(self) -> None:
         """Get the operations for the shapes that the layers have just been given."""
@@ -73,13 +69,10 @@ class Fusion(Routine):
 
     @property
     def needs_reshape(self) -> bool:
-        return self.head.needs_reshape or self._prepared_for != self._shapes()
+        return self.head.needs_reshape or self._prepared_for != [blob.shape for blob in self.reads]
 
     def reshape(self) -> None:
         for node in self.nodes:
             node.reshape()
         self.prepare()
-        self._prepared_for = self._shapes()
-
-    def _shapes(self) -> list[Shape]:
-        return [blob.shape for blob in self.reads]
+        self._prepared_for = [blob.shape for blob in self.reads]

@@ -1,6 +1,5 @@
 """SoftmaxWithLoss on a device: a few kernels in place of the layer's many array operations."""
 
-from collections.abc import Sequence, Set
 from typing import Any, cast
 
 from mpicaffe.core.blob import Blob
@@ -8,17 +7,13 @@ from mpicaffe.engines.operations import SoftmaxLossSpec
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.labels import out_of_range, refuse_gradient
 from mpicaffe.layers.losses import SoftmaxWithLoss, divisor
-from mpicaffe.net.node import Node
 from mpicaffe.net.plan.routines import Fusion
 
 
 class SoftmaxLoss(Fusion):
+    patterns = ([lambda node: node.layer.engine.on_device and type(node.layer) is SoftmaxWithLoss],)
     saves = Saves(bottoms=1)
     _share: Any = None
-
-    @staticmethod
-    def match(chain: Sequence[Node], seen: Set[Blob]) -> int:
-        return chain[0].layer.engine.on_device and type(chain[0].layer) is SoftmaxWithLoss
 
     @property
     def implementation(self) -> str:

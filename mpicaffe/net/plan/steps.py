@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.storage import Storage
@@ -14,6 +15,9 @@ from mpicaffe.net.plan.routines import Routine
 @dataclass(frozen=True, eq=False)
 class Step:
     routine: Routine
+    nodes: Sequence[Node]
+    head: Node  # the first of them
+    needs_backward: bool
     reads: Blobs
     writes: Blobs
     saved: Blobs  # those of `bottom` and `top` whose values its backward needs
@@ -27,21 +31,10 @@ class Step:
 
     @classmethod
     def of(cls, routine: Routine) -> "Step":
-        reads, writes = routine.reads, routine.writes
-        saved = routine.saves.select(reads, writes) if routine.head.layer.needs_backward else ()
-        return cls(routine, reads, writes, [b for blobs in saved for b in blobs], reads, writes)
-
-    @cached_property
-    def nodes(self) -> Sequence[Node]:
-        return self.routine.nodes
-
-    @cached_property
-    def head(self) -> Node:
-        return self.routine.head
-
-    @cached_property
-    def needs_backward(self) -> bool:
-        return self.head.layer.needs_backward
+        head, reads, writes = routine.head, routine.reads, routine.writes
+        learns = head.layer.needs_backward
+        saved = list(chain(*routine.saves.select(reads, writes))) if learns else []
+        return cls(routine, routine.nodes, head, learns, reads, writes, saved, reads, writes)
 
     @cached_property
     def losses(self) -> Blobs:
