@@ -1,16 +1,15 @@
 """Reading whole files with clear errors, and replacing files atomically."""
 
-import codecs
 import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import webencodings
+
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
-
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def describe_os_error(error: OSError) -> str:
@@ -30,11 +29,11 @@ def read_text(path: str, limit: int = -1) -> str:
     content = read_bytes(path, limit + (limit >= 0))
     if 0 <= limit < len(content):
         raise UserError(f"{path}: is larger than the limit of {limit >> 20} MiB")
-    encoding = "utf-16" if content[:2] in _UTF16_MARKS else "utf-8-sig"
     try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding, "surrogateescape").read()
+        text, _ = webencodings.decode(content, "utf-8", "surrogateescape")
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: is damaged UTF-16 ({error.reason}); save it as UTF-8") from None
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
 
 
 def resolve(path: str, named_in: str) -> str:
