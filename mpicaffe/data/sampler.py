@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpicaffe.core.progress import random_key
+from mpicaffe.core.cursor import random_key
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
-from mpicaffe.core.progress import Progress
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.registry import Registry
 from mpicaffe.engines.base import Operation
 from mpicaffe.errors import UserError, format_shape
@@ -61,7 +61,7 @@ class Layer:
                 setattr(cls, promise, vars(Layer)[promise])
 
     def __init__(
-        self, param: schema.LayerParameter, context: Context, progress: Progress, index: int
+        self, param: schema.LayerParameter, context: Context, cursor: BatchCursor, index: int
     ) -> None:
         self.param = param
         self.phase = param.phase
@@ -71,7 +71,7 @@ class Layer:
         self.engine = context.engine
         self.xp = context.engine.xp
         self.trace = context.trace
-        self.progress = progress
+        self.batch_cursor = cursor
         self.index = index
         self.fillers: dict[int, schema.FillerParameter] = {}
         # Set by the net once it has seen all layers.
@@ -157,7 +157,7 @@ class Layer:
         return blob.grads.adding(blob.shape)
 
     def random_key(self, *parts: int | str) -> int:
-        return self.progress.key(self.index, self.param.name, *parts)
+        return self.batch_cursor.key(self.index, self.param.name, *parts)
 
     def report_ignored(self, options: Message, fields: Sequence[str], reason: str) -> None:
         for field, _ in options.ListFields():

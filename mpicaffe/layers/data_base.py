@@ -44,8 +44,8 @@ class DataLayer(SourceLayer):
 
     def seek(self, position: int, turn: int = 0) -> None:
         """To the round that starts at `position`, of which this rank has had `turn` batches."""
-        progress = self.progress
-        self._sampler = Sampler(position, self.batch_size, progress.round_size, progress.slots)
+        cursor = self.batch_cursor
+        self._sampler = Sampler(position, self.batch_size, cursor.round_size, cursor.slots)
         self._batches = turn
 
     def copy_to(self, top: Blobs, arrays: Sequence[np.ndarray]) -> None:
@@ -128,8 +128,8 @@ class PrefetchingLayer(DataLayer):
 
     def _start_reading(self) -> Prefetcher:
         # These keys leave the layer out, so that sources of equal length stay in step.
-        skip = self.progress.key("skip") % self.rand_skip if self.rand_skip else 0
-        order = Order(self.progress.key("order") if self.shuffles else None, skip)
+        skip = self.batch_cursor.key("skip") % self.rand_skip if self.rand_skip else 0
+        order = Order(self.batch_cursor.key("order") if self.shuffles else None, skip)
         workers = Workers(self.engine.threads if self.may_use_pool else 1)
         reader, sampler, key = self.reader, self._sampler, self.leader.random_key()
         length, finite_tops, first = len(self.source), self.finite_tops, self._batches

@@ -32,7 +32,10 @@ class Dropout(Layer):
         self._apply(bottom[0].values, top[0].values)
 
     def before_replay(self, top: Blobs) -> None:
-        self._mask = self.random_key(self.progress.rounds), self.progress.slot * top[0].count
+        self._mask = (
+            self.random_key(self.batch_cursor.rounds),
+            self.batch_cursor.slot * top[0].count,
+        )
         self.op.choose(*self._mask)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:

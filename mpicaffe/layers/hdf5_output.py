@@ -57,7 +57,7 @@ class HDF5Output(Layer):
         self._rows = _Rows(self._path, is_writer=self._is_writer)
 
     def needs_of_ranks(self) -> Needs:
-        return Needs.EARLIER_BATCHES if self.progress.is_test else Needs.OTHER_RANKS
+        return Needs.EARLIER_BATCHES if self.batch_cursor.is_test else Needs.OTHER_RANKS
 
     def create_state(self) -> LayerState:
         return self._rows
@@ -71,7 +71,7 @@ class HDF5Output(Layer):
         for name, blob in zip(("data", "label"), bottom, strict=True):
             padded = blob.shape + (1,) * (4 - len(blob.shape))  # Caffe writes four axes
             own[name] = self.engine.to_host(blob.values.read()).reshape(padded)
-        batches = [own] if self.progress.is_test else self.context.communicator.all_gather(own)
+        batches = [own] if self.batch_cursor.is_test else self.context.communicator.all_gather(own)
         for arrays in batches if self._is_writer else ():
             append_rows(self._path, arrays, start=not self._rows.has_begun)
             self._rows.has_begun = True

@@ -59,7 +59,7 @@ class DummyData(SourceLayer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for index, filler in enumerate(self._fillers):
             if filler.type != "constant" or self.top_is_overwritten[index]:
-                key = self.random_key(index, self.progress.rounds, self.progress.slot)
+                key = self.random_key(index, self.batch_cursor.rounds, self.batch_cursor.slot)
                 self._fill(top[index], filler, key)
 
     def _fill(self, blob: Blob, filler: FillerParameter, key: int) -> None:

@@ -34,9 +34,9 @@ def refuse_gradient(layer: Layer, propagate_down: Sequence[bool], *bottoms: int)
 
 def count_labels(layer: Layer, counts: np.ndarray) -> tuple[np.ndarray, int]:
     """`counts` over the whole batch, and the number of ranks that have a part of it."""
-    if not layer.progress.pools_counts:
+    if not layer.batch_cursor.pools_counts:
         return counts, 1
-    layer.progress.has_pooled = True
+    layer.batch_cursor.has_pooled = True
     total = np.array(layer.engine.to_host(counts), np.float64)
     layer.context.communicator.all_reduce(total.reshape(-1))
     return layer.engine.from_host(total), layer.context.ranks

@@ -40,7 +40,7 @@ class _Pools(Rearrangement):
 
     def _draw(self, count: int) -> np.ndarray:
         """Like a dropout mask, a stretch of one stream that all slots of the round share."""
-        key, first = self.random_key(self.progress.rounds), self.progress.slot * count
+        key, first = self.random_key(self.batch_cursor.rounds), self.batch_cursor.slot * count
         # Above 0, so that a zero is never picked; 24 bits, so that float32 holds them exactly.
         numerators = (random_bits(self.xp, key, first, count) >> np.uint32(8)) + np.uint32(1)
         return numerators.astype(self.engine.dtype) / 2**24

@@ -6,9 +6,9 @@ from typing import Any
 from mpicaffe.core.arena import create_pool
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import EVERYTHING, Context, Everything
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
-from mpicaffe.core.progress import Progress
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
 from mpicaffe.layers.data_base import DataLayer
@@ -51,10 +51,10 @@ class Net:
         self.loss_scale: Any = 1  # backward's factor on the losses: a number, or one on the device
         precision.report_ignored(param, context.engine.precision)
         is_test = round_size is not None and not is_trained
-        self.progress = Progress(context, round_size or context.ranks, stream, is_test=is_test)
-        self.sharding = Sharding(context, self.progress, is_active=is_test or is_trained)
+        self.cursor = BatchCursor(context, round_size or context.ranks, stream, is_test=is_test)
+        self.sharding = Sharding(context, self.cursor, is_active=is_test or is_trained)
         with in_net(param, origin), self.sharding.setting_up():
-            self.nodes, self.blobs = wire(param, context, self.progress, forward_only=forward_only)
+            self.nodes, self.blobs = wire(param, context, self.cursor, forward_only=forward_only)
             self.outputs = self._unread_blobs()
             self.loss_weights = {
                 blob: weight
@@ -98,7 +98,7 @@ class Net:
 
     def end_forward(self) -> None:
         self.forwards += 1
-        self.progress.advance()
+        self.cursor.advance()
         self._publish()
 
     def backward(self, on_final: Callable[[Span], None] | None = None) -> None:
@@ -122,15 +122,15 @@ class Net:
 
     def position(self) -> NetPosition:
         records = {name: layer.position for name, layer in self.data_layers.items()}
-        turn = 0 if self.progress.is_test else self.progress.turn
-        return NetPosition(self.progress.rounds, records, states=self.sharding.save(), turn=turn)
+        turn = 0 if self.cursor.is_test else self.cursor.turn
+        return NetPosition(self.cursor.rounds, records, states=self.sharding.save(), turn=turn)
 
     def seek(self, position: NetPosition, seed: int) -> None:
         """Data layers that `position` does not name go to where whole rounds would have led."""
-        self.progress.seed, self.progress.rounds = seed, position.rounds
-        self.progress.turn = turn = position.turn if position.turn < len(self.progress.slots) else 0
+        self.cursor.seed, self.cursor.rounds = seed, position.rounds
+        self.cursor.turn = turn = position.turn if position.turn < len(self.cursor.slots) else 0
         for name, layer in self.data_layers.items():
-            estimate = position.rounds * self.progress.round_size * layer.batch_size
+            estimate = position.rounds * self.cursor.round_size * layer.batch_size
             layer.seek(position.records.get(name, estimate), turn)
         self.sharding.load(position.states)
 

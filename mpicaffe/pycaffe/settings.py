@@ -8,7 +8,7 @@ import threading
 from dataclasses import replace
 
 from mpicaffe.core.context import Context
-from mpicaffe.core.progress import random_key
+from mpicaffe.core.cursor import random_key
 from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, require
 from mpicaffe.layers.base import LAYERS

@@ -44,14 +44,14 @@ class SolverJob(Observer):
         self._is_recording = self._is_by_hand = False
         self._request = Action.NONE
         self._first_unused = 0  # the first batch that no update has used
-        self._progress = progress = [net.progress for net in (solver.net, *solver.test_nets)]
-        self._count_batches = lambda: [each.batches for each in progress]
+        self._cursor = cursor = [net.cursor for net in (solver.net, *solver.test_nets)]
+        self._count_batches = lambda: [each.batches for each in cursor]
         solver.observers.append(self)
 
     @property
     def is_mid_iteration(self) -> bool:
         """Between the script's own forward pass and its `apply_update`."""
-        return self._is_by_hand and self._progress[0].batches != self._first_unused
+        return self._is_by_hand and self._cursor[0].batches != self._first_unused
 
     def resume(self, snapshot: Snapshot | None, *, is_resumed: bool) -> None:
         self.resumption = Resumption(self._solver, self._shared, snapshot, is_resumed=is_resumed)
@@ -71,7 +71,7 @@ class SolverJob(Observer):
             yield
         finally:
             job.watchdog.pause()
-            self._is_by_hand, self._first_unused = call == "apply_update", self._progress[0].batches
+            self._is_by_hand, self._first_unused = call == "apply_update", self._cursor[0].batches
             if solver.iter != before:
                 self.is_unsaved = not solver.snapshots.is_up_to_date
             job.calls, job.left_at = job.calls - 1, time.monotonic()

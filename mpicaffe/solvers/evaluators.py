@@ -109,7 +109,7 @@ class MeanOutputs(Evaluator[_Sums]):
                 float,
             )
             for node, needs in net.sharding.needs.items()
-            if Needs.LABEL_COUNTS in needs and net.is_result(node.top[0]) and net.progress.is_test
+            if Needs.LABEL_COUNTS in needs and net.is_result(node.top[0]) and net.cursor.is_test
         }
         return _Sums({name: values.ravel() for name, values in outputs.items()}, gaps)
 

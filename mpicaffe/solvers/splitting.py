@@ -13,7 +13,7 @@ class Splitting:
     """Watches one test for such layers. All ranks make each call together."""
 
     def __init__(self, net: Net) -> None:
-        self._net, self._sharding, self._progress = net, net.sharding, net.progress
+        self._net, self._sharding, self._cursor = net, net.sharding, net.cursor
         self._communicator = net.context.communicator
         self._stateful = {
             node.name: state
@@ -57,13 +57,13 @@ class Splitting:
         if name := next(filter(None, self._communicator.all_gather(self._find_stateful())), None):
             self._stop_splitting(name)
             log.info("Its results so far are dropped, and the test starts again")
-            net.seek(self._start, self._progress.seed)
+            net.seek(self._start, self._cursor.seed)
             self._sharding.start()
             generators.set_states(self._generators)
             for state, handed in self._carried:
                 state.take_over(handed)
             return True
-        last = (self._progress.round_size - 1) % net.context.ranks
+        last = (self._cursor.round_size - 1) % net.context.ranks
         for state, _ in self._carried:  # the next test may go on from this one's last batch
             state.take_over(self._communicator.all_gather(state.hand_over())[last])
         return False
@@ -72,7 +72,7 @@ class Splitting:
         sharding = self._sharding
         self._is_first, sharding.is_tested = not sharding.is_tested, True
         # Noted now, because in a short test rank 0's first batch ends its round.
-        self._rounds, self._turn = self._progress.rounds, self._progress.turn
+        self._rounds, self._turn = self._cursor.rounds, self._cursor.turn
         self._positions = {layer: layer.position for layer in self._net.data_layers.values()}
         if self._is_first and self._is_split and sharding.escorted:
             name = sharding.dealer.examine_test(setup_draws=sharding.setup_draws)
@@ -86,7 +86,7 @@ class Splitting:
 
     @property
     def _is_split(self) -> bool:
-        return self._net.context.ranks > 1 and self._progress.is_split
+        return self._net.context.ranks > 1 and self._cursor.is_split
 
     def _find_stateful(self) -> str | None:
         for state in self._stateful.values():
@@ -99,6 +99,6 @@ class Splitting:
         if name is None or not self._is_split:
             return
         log.info('Rank 0 runs the whole test, because the layer "%s" %s', name, why)
-        self._progress.stop_splitting(self._rounds, self._turn + done)
+        self._cursor.stop_splitting(self._rounds, self._turn + done)
         for layer, position in self._positions.items():
-            layer.seek(position, self._progress.turn)
+            layer.seek(position, self._cursor.turn)

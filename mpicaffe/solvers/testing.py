@@ -20,7 +20,7 @@ def run_test(
     net = evaluator.net
     # A script's test net is whole on every rank.
     communicator = net.context.communicator if net.context.ranks > 1 else Communicator()
-    splitting, size = Splitting(net), net.progress.round_size
+    splitting, size = Splitting(net), net.cursor.round_size
 
     def run_batches() -> tuple[dict[int, float], dict[int, Any]]:
         losses: dict[int, float] = {}
@@ -32,7 +32,7 @@ def run_test(
             for batch in range(first, min(first + communicator.ranks, size)):
                 if batch == 1:
                     splitting.after_first_batch()
-                if batch in net.progress.slots:
+                if batch in net.cursor.slots:
                     losses[batch], outputs[batch] = net.forward(), read_outputs(net)
                     part = evaluator.measure(outputs[batch])
                     if evaluator.is_additive and parts:

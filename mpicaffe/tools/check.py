@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from mpicaffe.core.context import Context
-from mpicaffe.core.progress import Progress
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.errors import UserError, format_bytes, format_shape, located
 from mpicaffe.formats import prototxt, snapshot_files
 from mpicaffe.formats.schema import NetParameter, SolverParameter
@@ -94,7 +94,7 @@ class Checker:
             nodes, _ = wire(
                 net,
                 self._context,
-                Progress(self._context, 1, "check"),
+                BatchCursor(self._context, 1, "check"),
                 forward_only=lenders is not None,
                 report=lambda error: self.problems.setdefault(str(placed(error, net, origin))),
             )

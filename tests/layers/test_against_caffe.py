@@ -79,7 +79,7 @@ def test_gradients_match_finite_differences(name, engine):
     seeds = [random.normal(size=blob.shape) for blob in free]
 
     def objective():
-        net.progress.rounds = 0  # the same dropout mask each time
+        net.cursor.rounds = 0  # the same dropout mask each time
         loss = net.forward()
         return loss + sum((blob.data * seed).sum() for blob, seed in zip(free, seeds, strict=True))
 

@@ -73,7 +73,7 @@ def test_a_data_layer_may_change_its_shape_in_every_pass(visible):
 def test_the_ranks_of_a_test_net_get_the_batches_that_one_would_between_them():
     def sizes(rank, ranks):
         net = python_net("own_layers", "Growing", phase=TEST, rank=rank, ranks=ranks, round_size=5)
-        for _ in range(2 * len(net.progress.slots)):
+        for _ in range(2 * len(net.cursor.slots)):
             net.forward()
             yield net.blobs["x"].num
 

@@ -62,8 +62,8 @@ def test_snapshots_of_format_1_stay_readable(suffix):
     solver.snapshots.restore(f"{FIXTURES}/format_1/solver_iter_5.solverstate{suffix}")
     # The run that wrote them drew its dropout masks in rounds of one pass.
     position = solver.net.position()
-    solver.net.progress.resize(1)
-    solver.net.seek(position, solver.net.progress.seed)
+    solver.net.cursor.resize(1)
+    solver.net.seek(position, solver.net.cursor.seed)
     solver.solve()
     expected = saved(FIXTURES / "format_1" / "solver_iter_12.caffemodel")
     for key, array in saved("solver_iter_12.caffemodel.h5").items():

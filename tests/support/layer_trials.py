@@ -34,7 +34,7 @@ def assert_gradients_match_differences(name, case, tolerance=1e-5, **options):
     random, carried = (np.random.default_rng(0), layer_under_test(net).carried_state())
 
     def loss():
-        net.progress.rounds = 0  # the same random numbers each time
+        net.cursor.rounds = 0  # the same random numbers each time
         for state in carried:
             state[...] = 0.3
         return net.forward()

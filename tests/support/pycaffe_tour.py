@@ -219,7 +219,7 @@ class Gain(caffe.Layer):
         self.blobs.add_blob(1)
         self.gain, self.input = self.blobs[0].data, bottom[0].data
         self.gain[...] = float(self.param_str)
-        self.engine = self.progress = self.calls = [("setup", self.phase)]
+        self.engine = self.batch_cursor = self.calls = [("setup", self.phase)]
 
     def reshape(self, bottom, top):
         self.index += 1

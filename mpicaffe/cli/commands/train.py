@@ -76,7 +76,7 @@ class Train(Command):
             if solver is None:
                 return 0
             nets = solver.net, *solver.test_nets
-            watchdog.progress = lambda: [net.progress.batches for net in nets]
+            watchdog.progress = lambda: [net.cursor.batches for net in nets]
             options.configure(solver, signals)
             monitor(solver, metrics=options.metrics, tensorboard=options.tensorboard)
             solver.observers.append(TimeReport(solver, job.trace))

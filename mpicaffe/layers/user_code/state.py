@@ -53,8 +53,8 @@ class UserState(LayerState):
         if generators.threaded and not self._names_random:
             return nullcontext()
         if part == "forward":
-            progress = self._layer.progress
-            self._key = self._layer.random_key(progress.rounds, progress.slot)
+            cursor = self._layer.batch_cursor
+            self._key = self._layer.random_key(cursor.rounds, cursor.slot)
         return generators.seeded(self._key ^ (part == "backward"))
 
     def survey(self, outside: Collection[Path] | None = None) -> Table:
@@ -143,7 +143,7 @@ class ObservedState(UserState):
         self._undo, _ = changes.record(table, table, set(small[:_MOST_UNDONE]), _SMALL)
         # A layer that writes an open file, or has no top, is there to put batches somewhere.
         writes = any(hasattr(type(entry.value), "writelines") for entry in table.values())
-        self.is_needed |= self._layer.progress.is_test and (writes or not self._layer.param.top)
+        self.is_needed |= self._layer.batch_cursor.is_test and (writes or not self._layer.param.top)
 
     def watching(self) -> AbstractContextManager[object]:
         watch = self._watch
@@ -164,7 +164,7 @@ class ObservedState(UserState):
         moved = {path for path, entry in table.items() if entry.is_iterator and path[1] in named}
         watch.iterators |= moved
         changed |= moved
-        if self._layer.progress.is_test:
+        if self._layer.batch_cursor.is_test:
             changed |= {path for path, entry in table.items() if entry.kind is Kind.STREAM}
         watch.read |= read - watch.scratch
         watch.outside |= {path for path in changed if path[0] != "self"}

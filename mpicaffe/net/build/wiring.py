@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.fixed import FixedList
-from mpicaffe.core.progress import Progress
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import LAYERS, MANY, Layer
@@ -27,7 +27,7 @@ def _stop(error: UserError) -> None:
 def wire(
     net: NetParameter,
     context: Context,
-    progress: Progress,
+    cursor: BatchCursor,
     *,
     forward_only: bool = False,
     report: Report = _stop,
@@ -51,7 +51,7 @@ def wire(
         try:
             with in_layer(param):
                 follow_fork(param, params[index + 1 :])
-                layer = LAYERS[param.type](param, context, progress, len(nodes))
+                layer = LAYERS[param.type](param, context, cursor, len(nodes))
                 layer.top_is_overwritten = overwritten
                 layer.bottom_makers = [makers[name] for name in param.bottom]
                 nodes.append(_set_up(layer, blobs))

@@ -43,7 +43,7 @@ class SoftmaxLoss(Fusion):
         """The operation divides by this rank's count of labels alone."""
         layer, own = self._layer, self._op.valid_labels
         layer.valid_labels, self._share = own, None
-        if layer.progress.pools_counts:
+        if layer.batch_cursor.pools_counts:
             whole = divisor(layer, None, own)
             self._share = layer.xp.maximum(own, 1) / whole
             loss.values.modify()[...] *= self._share

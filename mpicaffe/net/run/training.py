@@ -89,7 +89,7 @@ def _is_plain_source(step: Step) -> bool:
 
 def _is_capturable(step: Step, net: Net) -> bool:
     needs = net.sharding.needs.get(step.head, Needs.NOTHING)
-    waits_for_ranks = Needs.LABEL_COUNTS in needs and net.progress.pools_counts
+    waits_for_ranks = Needs.LABEL_COUNTS in needs and net.cursor.pools_counts
     return not waits_for_ranks and all(node.layer.is_capturable for node in step.nodes)
 
 

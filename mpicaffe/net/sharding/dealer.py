@@ -7,7 +7,7 @@ only those of its slots. So the job reads what one process reads with `iter_size
 from collections.abc import Callable, Sequence
 
 from mpicaffe.core.context import EVERYTHING, Context
-from mpicaffe.core.progress import Progress
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.errors import UserError
 from mpicaffe.layers.user_code import generators
 from mpicaffe.log import log
@@ -16,13 +16,13 @@ from mpicaffe.net.sharding.streams import compare
 
 
 class Dealer:
-    def __init__(self, sources: Sequence[Source], context: Context, progress: Progress) -> None:
+    def __init__(self, sources: Sequence[Source], context: Context, cursor: BatchCursor) -> None:
         self.sources = list(sources)
         self.shared_generators: list[str] = []  # the global ones that are alike on all ranks
-        self._context, self._progress = context, progress
+        self._context, self._cursor = context, cursor
         self._given = 0  # batches of this turn of all ranks, or of this test
         for source in sources:
-            source.is_dealt = True if progress.is_test and context.ranks > 1 else None
+            source.is_dealt = True if cursor.is_test and context.ranks > 1 else None
 
     @property
     def is_dealing(self) -> bool:
@@ -39,7 +39,7 @@ class Dealer:
         if self._context.ranks == 1 or all(source.is_dealt is not None for source in sources):
             return
         alike = self.alike_generators()
-        for _ in range(self._progress.round_size):
+        for _ in range(self._cursor.round_size):
             found = compare(sources, communicator)
             # Shards may begin with equal batches by chance.
             if not any(c.has_same_batch and (c.asked_for_rank or c.differs) for c in found):
@@ -78,7 +78,7 @@ class Dealer:
                 log.info(
                     'The layer "%s" gives every rank the same stream, so the ranks take its '
                     "batches in turn, as one process with iter_size %d would read them",
-                    *(source.node.name, self._progress.round_size),
+                    *(source.node.name, self._cursor.round_size),
                 )
             elif source.is_dealt is not None:
                 log.info('The layer "%s" gives each rank its own data', source.node.name)
@@ -98,7 +98,7 @@ class Dealer:
 
     def forward(self, source: Source, run: Callable[[], None]) -> None:
         if source is next((source for source in self.sources if source.is_dealt), None):
-            turn = self._progress.slot % self._period
+            turn = self._cursor.slot % self._period
             if turn < self._given:
                 self._skip_to(self._period)
                 self._given = 0
@@ -121,7 +121,7 @@ class Dealer:
 
     @property
     def _period(self) -> int:
-        return self._progress.round_size if self._progress.is_test else self._context.ranks
+        return self._cursor.round_size if self._cursor.is_test else self._context.ranks
 
     def _skip_to(self, turn: int) -> None:
         for _ in range(self._given, turn):

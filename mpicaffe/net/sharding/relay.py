@@ -90,19 +90,19 @@ class Relay:
         log.info(
             'The layer "%s" keeps state between batches, so the ranks run it in turn, as one '
             "process with iter_size %d would",
-            *(self._node.name, self._node.layer.progress.round_size),
+            *(self._node.name, self._node.layer.batch_cursor.round_size),
         )
 
     def _count_apart(self) -> None:
         """That one process divides each batch's loss by its own count of labels."""
-        progress = self._node.layer.progress
-        if self._feeds_loss and progress.pools_counts:
+        cursor = self._node.layer.batch_cursor
+        if self._feeds_loss and cursor.pools_counts:
             require(
-                not progress.has_pooled,
+                not cursor.has_pooled,
                 "it keeps state between batches, which the ranks must know before a layer with "
                 "ignore_label runs; move it above those in the prototxt",
             )
-            progress.pools_counts = False
+            cursor.pools_counts = False
 
     def _bring_home(self) -> None:
         if not self._is_home:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mpicaffe.core.context import Context
-from mpicaffe.core.progress import Progress
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.formats import plain
 from mpicaffe.layers.needs import LayerState
 from mpicaffe.layers.user_code import generators
@@ -72,14 +72,14 @@ def restore_state(node: Node, state: LayerState, values: Sequence[Any]) -> None:
 
 
 def restore_sources(
-    sources: Mapping[Source, Sequence[Any] | None], context: Context, progress: Progress
+    sources: Mapping[Source, Sequence[Any] | None], context: Context, cursor: BatchCursor
 ) -> None:
     """All ranks call it. A layer that cannot be put back is run up to where it was."""
     for source, values in sources.items():
         if values:
-            _restore_source(source, values, context, progress)
-        elif progress.rounds and not progress.is_test:
-            batches = progress.rounds * progress.round_size
+            _restore_source(source, values, context, cursor)
+        elif cursor.rounds and not cursor.is_test:
+            batches = cursor.rounds * cursor.round_size
             source.wind_to(batches, "the snapshot does not hold its state")
         if context.ranks > 1:
             furthest = max(context.communicator.all_gather(source.batches))
@@ -88,13 +88,13 @@ def restore_sources(
 
 
 def _restore_source(
-    source: Source, values: Sequence[Any], context: Context, progress: Progress
+    source: Source, values: Sequence[Any], context: Context, cursor: BatchCursor
 ) -> None:
     saved, is_own = pick(values, context.rank, context.ranks)
-    is_dealt, ranks = progress.is_test or saved["is_dealt"], saved["ranks"]
+    is_dealt, ranks = cursor.is_test or saved["is_dealt"], saved["ranks"]
     if is_dealt is None and context.ranks > 1 and _has_shards(source, context):
         is_dealt = False
-    if not progress.is_test:
+    if not cursor.is_test:
         source.is_dealt = is_dealt if context.ranks > 1 else None
         source.is_constant = saved["is_constant"]
     if is_dealt is False and ranks != context.ranks:

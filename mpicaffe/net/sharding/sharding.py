@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mpicaffe.core.context import Context
-from mpicaffe.core.progress import Progress
+from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.formats import plain
 from mpicaffe.layers.data_base import DataLayer
 from mpicaffe.layers.inputs import Input
@@ -27,14 +27,14 @@ LayerPass = Callable[[], None]
 class Sharding:
     """On several ranks, all make each call together, except for `save`."""
 
-    def __init__(self, context: Context, progress: Progress, *, is_active: bool) -> None:
+    def __init__(self, context: Context, cursor: BatchCursor, *, is_active: bool) -> None:
         """Only a solver's nets and a scored net are active. Any other runs its layers plainly."""
-        self._context, self._progress, self._is_active = context, progress, is_active
-        self._view = RankView(hides_ranks=is_active and progress.is_test)
+        self._context, self._cursor, self._is_active = context, cursor, is_active
+        self._view = RankView(hides_ranks=is_active and cursor.is_test)
         self.needs: dict[Node, Needs] = {}
         self.states: dict[Node, LayerState] = {}  # of the layers that are no sources
         self.escorted: set[Node] = set()  # the nodes whose passes must go through this object
-        self.is_watching = not progress.is_test  # the opaque states, for the first round
+        self.is_watching = not cursor.is_test  # the opaque states, for the first round
         self.is_tested = False  # whether a test has begun
         self._sources: dict[Node, Source] = {}
         self._relays: dict[Node, Relay] = {}
@@ -63,14 +63,14 @@ class Sharding:
             generators.reserve()
         self.escorted = {*self._sources, *self.states}
         self._unseen = set(self.states)  # a script's pass may be partial
-        self.dealer = Dealer(list(self._sources.values()), self._context, self._progress)
+        self.dealer = Dealer(list(self._sources.values()), self._context, self._cursor)
         self._keys = saving.layer_keys([node for node in nodes if node in self.escorted])
         self._has_user_code = any(not node.layer.is_built_in for node in self._nodes)
         # Before anything else draws.
         self.setup_draws = self._has_user_code and (
             plain.digest(self._generators_at_setup) != plain.digest(generators.get_states())
         )
-        self._progress.pools_counts = self._is_active and self._is_parallel_training
+        self._cursor.pools_counts = self._is_active and self._is_parallel_training
 
     @property
     def is_collective(self) -> bool:
@@ -147,14 +147,14 @@ class Sharding:
         for node, state in self.states.items():
             if (self._has_started or not state.is_opaque) and (kept := state.save()) is not None:
                 saved[self._keys[node]] = kept
-        if self.escorted and not self._progress.is_test:
+        if self.escorted and not self._cursor.is_test:
             saved[saving.SHARING] = {
                 "ranks": self._context.ranks,
                 "generators": self.dealer.shared_generators,
                 "own_data": self._context.ranks > 1 and self._has_own_data(),
-                "pools_counts": self._progress.pools_counts,
+                "pools_counts": self._cursor.pools_counts,
             }
-        if self._has_user_code and not self._progress.is_test:
+        if self._has_user_code and not self._cursor.is_test:
             saved[saving.GENERATORS] = plain.encode(generators.get_states())
             saved[saving.GENERATORS_AT_SETUP] = plain.encode(self._generators_at_setup)
         return {key: [value] for key, value in saved.items()}
@@ -173,7 +173,7 @@ class Sharding:
                     self._sources[node].state.load(kept["state"])
 
     def _restore(self, saved: saving.Saved) -> None:
-        context, progress = self._context, self._progress
+        context, cursor = self._context, self._cursor
         alike = self.dealer.alike_generators() if saving.GENERATORS in saved else []
         for node, state in self.states.items():
             if values := saved.get(self._keys[node]):
@@ -181,13 +181,13 @@ class Sharding:
             else:
                 state.resume_unsaved()
         sources = {source: saved.get(self._keys[node]) for node, source in self._sources.items()}
-        saving.restore_sources(sources, context, progress)
+        saving.restore_sources(sources, context, cursor)
         if saving.GENERATORS in saved:
             saving.restore_generators(saved, context, alike)
         sharing = saved.get(saving.SHARING, [{"ranks": 1}])[0]
         if self._is_parallel_training and sharing["ranks"] > 1:
             self.dealer.shared_generators = sharing["generators"]
-            progress.pools_counts = sharing["pools_counts"]
+            cursor.pools_counts = sharing["pools_counts"]
             self.dealer.share_generators()
             self.dealer.report()
 
@@ -197,7 +197,7 @@ class Sharding:
             return
         self.dealer.examine_training(has_shared_data=any(self._sharing_of_data_layers()))
         if self.dealer.is_dealing:  # one process divides each batch's loss by its own count
-            self._progress.pools_counts = False
+            self._cursor.pools_counts = False
         feeding = _feeding_a_loss(self._nodes)
         for node in filter(self._shares_state, self.states):
             state = self.states[node]
@@ -226,7 +226,7 @@ class Sharding:
         state = self.states[node]
         if part == "forward" and node in self._forbidden:
             state.forbid(node.bottom)
-        elif part == "forward" and self._progress.is_test and self._context.ranks > 1:
+        elif part == "forward" and self._cursor.is_test and self._context.ranks > 1:
             state.foresee(node.bottom)
         if state.is_opaque:
             watch = state.watching() if self.is_watching else nullcontext()
@@ -234,19 +234,19 @@ class Sharding:
                 run()
         else:
             run()
-        if self.is_watching and not self._progress.is_test:
+        if self.is_watching and not self._cursor.is_test:
             state.review(part)
             self._unseen.discard(node)
 
     @property
     def _is_parallel_training(self) -> bool:
-        return self._context.ranks > 1 and not self._progress.is_test
+        return self._context.ranks > 1 and not self._cursor.is_test
 
     @property
     def _waits(self) -> bool:
         """Whether a layer needs all ranks at once."""
         for node, needs in self.needs.items():
-            if Needs.LABEL_COUNTS in needs and self._progress.pools_counts:
+            if Needs.LABEL_COUNTS in needs and self._cursor.pools_counts:
                 return True
             is_alone = Needs.EARLIER_BATCHES in needs and not self._shares_state(node)
             if Needs.OTHER_RANKS in needs and not is_alone:

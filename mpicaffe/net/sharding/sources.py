@@ -96,10 +96,10 @@ class Source:
             "place, because %s; %s",
             *(self.node.name, batches, cause, ADVICE),
         )
-        progress = self.node.layer.progress
+        cursor = self.node.layer.batch_cursor
         deadline = time.monotonic() + _LONGEST_WINDING + secrets.randbelow(_LONGEST_WINDING)
         while self.batches < batches and time.monotonic() < deadline:
-            self.skip_to(min(batches, self.batches + progress.round_size))
+            self.skip_to(min(batches, self.batches + cursor.round_size))
         if self.batches < batches:
             log.warning("That takes too long; it goes on from its batch %d", self.batches)
 
@@ -107,7 +107,7 @@ class Source:
         self._ahead.clear()
         while self.batches < batches:
             self._run(None)
-            self.node.layer.progress.batches += 1  # so that the job is not taken for stalled
+            self.node.layer.batch_cursor.batches += 1  # so that the job is not taken for stalled
 
     def _run(self, run: Callable[[], None] | None) -> None:
         node, is_watched = self.node, len(self._first_batches) < WATCHED

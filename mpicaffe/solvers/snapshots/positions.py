@@ -77,7 +77,7 @@ def seek(nets: Sequence[Net], param: SolverParameter, iteration: int, saved: Res
     estimated = [NetPosition(count, {}) for count in [iteration] + [len(tests)] * len(nets[1:])]
     known = saved.nets if saved else []
     for net, position in zip(nets, known + estimated[len(known) :], strict=False):
-        net.progress.resize(net.progress.round_size)
+        net.cursor.resize(net.cursor.round_size)
         net.seek(position, seed)
         _restore_carried_state(net, position)
     if saved:
@@ -100,7 +100,7 @@ def _log_changes(net: Net, param: SolverParameter, saved: Resume) -> None:
 
 def _restore_carried_state(net: Net, position: NetPosition) -> None:
     targets, context, carried = _carried_state(net), net.context, position.carried
-    if net.progress.is_test:
+    if net.cursor.is_test:
         carried = carried[:1] * context.ranks
     elif len(carried) != context.ranks and not saving.had_own_data(position.states):
         carried = carried[-1:] * context.ranks  # the last rank has had the last batch

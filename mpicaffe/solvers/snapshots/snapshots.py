@@ -182,7 +182,7 @@ class Snapshots:
         )
         resume = Resume(
             param.type,
-            net.progress.seed,
+            net.cursor.seed,
             nets,
             ranks=self._communicator.ranks,
             global_batches=positions.global_batches(net, param),

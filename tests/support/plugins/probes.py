@@ -31,7 +31,7 @@ class Fault(Identity):
     def forward(self, bottom, top):
         super().forward(bottom, top)
         action, rank = self.param.python_param.param_str.split()
-        if (self.progress.rounds, self.progress.slot) != (3, int(rank)):
+        if (self.batch_cursor.rounds, self.batch_cursor.slot) != (3, int(rank)):
             return
         if os.path.exists("fault_time"):
             return
@@ -55,7 +55,7 @@ class Slow(Identity):
     def forward(self, bottom, top):
         super().forward(bottom, top)
         seconds, slot = self.param.python_param.param_str.split()
-        time.sleep(float(seconds) * (self.progress.slot == int(slot)))
+        time.sleep(float(seconds) * (self.batch_cursor.slot == int(slot)))
 
 
 @mpicaffe.register_layer("BadGradient")
@@ -64,7 +64,7 @@ class BadGradient(Identity):
 
     def forward(self, bottom, top):
         super().forward(bottom, top)
-        self.is_due = self.progress.rounds == 3
+        self.is_due = self.batch_cursor.rounds == 3
 
     def backward(self, top, propagate_down, bottom):
         super().backward(top, propagate_down, bottom)
@@ -94,7 +94,7 @@ class AwaitUpdate(Identity):
         deadline = time.monotonic() + float(self.param.python_param.param_str)
         while not Recording.updates and time.monotonic() < deadline:
             time.sleep(0.01)
-        with open(f"during_backward_{self.progress.slot}", "w") as file:
+        with open(f"during_backward_{self.batch_cursor.slot}", "w") as file:
             file.write(repr(Recording.updates[:1]))
         super().backward(top, propagate_down, bottom)
 
@@ -109,7 +109,7 @@ class AwaitWeights(Identity):
         deadline = time.monotonic() + 60
         while (weights == 1).any() and time.monotonic() < deadline:
             time.sleep(0.01)
-        np.save(f"during_backward_{self.progress.slot}", weights)
+        np.save(f"during_backward_{self.batch_cursor.slot}", weights)
         super().backward(top, propagate_down, bottom)
 
 
@@ -135,15 +135,15 @@ class RankBias(Identity):
     """Its parameter starts at 10 + rank, and has the gradient 1 + rank."""
 
     def setup(self, bottom, top):
-        self.add_parameter(1).data[...] = 10 + self.progress.slot
+        self.add_parameter(1).data[...] = 10 + self.batch_cursor.slot
 
     def forward(self, bottom, top):
         super().forward(bottom, top)
-        np.save(f"seen_by_{self.progress.slot}", self.blobs[0].data)
+        np.save(f"seen_by_{self.batch_cursor.slot}", self.blobs[0].data)
 
     def backward(self, top, propagate_down, bottom):
         super().backward(top, propagate_down, bottom)
-        self.blobs[0].diff += 1 + self.progress.slot
+        self.blobs[0].diff += 1 + self.batch_cursor.slot
 
 
 @mpicaffe.register_layer("Brake")
@@ -152,4 +152,4 @@ class Brake(Identity):
 
     def forward(self, bottom, top):
         super().forward(bottom, top)
-        time.sleep(0.5 * (self.progress.rounds >= 5 and os.path.exists("brake")))
+        time.sleep(0.5 * (self.batch_cursor.rounds >= 5 and os.path.exists("brake")))

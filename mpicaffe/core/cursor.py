@@ -15,7 +15,7 @@ def random_key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
 
 
-class Progress:
+class BatchCursor:
     def __init__(
         self, context: Context, round_size: int, stream: str, *, is_test: bool = False
     ) -> None:
