@@ -14,14 +14,13 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.optim.user_rules import UserSolver
 from mpicaffe.pycaffe import settings
-from mpicaffe.pycaffe.batch import BatchJob
+from mpicaffe.pycaffe.batch import BatchJob, SolverJob
 from mpicaffe.pycaffe.containers import EDIT_PROTOTXT
 from mpicaffe.pycaffe.nccl import NCCL
 from mpicaffe.pycaffe.net import FileName, Net
 from mpicaffe.pycaffe.passes import publish
 from mpicaffe.pycaffe.ranks import DataParallel
 from mpicaffe.pycaffe.sharing import SharedBlobs
-from mpicaffe.pycaffe.solver_job import SolverJob
 from mpicaffe.solvers.evaluators import Evaluation
 from mpicaffe.solvers.observer import Observer
 

@@ -9,9 +9,7 @@ from tests.support.paths import ROOT
 
 EXCEPTIONS = {
     ("mpicaffe", "mpicaffe.cli.main"),  # the public `main` starts the command line
-    # These import their owner only to annotate it.
-    ("mpicaffe.net.run.eager", "mpicaffe.net.net"),
-    ("mpicaffe.pycaffe.solver_job", "mpicaffe.pycaffe.batch"),
+    ("mpicaffe.net.run.eager", "mpicaffe.net.net"),  # only to annotate its owner
 }
 
 
