@@ -38,12 +38,8 @@ def opencv() -> Any:
     return cv2
 
 
-def read_image(
-    path: str, *, color: bool | None = True, height: int = 0, width: int = 0
-) -> np.ndarray:
-    """The image in a file, resized if both sizes are given."""
-    image = decode_image(read_image_file(path), path, color=color)
-    return resize_image(image, height, width) if height and width else image
+def read_image(path: str, *, color: bool | None = True) -> np.ndarray:
+    return decode_image(read_image_file(path), path, color=color)
 
 
 def read_image_file(path: str) -> bytes:

@@ -34,8 +34,8 @@ class LayerState:
 
     @property
     def may_change_in_backward(self) -> bool:
-        """Before it has been watched."""
-        return False
+        """Asked of an opaque state, before it has been watched."""
+        return True
 
     def start(self) -> None:
         """Called before the first pass, when a script has done setting the layer up."""

@@ -33,7 +33,6 @@ _C_TYPES: dict[str, np.dtype] = {
 class Parameter:
     type: str
     is_pointer: bool
-    is_const: bool
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ def signatures() -> dict[str, Signature]:
     found = {}
     for path in sorted(_FOLDER.glob("*.cu")):
         for name, listed in re.findall(r"^KERNEL (\w+)\(([^)]*)\)", path.read_text(), re.M):
-            declared = re.findall(r"\s*(const )?([\w ]+?)(\*?) \w+(?:,|$)", listed)
-            parameters = (Parameter(kind, bool(star), bool(c)) for c, kind, star in declared)
+            declared = re.findall(r"\s*(?:const )?([\w ]+?)(\*?) \w+(?:,|$)", listed)
+            parameters = (Parameter(kind, bool(star)) for kind, star in declared)
             found[name] = Signature(path.name, tuple(parameters))
     return found
 

@@ -4,6 +4,7 @@ That class is the reference: it defines the calls and their results. An engine's
 operation is a subclass, which the engine registers with the spec.
 """
 
+# ruff: noqa: F401
 from mpicaffe.engines.operations.convolution import Convolution, ConvolutionSpec, TwoPassConvolution
 from mpicaffe.engines.operations.elementwise import (
     Dropout,
@@ -26,31 +27,3 @@ from mpicaffe.engines.operations.update import (
     UpdateRule,
     UpdateSpec,
 )
-
-__all__ = [
-    "LRN",
-    "BatchNorm",
-    "BatchNormSpec",
-    "BucketUpdate",
-    "Convolution",
-    "ConvolutionSpec",
-    "Dropout",
-    "DropoutSpec",
-    "LRNSpec",
-    "Pooling",
-    "PoolingSpec",
-    "ReLU",
-    "ReLUSpec",
-    "Segment",
-    "SoftmaxLoss",
-    "SoftmaxLossSpec",
-    "Sum",
-    "SumSpec",
-    "Table",
-    "Transform",
-    "TransformSpec",
-    "TwoPassConvolution",
-    "Update",
-    "UpdateRule",
-    "UpdateSpec",
-]  # fmt: skip

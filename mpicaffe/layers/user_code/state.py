@@ -42,10 +42,6 @@ class UserState(LayerState):
         self._key = 0
         self._names_random = "random" in _module_text(instance)
 
-    @property
-    def may_change_in_backward(self) -> bool:
-        return True
-
     def running(self, part: str) -> AbstractContextManager[object]:
         """As for Dropout, random numbers follow from the batch's place in the job. Otherwise they
         would depend on all that other layers have drawn for the other ranks' batches.
