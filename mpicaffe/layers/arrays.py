@@ -13,15 +13,6 @@ def long_sum(array: np.ndarray, axes: Shape, *, keepdims: bool = False) -> np.nd
     return array.sum(axis=axes, dtype=np.float64, keepdims=keepdims).astype(array.dtype)
 
 
-def channel_sums(array: np.ndarray) -> np.ndarray:
-    return long_sum(array, (0, *range(2, array.ndim)))
-
-
-def per_channel(values: np.ndarray, axes: int) -> np.ndarray:
-    """`values`, shaped to broadcast along axis 1 of an array with that many axes."""
-    return values.reshape(-1, *[1] * (axes - 2))
-
-
 def add_to_rows(xp: Any, target: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
     """target[rows] += values, where a row may be named many times. `target` is in C order."""
     width = math.prod(target.shape[1:])

@@ -9,9 +9,8 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations.convolution import ArrayConvolution
 from mpicaffe.errors import format_shape, require
-from mpicaffe.layers.arrays import channel_sums, per_channel
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
-from mpicaffe.layers.gradients import if_learned
+from mpicaffe.layers.gradients import if_learned, learn_bias
 from mpicaffe.layers.window_options import convolution_spec
 
 
@@ -144,16 +143,14 @@ class Deconvolution(_Filters):
         if x.size:
             op.backward(y, self.parameter(0), x, y, None)
         if len(self.blobs) > 1:
-            y += per_channel(self.parameter(1), y.ndim)
+            y += self.parameter(1).reshape(-1, *[1] * (y.ndim - 2))
 
     def differentiate(
         self, op: operations.Convolution, target: Blob, source: Blob, wanted: bool
     ) -> None:
         spec = op.spec
         dy = target.grads.read(op.layout).reshape(spec.input_shape)
-        if len(self.blobs) > 1 and self.param_propagate_down[1]:
-            with self.parameter_gradient(1) as gradient:
-                gradient[...] = channel_sums(dy)
+        learn_bias(self, 1, dy)
         with if_learned(self, 0) as dweights:
             if dweights is not None:
                 x = source.values.read(op.layout).reshape(spec.output_shape)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.layout import Format
+from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import Layer
 
 
@@ -13,6 +14,13 @@ def if_learned(layer: Layer, index: int) -> AbstractContextManager[np.ndarray | 
     """`parameter_gradient`, but None for a parameter that is frozen or that the layer lacks."""
     learns = index < len(layer.blobs) and layer.param_propagate_down[index]
     return layer.parameter_gradient(index) if learns else nullcontext()
+
+
+def learn_bias(layer: Layer, index: int, dy: np.ndarray) -> None:
+    """Add to the gradient of a bias along axis 1, if the layer has one that is not frozen."""
+    with if_learned(layer, index) as gradient:
+        if gradient is not None:
+            gradient[...] = long_sum(dy, (0, *range(2, dy.ndim)))
 
 
 def can_move(source: Storage, target: Storage) -> bool:

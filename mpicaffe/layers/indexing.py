@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpicaffe.errors import require
-from mpicaffe.layers.arrays import add_to_rows, long_sum
+from mpicaffe.layers.arrays import add_to_rows
 from mpicaffe.layers.base import MANY, Blobs, Saves, register_layer
+from mpicaffe.layers.gradients import learn_bias
 from mpicaffe.layers.labels import as_indices, refuse_gradient
 from mpicaffe.layers.shapes import Rearrangement
 
@@ -45,9 +46,7 @@ class Embed(Rearrangement):
         dy = top[0].grads.read().reshape(-1, table.shape[1])
         if self.param_propagate_down[0]:
             add_to_rows(self.xp, table.grads.modify().reshape(table.shape), self._rows, dy)
-        if len(self.blobs) > 1 and self.param_propagate_down[1]:
-            with self.parameter_gradient(1) as gradient:
-                gradient[...] = long_sum(dy, (0,))
+        learn_bias(self, 1, dy)
 
 
 @register_layer("BatchReindex")

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
-from mpicaffe.formats.schema import ExpParameter, LogParameter, PowerParameter
+from mpicaffe.formats.schema import ExpParameter, LogParameter
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 
 
@@ -60,12 +60,10 @@ class _Activation(Neuron):
     function: pointwise.Function
     op: pointwise.Activation
 
-    @property
-    def constant(self) -> float:
-        return 1.0
-
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        self.op = self.engine.prepare(pointwise.ActivationSpec(self.function, self.constant))
+        constants = {"swish": self.param.swish_param.beta, "elu": self.param.elu_param.alpha}
+        spec = pointwise.ActivationSpec(self.function, constants.get(self.function, 1.0))
+        self.op = self.engine.prepare(spec)
 
     def apply(self, x: np.ndarray, y: np.ndarray) -> None:
         self.op.forward(x, y)
@@ -93,19 +91,11 @@ class Swish(_Activation):
     reads = ("swish_param",)
     function = "swish"
 
-    @property
-    def constant(self) -> float:
-        return self.param.swish_param.beta
-
 
 @register_layer("ELU")
 class ELU(_Activation):
     reads = ("elu_param",)
     function = "elu"
-
-    @property
-    def constant(self) -> float:
-        return self.param.elu_param.alpha
 
 
 @register_layer("BNLL")
@@ -181,13 +171,14 @@ class Log(Neuron):
         self._factor = 1 / _log_of_base(self.param.log_param)
 
     def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.xp.log(_argument(self.xp, x, self.param.log_param, y), out=y)
+        options = self.param.log_param
+        self.xp.log(_affine(self.xp, x, options.scale, options.shift, y), out=y)
         if self._factor != 1:
             y *= self._factor
 
     def slope(self, known: np.ndarray) -> np.ndarray:
         options = self.param.log_param
-        return options.scale * self._factor / _argument(self.xp, known, options)
+        return options.scale * self._factor / _affine(self.xp, known, options.scale, options.shift)
 
 
 @register_layer("Power")
@@ -203,7 +194,7 @@ class Power(Neuron):
 
     def apply(self, x: np.ndarray, y: np.ndarray) -> None:
         options = self.param.power_param
-        if _argument(self.xp, x, options, y) is not y:
+        if _affine(self.xp, x, options.scale, options.shift, y) is not y:
             y[...] = x
         if options.power != 1:
             y **= options.power
@@ -212,7 +203,7 @@ class Power(Neuron):
         options = self.param.power_param
         if self.slope_from == "nothing":
             return options.power * options.scale
-        slope = _argument(self.xp, known, options) ** (options.power - 1)
+        slope = _affine(self.xp, known, options.scale, options.shift) ** (options.power - 1)
         slope *= options.power * options.scale
         return slope
 
@@ -225,14 +216,8 @@ def _log_of_base(options: ExpParameter | LogParameter) -> float:
     return 1.0 if options.base == -1 else math.log(options.base)
 
 
-def _argument(
-    xp: Any, x: np.ndarray, options: LogParameter | PowerParameter, out: np.ndarray | None = None
-) -> np.ndarray:
-    return _affine(xp, x, options.scale, options.shift, out)
-
-
 def _affine(
-    xp: Any, x: np.ndarray, scale: float, shift: float, out: np.ndarray | None
+    xp: Any, x: np.ndarray, scale: float, shift: float, out: np.ndarray | None = None
 ) -> np.ndarray:
     """scale * x + shift, which is `x` itself where that changes nothing."""
     if scale != 1:

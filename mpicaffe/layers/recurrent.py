@@ -12,9 +12,9 @@ import numpy as np
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.operations.pointwise import ActivationSpec
 from mpicaffe.errors import format_shape, require
-from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.carried_state import CarriedState
+from mpicaffe.layers.gradients import learn_bias
 from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.needs import LayerState, Needs
 
@@ -151,7 +151,7 @@ class Recurrent(Layer):
                 bottom[index].grads.write()[0] = gradient
 
         self.learn_weights(self._feedback, rows(self.buffer("previous")), rows(dsums))
-        self.learn_bias(1, rows(dsums))
+        learn_bias(self, 1, rows(dsums))
         self._project_back(0, rows(dsums), bottom, propagate_down)
         if self._has_static:
             self._project_back(2, dsums.sum(axis=0), bottom, propagate_down)
@@ -160,11 +160,6 @@ class Recurrent(Layer):
         if self.param_propagate_down[index]:
             with self.parameter_gradient(index) as gradient:
                 self.engine.matmul(dy.T, x, gradient)
-
-    def learn_bias(self, index: int, dy: np.ndarray) -> None:
-        if self.param_propagate_down[index]:
-            with self.parameter_gradient(index) as gradient:
-                gradient[...] = long_sum(dy, (0,))
 
     def buffer(self, name: str, per_unit: int = 1, extra_steps: int = 0) -> np.ndarray:
         """Steps x streams x values, which last from forward to backward."""
@@ -237,6 +232,6 @@ class RNN(Recurrent):
         dsums, dhidden = rows(self.buffer("doutput")), self.buffer("dhidden")
         self._tanh.backward(rows(self._y), rows(dy), dsums)
         self.learn_weights(-2, rows(hidden), dsums)
-        self.learn_bias(-1, dsums)
+        learn_bias(self, -1, dsums)
         self.engine.matmul(dsums, self.parameter(-2), rows(dhidden))
         return dhidden
