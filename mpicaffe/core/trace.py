@@ -9,14 +9,29 @@ from typing import Any
 _NOTHING = nullcontext()
 
 
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.around: AbstractContextManager[None]
+
+    def __enter__(self) -> None:
+        self.around.__enter__()
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter() - self._began
+        self.around.__exit__(None, None, None)
+
+
 class Trace:
-    """Records nothing until it is started."""
+    """Records nothing until it is started. Its stopwatches run all the same."""
 
     LIMIT = 200_000  # events on one rank
 
     def __init__(self) -> None:
         self._origin: float | None = None
         self._events: list[tuple[str, str, str, float, float]] = []
+        self._stopwatches: dict[tuple[str, str], _Stopwatch] = {}
 
     def start(self) -> None:
         self._origin = time.perf_counter()
@@ -25,10 +40,20 @@ class Trace:
     def is_full(self) -> bool:
         return len(self._events) >= self.LIMIT
 
+    def watch(self, category: str, names: Iterable[str]) -> _Stopwatch:
+        """Add up the time in these spans, which must be the main thread's."""
+        stopwatch = _Stopwatch()
+        self._stopwatches |= {(category, name): stopwatch for name in names}
+        return stopwatch
+
     def span(self, category: str, name: str) -> AbstractContextManager[None]:
-        if self._origin is None or self.is_full:
-            return _NOTHING
-        return self._recording(category, name, self._origin)
+        origin = self._origin
+        span = _NOTHING if origin is None or self.is_full else self._record(category, name, origin)
+        stopwatch = self._stopwatches.get((category, name))
+        if stopwatch is None:
+            return span
+        stopwatch.around = span
+        return stopwatch
 
     def events(self, rank: int) -> list[dict[str, Any]]:
         recorded = list(self._events)  # the prefetch thread may still be adding
@@ -49,43 +74,8 @@ class Trace:
         ]
 
     @contextmanager
-    def _recording(self, category: str, name: str, origin: float) -> Iterator[None]:
+    def _record(self, category: str, name: str, origin: float) -> Iterator[None]:
         start = time.perf_counter() - origin
         yield
         thread = threading.current_thread().name
         self._events.append((thread, category, name, start, time.perf_counter() - origin))
-
-
-class _Stopwatch:
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self.around: AbstractContextManager[None]
-
-    def __enter__(self) -> None:
-        self.around.__enter__()
-        self._began = time.perf_counter()
-
-    def __exit__(self, *_: object) -> None:
-        self.seconds += time.perf_counter() - self._began
-        self.around.__exit__(None, None, None)
-
-
-class TimedTrace(Trace):
-    """Also adds up the time in some of the main thread's spans, whether it is recording or not."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._stopwatches: dict[tuple[str, str], _Stopwatch] = {}
-
-    def watch(self, category: str, names: Iterable[str]) -> _Stopwatch:
-        stopwatch = _Stopwatch()
-        self._stopwatches |= {(category, name): stopwatch for name in names}
-        return stopwatch
-
-    def span(self, category: str, name: str) -> AbstractContextManager[None]:
-        span = Trace.span(self, category, name)
-        stopwatch = self._stopwatches.get((category, name))
-        if stopwatch is None:
-            return span
-        stopwatch.around = span
-        return stopwatch

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, cast
 
 from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import Context
-from mpicaffe.core.trace import TimedTrace
+from mpicaffe.core.trace import Trace
 from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
@@ -33,7 +33,7 @@ class Job:
         """A job of one process has no `mpi`."""
         Job.latest = self
         self.mpi, self.communicator = mpi, mpi or Communicator()
-        self.trace = TimedTrace()
+        self.trace = Trace()
         if mpi:
             mpi.trace = self.trace
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mpicaffe.core.trace import TimedTrace
+from mpicaffe.core.trace import Trace
 from mpicaffe.log import log
 from mpicaffe.parallel.signals import Action
 from mpicaffe.solvers.observer import Observer
@@ -27,7 +27,7 @@ class Times(NamedTuple):
 class TimeReport(Observer):
     """Logs the time since the last report, on request and at the end. Every rank needs one."""
 
-    def __init__(self, solver: Solver, trace: TimedTrace) -> None:
+    def __init__(self, solver: Solver, trace: Trace) -> None:
         nets = solver.net, *solver.test_nets
         sources = [node.name for net in nets for node in net.nodes if not node.bottom]
         self._solver, self._communicator = solver, solver.communicator
