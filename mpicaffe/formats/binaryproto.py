@@ -3,9 +3,7 @@
 import math
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -13,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from mpicaffe.errors import UserError, format_shape, located, require
 from mpicaffe.formats import contents, wire
 from mpicaffe.formats.contents import LayerWeights, Resume, SolverState, Weights
-from mpicaffe.formats.files import describe_os_error, read_bytes
+from mpicaffe.formats.files import read_bytes, reading
 from mpicaffe.formats.saved_schema import SavedBlob, SavedLayer, SavedNet, SavedState, Seal
 
 M = TypeVar("M", bound=Message)
@@ -40,7 +38,7 @@ def read(path: str) -> Weights | SolverState:
 
 
 def read_resume(path: str) -> Resume | None:
-    with _opening(path) as file:
+    with reading(path), located(path), open(path, "rb") as file:
         fields = wire.read_without(file, SavedState.HISTORY_FIELD_NUMBER)
         state = None if fields is None else _try_parse(SavedState, fields)
         seal = None if fields is None else _try_parse(Seal, fields)
@@ -52,7 +50,7 @@ def read_resume(path: str) -> Resume | None:
 
 
 def read_checksum(path: str) -> int | None:
-    with _opening(path) as file:
+    with reading(path), located(path), open(path, "rb") as file:
         if _version(file.read(_FIELD_SIZE)) is None:
             return None
         file.seek(-_FIELD_SIZE, os.SEEK_END)
@@ -111,16 +109,6 @@ def _write_sealed(path: str, pieces: list[wire.Piece]) -> None:
             file.write(piece)
             checksum = zlib.crc32(piece, checksum)
         file.write(Seal(checksum=checksum).SerializeToString())
-
-
-@contextmanager
-def _opening(path: str) -> Iterator[BinaryIO]:
-    with located(path):
-        try:
-            with open(path, "rb") as file:
-                yield file
-        except OSError as error:
-            raise UserError(f"cannot be read: {describe_os_error(error)}") from None
 
 
 def _version(content: bytes) -> int | None:

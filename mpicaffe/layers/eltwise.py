@@ -49,10 +49,8 @@ class Eltwise(Layer):
         xp, inputs = self.xp, [blob.values.read(*self._format) for blob in bottom]
         if self._operation == EltwiseParameter.SUM:
             pairs = zip(self._coefficients, inputs, strict=True)
-            combine, inputs = (
-                self._sum.apply,
-                [x if factor == 1 else factor * x for factor, x in pairs],
-            )
+            inputs = [x if factor == 1 else factor * x for factor, x in pairs]
+            combine = self._sum.apply
         elif self._operation == EltwiseParameter.PROD:
             combine, self._inputs = xp.multiply, inputs
         else:

@@ -130,11 +130,8 @@ class Crop(Rearrangement):
     reads = ("crop_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        options, shape, found = (
-            self.param.crop_param,
-            bottom[0].shape,
-            self.describe_bottoms(bottom),
-        )
+        options, shape = self.param.crop_param, bottom[0].shape
+        found = self.describe_bottoms(bottom)
         axis = bottom[0].axis(options.axis)
         cropped = len(shape) - axis
         offsets = list(options.offset) or [0]

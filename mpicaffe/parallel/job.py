@@ -67,10 +67,8 @@ class Job:
         """How many this rank computes with. It claims its cores when first asked."""
         cores, quotas = threads.usable_cores(), cgroups.cpu_quotas()
         host = self.communicator.host
-        on_host, quota = (
-            host.all_gather(cores),
-            threads.quota_share(quotas, host.all_gather(quotas)),
-        )
+        on_host = host.all_gather(cores)
+        quota = threads.quota_share(quotas, host.all_gather(quotas))
         budget = threads.thread_budget(cores, on_host, quota)
         core = threads.pinned_core(on_host, host.rank)
         if self.mpi and budget == 1 and core is not None and hasattr(os, "sched_setaffinity"):
@@ -101,8 +99,8 @@ def end_job(error: BaseException, communicator: "MpiCommunicator | None") -> int
     """Show the error once in the whole job, and end all ranks. Returns the exit status."""
     status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     if communicator:
-        return communicator.failures.end_job(_report(error), status, _show)
-    _show(_report(error))
+        return communicator.failures.end_job(_report(error), status, log.error)
+    log.error("%s", _report(error))
     return status
 
 
@@ -121,7 +119,3 @@ def _report(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return f"out of memory: {error}"
     return f"unexpected failure:\n{''.join(traceback.format_exception(error)).rstrip()}"
-
-
-def _show(report: str) -> None:
-    log.error("%s", report)

@@ -145,10 +145,8 @@ class SharedBlobs:
         lent: dict[Storage, Storage] = {}
         for slot in self._slots:
             blob = slot.blob
-            sharer, user = (
-                by_own.setdefault(slot.storage, slot),
-                by_use.setdefault(blob.values, slot),
-            )
+            sharer = by_own.setdefault(slot.storage, slot)
+            user = by_use.setdefault(blob.values, slot)
             require(
                 sharer.blob.values is blob.values and sharer.blob.grads is blob.grads,
                 f'the layers "{sharer.name}" and "{slot.name}" share a parameter by name, '

@@ -3,9 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 from mpicaffe.formats.files import describe_os_error, writing
 from mpicaffe.log import log
@@ -16,6 +14,7 @@ from mpicaffe.tools.event_file import EventFile
 from mpicaffe.tools.metrics_file import MetricsFile, Report
 from mpicaffe.tools.progress import ProgressBar, format_duration
 
+_Sink = MetricsFile | EventFile
 _LINE_SECONDS = 60  # the longest silence in a batch log
 _SPEED_SECONDS = 10  # about how far back the speed looks
 
@@ -35,10 +34,7 @@ def recorders(solver: Solver, *, metrics: str, tensorboard: str) -> list[Observe
     if not solver.param.display:
         log.warning("The solver has no display interval, so only its tests are recorded")
     meter, sinks = _Meter(solver), ((metrics, MetricsFile), (tensorboard, EventFile))
-    return [
-        meter,
-        *(_Recorder(solver, meter, path, open_sink) for path, open_sink in sinks if path),
-    ]
+    return [meter, *(_Recorder(solver, meter, path, kind) for path, kind in sinks if path)]
 
 
 class _Meter(Observer):
@@ -115,11 +111,8 @@ class _Progress(Observer):
             self._bar.close()
 
     def _describe(self) -> str:
-        epoch, speed, left = (
-            self._meter.epoch,
-            self._meter.images_per_second,
-            self._meter.seconds_left,
-        )
+        meter = self._meter
+        epoch, speed, left = meter.epoch, meter.images_per_second, meter.seconds_left
         parts = [
             "" if epoch is None else f", epoch {epoch:.2f}",
             "" if speed is None else f", {speed:.{0 if speed >= 100 else 1}f} images/s",
@@ -128,22 +121,14 @@ class _Progress(Observer):
         return "".join(parts)
 
 
-class _Sink(Protocol):
-    def write(self, report: Report) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class _Recorder(Observer):
-    def __init__(
-        self, solver: Solver, meter: _Meter, path: str, open_sink: Callable[[str, int], _Sink]
-    ) -> None:
-        self._solver, self._meter, self._path, self._open_sink = (solver, meter, path, open_sink)
+    def __init__(self, solver: Solver, meter: _Meter, path: str, kind: type[_Sink]) -> None:
+        self._solver, self._meter, self._path, self._kind = solver, meter, path, kind
         self._sink: _Sink | None = None
 
     def on_solve(self) -> None:
         with writing(self._path):
-            self._sink = self._open_sink(self._path, self._solver.iter)
+            self._sink = self._kind(self._path, self._solver.iter)
 
     def on_display(self, evaluation: Evaluation, smoothed_loss: float, rate: float) -> None:
         speed = self._meter.images_per_second
@@ -163,11 +148,8 @@ class _Recorder(Observer):
     def _record(self, phase: str, evaluation: Evaluation, figures: Report) -> None:
         if not self._sink:
             return
-        report: Report = {
-            "phase": phase,
-            "iteration": self._solver.iter,
-            "epoch": self._meter.epoch,
-        }
+        report: Report = {"phase": phase, "iteration": self._solver.iter}
+        figures = {"epoch": self._meter.epoch} | figures
         report |= {name: _finite(value) for name, value in figures.items()}
         report |= {"losses": {}, "outputs": {}, "time": round(time.time(), 3)}
         for name, values in evaluation.scores.items():

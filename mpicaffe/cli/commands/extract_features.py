@@ -21,17 +21,8 @@ from mpicaffe.tools.features import check_blob, extract_features
 class ExtractFeatures(Command):
     """store some of a net's blobs in databases"""
 
-    positional = (
-        "weights",
-        "model",
-        "blobs",
-        "databases",
-        "iterations",
-        "backend",
-        "mode",
-        "device",
-    )
-    required = positional[:5]
+    required = ("weights", "model", "blobs", "databases", "iterations")
+    positional = (*required, "backend", "mode", "device")
     root_only = True
     flags = {
         "weights": WEIGHTS,

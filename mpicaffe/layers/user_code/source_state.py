@@ -23,8 +23,9 @@ _SHORTEST_ORDER = 16  # a shorter sequence is more likely a shape, or a batch's 
 
 
 def create_state(layer: Layer, instance: Any, hidden: Collection[str]) -> UserState:
-    kind: type[UserState] = ObservedState if layer.param.bottom else SourceState
-    return (DeclaredState if DeclaredState.suits(instance) else kind)(layer, instance, hidden)
+    if hasattr(instance, "state_dict") or hasattr(instance, "load_state_dict"):
+        return DeclaredState(layer, instance, hidden)
+    return (ObservedState if layer.param.bottom else SourceState)(layer, instance, hidden)
 
 
 @dataclass(frozen=True)

@@ -71,10 +71,6 @@ class DeclaredState(UserState):
     def start(self) -> None:
         self.is_needed = bool(self._instance.state_dict())
 
-    @staticmethod
-    def suits(instance: object) -> bool:
-        return hasattr(instance, "state_dict") or hasattr(instance, "load_state_dict")
-
     def watching(self) -> AbstractContextManager[object]:
         self._before = self._before or self.save()
         return nullcontext()

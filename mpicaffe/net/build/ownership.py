@@ -1,6 +1,7 @@
 """Which layer owns each parameter, and the values that it starts with."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.parameters import Parameter, ParameterSpace
@@ -60,10 +61,7 @@ class _Owners:
                 if not borrowed:
                     self.parameters.append(parameter)
                 if spec.name:
-                    self._named[spec.name] = (
-                        parameter,
-                        ParamSpec.FromString(spec.SerializeToString()),
-                    )
+                    self._named[spec.name] = parameter, deepcopy(spec)
             parameter.has_gradient |= layer.param_propagate_down[index]
             parameter.is_statistic |= index < layer.statistic_count
 

@@ -50,10 +50,8 @@ def _pooling(graph: Graph, info: LayerInfo) -> str:
         return graph.op(kind, info.x)
     is_global = options.global_pooling
     kernel = info.shape[2:] if is_global else per_axis(options, "kernel_size", 2, None, least=1)
-    stride, pad = (
-        per_axis(options, "stride", 2, 1, least=1),
-        per_axis(options, "pad", 2, 0, least=0),
-    )
+    stride = per_axis(options, "stride", 2, 1, least=1)
+    pad = per_axis(options, "pad", 2, 0, least=0)
     return _pool(graph, info, options.pool, (kernel, stride, pad), info.top_shapes[0][2:])
 
 
