@@ -8,9 +8,9 @@ import numpy as np
 from mpicaffe.engines.layout import Shape
 
 
-def long_sum(array: np.ndarray, axes: Shape, *, keepdims: bool = False) -> np.ndarray:
+def long_sum(array: np.ndarray, axes: Shape) -> np.ndarray:
     # Along a strided axis NumPy adds one value at a time, which float32 cannot afford.
-    return array.sum(axis=axes, dtype=np.float64, keepdims=keepdims).astype(array.dtype)
+    return array.sum(axis=axes, dtype=np.float64).astype(array.dtype)
 
 
 def add_to_rows(xp: Any, target: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:

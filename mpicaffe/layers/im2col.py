@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpicaffe.engines.operations.windows import interior, taps
+from mpicaffe.engines.operations.windows import interior
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.shapes import Rearrangement
@@ -32,7 +32,6 @@ class Im2col(Rearrangement):
             f"{found}, which is too small for the {format_shape(spec.kernel)} kernel",
         )
         self._by_tap = (*spec.input_shape[:2], math.prod(spec.kernel), *sizes)
-        self._taps = list(taps(spec.kernel, spec.stride, spec.dilation, sizes))
         leading = bottom[0].shape[: bottom[0].axis(options.axis)]
         top[0].reshape(*leading, math.prod(self._by_tap[1:3]), *sizes)
 
@@ -40,20 +39,18 @@ class Im2col(Rearrangement):
         padded, image = self._padded_zeros()
         image[...] = bottom[0].values.read(bottom[0].layout).reshape(image.shape)
         columns = top[0].values.write().reshape(self._by_tap)
-        for position, tap in enumerate(self._taps):
+        for position, tap in enumerate(self._spec.taps):
             columns[:, :, position] = padded[tap]
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             padded, image = self._padded_zeros()
             columns = top[0].grads.read().reshape(self._by_tap)
-            for position, tap in enumerate(self._taps):
+            for position, tap in enumerate(self._spec.taps):
                 padded[tap] += columns[:, :, position]
             bottom[0].grads.write(bottom[0].layout)[...] = image.reshape(bottom[0].shape)
 
     def _padded_zeros(self) -> tuple[np.ndarray, np.ndarray]:
         """The padded image, and the part of it that is no padding."""
-        shape, pad = self._spec.input_shape, self._spec.pad
-        sizes = (size + 2 * margin for size, margin in zip(shape[2:], pad, strict=True))
-        padded = self.xp.zeros((*shape[:2], *sizes), self.engine.dtype)
-        return padded, padded[interior(shape, pad)]
+        padded = self.xp.zeros(self._spec.padded_shape, self.engine.dtype)
+        return padded, padded[interior(self._spec.input_shape, self._spec.pad)]

@@ -38,6 +38,15 @@ class ConvolutionSpec(Spec["Convolution"]):
     def weight_shape(self) -> Shape:
         return (self.outputs, self.input_shape[1] // self.groups, *self.kernel)
 
+    @property
+    def padded_shape(self) -> Shape:
+        sizes = zip(self.input_shape[2:], self.pad, strict=True)
+        return (*self.input_shape[:2], *(size + 2 * pad for size, pad in sizes))
+
+    @cached_property
+    def taps(self) -> list[Index]:
+        return list(taps(self.kernel, self.stride, self.dilation, self.output_shape[2:]))
+
 
 class Convolution(Operation[ConvolutionSpec], ABC):
     @abstractmethod
@@ -93,8 +102,8 @@ class ArrayConvolution(TwoPassConvolution):
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
         columns = self._grouped(weights).swapaxes(1, 2) @ self._by_group(dy)
         columns = columns.reshape(*dx.shape[:2], -1, *dy.shape[2:])
-        padded = self._padded_zeros()
-        for position, tap in enumerate(self._taps()):
+        padded = self.engine.xp.zeros(self.spec.padded_shape, self.engine.dtype)
+        for position, tap in enumerate(self.spec.taps):
             padded[tap] += columns[:, :, position]
         dx[...] = padded[interior(dx.shape, self.spec.pad)]
 
@@ -109,9 +118,9 @@ class ArrayConvolution(TwoPassConvolution):
 
     def _unfold(self, x: ndarray) -> ndarray:
         """(images, groups, channels of the group x kernel positions, output positions)"""
-        padded = self._padded_zeros()
+        padded = self.engine.xp.zeros(self.spec.padded_shape, self.engine.dtype)
         padded[interior(x.shape, self.spec.pad)] = x
-        return self._by_group(self.engine.xp.stack([padded[tap] for tap in self._taps()], axis=2))
+        return self._by_group(self.engine.xp.stack([padded[tap] for tap in self.spec.taps], axis=2))
 
     def _by_group(self, array: ndarray) -> ndarray:
         positions = math.prod(self.spec.output_shape[2:])
@@ -119,15 +128,6 @@ class ArrayConvolution(TwoPassConvolution):
 
     def _grouped(self, weights: ndarray) -> ndarray:
         return weights.reshape(self.spec.groups, self.spec.outputs // self.spec.groups, -1)
-
-    def _taps(self) -> list[Index]:
-        spec = self.spec
-        return list(taps(spec.kernel, spec.stride, spec.dilation, spec.output_shape[2:]))
-
-    def _padded_zeros(self) -> ndarray:
-        shape = self.spec.input_shape
-        sizes = (size + 2 * pad for size, pad in zip(shape[2:], self.spec.pad, strict=True))
-        return self.engine.xp.zeros((*shape[:2], *sizes), self.engine.dtype)
 
 
 ConvolutionSpec.register("reference", ArrayConvolution)

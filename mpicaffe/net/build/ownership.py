@@ -29,11 +29,10 @@ def build_space(nodes: Sequence[Node], lenders: Sequence[Node], engine: Engine) 
 
 def owned_parameters(nodes: Sequence[Node], lenders: Sequence[Node]) -> list[Parameter]:
     """Layers that match one of `lenders` by name use its values, and are left out."""
-    layers = [node.layer for node in nodes]
     offered = [(node.name, node.layer) for node in lenders if node.layer.blobs]
     borrowers = dict(match_layers(nodes, offered))
     owners = _Owners()
-    for layer in layers:
+    for layer in (node.layer for node in nodes):
         with in_layer(layer.param):
             if layer in borrowers:
                 _borrow(layer, borrowers[layer])
