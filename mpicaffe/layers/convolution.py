@@ -61,7 +61,7 @@ class _Filters(Layer):
 
     @property
     def is_capturable(self) -> bool:
-        # That one multiplies through CuPy, whose cuBLAS refuses to be recorded.
+        # The array code multiplies through CuPy, whose cuBLAS refuses to be recorded.
         return not isinstance(self.op, ArrayConvolution)
 
     @property

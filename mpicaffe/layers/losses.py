@@ -35,7 +35,7 @@ def fixed_divisor(
 
 
 def divisor(layer: Layer, fixed: int | None, counted: np.ndarray) -> np.ndarray | int:
-    """Of this rank's part of the batch, since the solver averages the parts' losses."""
+    """What this rank divides its summed loss by, given that the solver averages over ranks."""
     if fixed:
         return fixed
     layer.valid_labels, parts = count_labels(layer, counted.sum())

@@ -16,7 +16,7 @@ class Needs(enum.Flag):
     NOTHING = 0
     # It draws its own data, and does not know which of the job's batches are this rank's.
     DEALING = enum.auto()
-    # Its result may depend on the batches before. Its `state` says whether it does.
+    # Its result may depend on the batches before. Its LayerState says whether it does.
     EARLIER_BATCHES = enum.auto()
     # It divides by a count of its labels, which it takes with `labels.count_labels`.
     LABEL_COUNTS = enum.auto()

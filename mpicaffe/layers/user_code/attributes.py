@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
     @property
     def is_iterator(self) -> bool:
-        """Unlike a pool or a log, it is certain to keep a place."""
+        """Whether it is a stream that keeps a place in the data, as a pool or a log does not."""
         kind: type = type(self.value)
         is_written = isinstance(self.value, io.IOBase) and self.value.writable()
         return self.kind is Kind.STREAM and _iterates(kind) and not is_written
@@ -103,7 +103,7 @@ def survey(layer: object, hidden: Collection[str], outside: Collection[Path] | N
 
 
 def follow(holder: Any, keys: Path) -> Any:
-    """None if there is no such value."""
+    """The value that `keys` lead to from `holder`, or None if there is none."""
     for key in keys:
         if isinstance(holder, list | tuple | deque):
             holder = holder[key] if isinstance(key, int) and key < len(holder) else None
@@ -113,7 +113,7 @@ def follow(holder: Any, keys: Path) -> Any:
 
 
 def assign(holder: Any, key: str | int, value: Any) -> None:
-    """Past any `__setattr__` or property of the user's."""
+    """Set an item or an attribute, without running the user's `__setattr__` or property."""
     if isinstance(holder, dict | list | deque):
         holder[key] = value  # type: ignore[index]
     elif isinstance(holder, type):

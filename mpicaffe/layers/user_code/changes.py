@@ -67,7 +67,7 @@ def misfits(changes: Sequence[Change], table: Table) -> list[Path]:
 
 
 def apply(changes: Sequence[Change], table: Table) -> None:
-    """Those that fit. They reach only what `table` lists, so they can replace no code."""
+    """Make the changes that fit. They reach only what `table` lists, and so replace no code."""
     for change in changes:
         path = tuple(change["path"])
         if "holder" in change or path[:-1] not in table or not _fits(change, table):

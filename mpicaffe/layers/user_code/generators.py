@@ -31,7 +31,7 @@ def get_states() -> States:
 
 
 def set_states(states: States) -> None:
-    """Of those that are given."""
+    """A generator that `states` leaves out is left alone."""
     if "python" in states:
         random.setstate(states["python"])
     if "numpy" in states:

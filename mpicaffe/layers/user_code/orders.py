@@ -11,7 +11,7 @@ LARGEST_COPIED = 8 << 20  # bytes; a snapshot holds the items of a plain list th
 
 
 class Orders:
-    """Of the lists that are larger than that, or hold other than plain data."""
+    """The first order of each list that is too large to copy, or holds other than plain data."""
 
     def __init__(self, first: Table) -> None:
         self._first = first

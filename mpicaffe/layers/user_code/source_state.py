@@ -16,7 +16,7 @@ from mpicaffe.layers.user_code.changes import LARGEST
 from mpicaffe.layers.user_code.orders import LARGEST_COPIED, Orders
 from mpicaffe.layers.user_code.state import DeclaredState, ObservedState, UserState
 
-WATCHED = 2  # batches
+WATCHED = 2  # how many of a layer's first batches are watched
 _MOST_LISTED = 256  # sequences, or numbers
 _SMALL_SEQUENCE = 1 << 16  # bytes
 _SHORTEST_ORDER = 16  # a shorter sequence is more likely a shape, or a batch's random offsets
@@ -75,14 +75,14 @@ class Signs:
 
 
 class SourceState(ObservedState):
-    """It is put back whole or not at all, since a layer can also be run up to where it was."""
+    """A data layer's. It is restored whole or not at all: the layer can also be run forward."""
 
     def __init__(self, layer: Layer, instance: Any, hidden: Collection[str]) -> None:
         super().__init__(layer, instance, hidden)
         self._contents: dict[Path, int] = {}
         self._orders: Orders | None = None
-        self._set_first: list[set[str]] = []  # the attributes, in each batch that was watched
-        self._is_loaded = False  # from a run that has watched it too
+        self._set_first: list[set[str]] = []  # by watched batch: attributes set before any read
+        self._is_loaded = False  # if so, an earlier run has watched it already
 
     def start(self) -> None:
         if not self.first:

@@ -98,13 +98,13 @@ class DeclaredState(UserState):
 
 @dataclass
 class _Watch:
-    before: Table = field(default_factory=dict)  # the passes that are yet to be reviewed
-    just_read: set[str] = field(default_factory=set)  # by them
+    before: Table = field(default_factory=dict)  # the values before the unreviewed passes
+    just_read: set[str] = field(default_factory=set)  # attributes, by those passes
     just_written: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)  # attributes that a pass reads before it sets them
     scratch: set[str] = field(default_factory=set)  # those that forward sets first
-    iterators: set[Path] = field(default_factory=set)  # that it reads
-    outside: set[Path] = field(default_factory=set)  # of its class and module, which it changes
+    iterators: set[Path] = field(default_factory=set)  # those that a pass reads
+    outside: set[Path] = field(default_factory=set)  # changed class and module variables
 
 
 class ObservedState(UserState):

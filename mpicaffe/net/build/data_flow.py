@@ -30,7 +30,7 @@ Pair = tuple[DataLayer, DataLayer]  # in the net's order
 class _Flow:
     """What a blob is made from."""
 
-    rows: tuple[frozenset[Top], ...] = (frozenset(),)  # for equal parts of its first axis
+    rows: tuple[frozenset[Top], ...] = (frozenset(),)  # the tops in each equal part of its batch
     maps: frozenset[Top] = frozenset()  # the images whose rows and columns it still has
     unscreened: frozenset[Top] = frozenset()  # the tops whose NaN it would have
     is_raw: bool = True  # it has passed no layer with parameters
@@ -45,7 +45,7 @@ class DataFlow:
     computed_on: set[Top] = field(default_factory=set)  # a NaN in these spoils the results
     scored: dict[Top, Node] = field(default_factory=dict)  # targets, with a layer that scores by it
     met: set[Pair] = field(default_factory=set)  # a record of each goes into one result
-    paired: dict[Pair, Node] = field(default_factory=dict)  # and a target is involved, there
+    paired: dict[Pair, Node] = field(default_factory=dict)  # met, as input and target, at that node
     overlaid: set[Pair] = field(default_factory=set)  # they meet pixel by pixel
     self_labelled: set[DataLayer] = field(default_factory=set)  # sources with their own targets
 
@@ -135,7 +135,7 @@ def _note_meeting(node: Node, inputs: list[_Flow], found: DataFlow) -> None:
 
 
 def _targets(node: Node, inputs: list[_Flow]) -> list[_Flow]:
-    """The bottoms that the others are held against."""
+    """The bottoms that serve as targets, such as labels, for the others."""
     if node.layer.is_built_in:
         fixed = [flow for flow in inputs if not flow.is_learned]
         if _scores(node):

@@ -9,7 +9,7 @@ from mpicaffe.net.places import LayerError, describe, in_layer
 
 
 def link_sources(nodes: Sequence[Node]) -> Iterator[LayerError]:
-    """Keep the sources that belong together in step. Yields why some cannot be."""
+    """Keep data layers whose records belong together in step. Yields an error where it cannot."""
     if not any(isinstance(node.layer, DataLayer) for node in nodes):
         return
     flow = data_flow.trace(nodes)

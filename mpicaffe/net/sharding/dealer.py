@@ -20,7 +20,7 @@ class Dealer:
         self.sources = list(sources)
         self.shared_generators: list[str] = []  # the global ones that are alike on all ranks
         self._context, self._cursor = context, cursor
-        self._given = 0  # batches of this turn of all ranks, or of this test
+        self._given = 0  # batches drawn in this turn of all ranks, or in this test
         for source in sources:
             source.is_dealt = True if cursor.is_test and context.ranks > 1 else None
 
@@ -29,7 +29,7 @@ class Dealer:
         return any(source.is_dealt and not source.is_constant for source in self.sources)
 
     def note_generators(self) -> None:
-        """Before a first test draws from them on rank 0 alone, and so makes the streams differ."""
+        """Note those that are alike on all ranks, before a test draws from them on rank 0 only."""
         if any(source.is_dealt is None for source in self.sources):
             self.shared_generators = self.alike_generators()
 
@@ -88,7 +88,7 @@ class Dealer:
         return [name for name in first if all(other[name] == first[name] for other in others)]
 
     def share_generators(self) -> None:
-        """A script or a test may have drawn from them on one rank alone."""
+        """Hand out rank 0's states again: a script or a test may have drawn on one rank alone."""
         if self.shared_generators and not any(s in generators.threaded for s in self.sources):
             states = generators.get_states()
             shared = {name: states[name] for name in self.shared_generators}

@@ -22,9 +22,9 @@ class Relay:
         self._last = self._context.ranks - 1
         # An opaque layer's state is handed on until the first round has shown that it has none.
         self.is_on = self._is_on_trial = state.is_opaque
-        self._is_home = state.is_opaque  # whether rank 0 has the latest state, or the last rank
-        self._is_holding = False  # until backward
-        self._is_needed_first = False  # by rank 0, which all ranks know within the pass
+        self._is_home = state.is_opaque  # whether rank 0 has the latest state, not the last rank
+        self._is_holding = False  # whether the state is handed on only after backward
+        self._is_needed_first = False  # whether rank 0 needs the state; it tells the others
 
     def forward(self, run: Callable[[], None], *, may_hold: bool) -> None:
         """`may_hold` says that backward follows, and that nothing before it waits for all ranks."""
@@ -94,7 +94,7 @@ class Relay:
         )
 
     def _count_apart(self) -> None:
-        """That one process divides each batch's loss by its own count of labels."""
+        """Stop pooling label counts: one process divides each batch's loss by its own."""
         cursor = self._node.layer.batch_cursor
         if self._feeds_loss and cursor.pools_counts:
             require(

@@ -55,7 +55,7 @@ def restore_setup_generators(saved: Saved, context: Context) -> None:
 
 
 def restore_generators(saved: Saved, context: Context, alike: Sequence[str]) -> None:
-    """On another rank count, a rank takes over only those that it has `alike` with rank 0."""
+    """On another rank count, a rank restores only those named in `alike`, from rank 0's."""
     states, is_own = pick(saved[GENERATORS], context.rank, context.ranks)
     is_own &= saved[SHARING][0]["ranks"] == context.ranks
     states = plain.decode(states)

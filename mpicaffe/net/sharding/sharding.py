@@ -32,13 +32,13 @@ class Sharding:
         self._context, self._cursor, self._is_active = context, cursor, is_active
         self._view = RankView(hides_ranks=is_active and cursor.is_test)
         self.needs: dict[Node, Needs] = {}
-        self.states: dict[Node, LayerState] = {}  # of the layers that are no sources
+        self.states: dict[Node, LayerState] = {}  # of the layers other than data layers
         self.escorted: set[Node] = set()  # the nodes whose passes must go through this object
-        self.is_watching = not cursor.is_test  # the opaque states, for the first round
+        self.is_watching = not cursor.is_test  # users' layers for state, in the first round
         self.is_tested = False  # whether a test has begun
         self._sources: dict[Node, Source] = {}
         self._relays: dict[Node, Relay] = {}
-        self._forbidden: set[Node] = set()  # to go on from the last batch
+        self._forbidden: set[Node] = set()  # layers that may not go on from the last batch
         self._has_started = self._is_examined = self._is_in_round = False
         self._pending: saving.Saved | None = None
 
@@ -62,11 +62,11 @@ class Sharding:
         if self._sources or self._context.scripted:
             generators.reserve()
         self.escorted = {*self._sources, *self.states}
-        self._unseen = set(self.states)  # a script's pass may be partial
+        self._unseen = set(self.states)  # not yet watched: a script may run only some layers
         self.dealer = Dealer(list(self._sources.values()), self._context, self._cursor)
         self._keys = saving.layer_keys([node for node in nodes if node in self.escorted])
         self._has_user_code = any(not node.layer.is_built_in for node in self._nodes)
-        # Before anything else draws.
+        # Whether a `setup` drew from the global generators. Nothing else has drawn yet.
         self.setup_draws = self._has_user_code and (
             plain.digest(self._generators_at_setup) != plain.digest(generators.get_states())
         )
@@ -100,7 +100,7 @@ class Sharding:
             self.dealer.note_generators()
 
     def begin_round(self) -> None:
-        """Of training: each forward pass until `end_round` has its backward pass."""
+        """In training. Until `end_round`, a backward pass follows each forward pass."""
         self._is_in_round = True
         self.dealer.share_generators()
 
@@ -207,12 +207,12 @@ class Sharding:
                 self._forbidden.add(node)
 
     def _shares_state(self, node: Node) -> bool:
-        """Sequences in a rank's own data go on in that rank's next batch."""
+        """Whether its state goes from rank to rank. A rank's own sequences stay on that rank."""
         needs = Needs.EARLIER_BATCHES in self.needs[node]
         return needs and (self.states[node].is_opaque or not self._has_own_data())
 
     def _has_own_data(self) -> bool:
-        """A script's Input, or a layer that shards itself, and no stream that the ranks share."""
+        """Whether each rank has data of its own, from a script or a layer, and shares none."""
         shared = self._sharing_of_data_layers()
         if self.dealer.is_dealing or any(shared):
             return False

@@ -25,10 +25,10 @@ _LONGEST_WINDING = 300
 class Source:
     def __init__(self, node: Node, state: UserState, view: RankView) -> None:
         self.node, self.state, self.view = node, state, view
-        self.is_dealt: bool | None = None  # None: not known, or there is one process
+        self.is_dealt: bool | None = None  # see Dealer; None until known, and in one process
         self.is_constant = False  # it always gives one batch, and so is no stream
         self.batches = 0  # that the layer has given
-        self.draws = False  # from the global generators
+        self.draws = False  # whether it draws from the global generators
         self._ahead: deque[list[np.ndarray]] = deque()
         self._first_batches: list[int] = []  # digests
 
@@ -39,7 +39,7 @@ class Source:
             generators.threaded.add(self)
 
     def repeats_itself(self) -> bool:
-        """Of a layer that has just been read ahead."""
+        """After `read_ahead`: whether the next batch is the same again."""
         return plain.digest(self._ahead[-1]) == plain.digest(self.read_ahead())
 
     def pull(self, run: Callable[[], None] | None = None) -> None:
@@ -80,7 +80,7 @@ class Source:
         }
 
     def load(self, saved: dict[str, Any]) -> str | None:
-        """Returns why it cannot."""
+        """Returns the obstacle, if the layer cannot be put back."""
         obstacle = self.state.load(saved["state"])
         if obstacle and not self.batches and not saved["state"].get("lost"):
             self._run(None)  # it may make its helpers in its first pass

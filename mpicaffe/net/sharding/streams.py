@@ -32,7 +32,7 @@ class Comparison:
 
     @property
     def differs(self) -> bool:
-        """Whether anything in the layer does, or might."""
+        """Whether any value in the layer differs between ranks, or might without showing."""
         states = ((sample.signs.everything, sample.generators) for sample in self._samples)
         return self._has_stream or not _alike(states)
 
@@ -42,7 +42,7 @@ class Comparison:
 
     @property
     def has_same_records(self) -> bool:
-        """Also if each rank augments them with other random numbers: then the layer's settings
+        """True even if each rank augments them with other random numbers: then the layer's settings
         and orders are alike, and its cursor or its labels move in step.
         """
         if self.has_same_batch:
@@ -66,7 +66,7 @@ class Comparison:
 
     @property
     def may_have_same_records(self) -> bool:
-        """As when it augments them in a worker, which hides its place."""
+        """Whether a worker or an iterator hides its place, and nothing shows that it shards."""
         if self.asked_for_rank or self.shards_itself(setup_draws=True):
             return False
         return self._has_stream
