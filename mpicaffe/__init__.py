@@ -9,8 +9,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from mpicaffe import forks as _forks  # noqa: F401
 from mpicaffe.core.blob import Blob
 from mpicaffe.errors import UserError
+from mpicaffe.formats.added_fields import register_fields
 from mpicaffe.layers.base import register_layer
 from mpicaffe.layers.fillers import register_filler
 from mpicaffe.layers.python import Layer
@@ -55,6 +57,7 @@ __all__ = [
     "net_spec",
     "params",
     "proto",
+    "register_fields",
     "register_filler",
     "register_layer",
     "register_solver",

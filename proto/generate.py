@@ -11,6 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 MODULES = {"caffe": "schema", "saved": "saved_schema"}
 HEADER = "# Generated from proto/{}.proto by `make schema`.\n# mypy: ignore-errors\n"
+FOOTERS = {"caffe": "\nfrom typing import Any\ndef __getattr__(forks_message: str) -> Any: ...\n"}
 
 
 def generate(output: Path) -> None:
@@ -21,7 +22,7 @@ def generate(output: Path) -> None:
                 [sys.executable, "-m", "grpc_tools.protoc", *flags, f"{name}.proto"], check=True
             )
             stub = Path(stubs, f"{name}_pb2.pyi").read_text()
-        (output / f"{module}.pyi").write_text(HEADER.format(name) + stub)
+        (output / f"{module}.pyi").write_text(HEADER.format(name) + stub + FOOTERS.get(name, ""))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from mpicaffe.core.forks import FORKS
 from mpicaffe.errors import UserError, suggestion
 
 T = TypeVar("T")
@@ -10,6 +11,8 @@ Entry = TypeVar("Entry")
 
 
 class Registry(Generic[T]):
+    """It also has what the forks offer under its `kind`, unless the name is registered."""
+
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._entries: dict[str, Any] = {}
@@ -26,11 +29,15 @@ class Registry(Generic[T]):
         return add
 
     def __getitem__(self, name: str) -> T:
-        if name not in self._entries:
-            raise UserError(
-                f'unknown {self._kind} "{name}"{suggestion(name, self)}; known: {", ".join(self)}'
-            )
-        return self._entries[name]
+        if name in self._entries:
+            return self._entries[name]
+        for fork in FORKS.values():
+            if code := fork.offers.get(self._kind, {}).get(name):
+                return fork.load(code)
+        raise UserError(
+            f'unknown {self._kind} "{name}"{suggestion(name, self)}; known: {", ".join(self)}'
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._entries))
+        offered = (name for fork in FORKS.values() for name in fork.offers.get(self._kind, ()))
+        return iter(sorted({*self._entries, *offered}))

@@ -11,10 +11,14 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 
-def load_definitions(resource: str) -> dict[str, Any]:
-    """The names that protoc's module for this descriptor would define."""
+def read_descriptor(resource: str) -> descriptor_pb2.FileDescriptorProto:
     compiled = resources.files(__package__).joinpath(resource).read_bytes()
     (source,) = descriptor_pb2.FileDescriptorSet.FromString(compiled).file
+    return source
+
+
+def definitions(source: descriptor_pb2.FileDescriptorProto) -> dict[str, Any]:
+    """The names that protoc's module for this descriptor would define."""
     file = descriptor_pool.DescriptorPool().AddSerializedFile(source.SerializeToString())
     names: dict[str, Any] = {"DESCRIPTOR": file}
     for name, message in file.message_types_by_name.items():

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from mpicaffe.errors import UserError, located, require, suggestion
 from mpicaffe.formats import dialects, legacy, outline, schema
+from mpicaffe.formats.added_fields import PATHS
 from mpicaffe.formats.files import read_text, resolve
 
 M = TypeVar("M", bound=Message)
@@ -137,6 +138,16 @@ def _resolve_paths(net: schema.NetParameter, named_in: str) -> None:
     for layer in net.layer:
         for field, options in layer.ListFields():
             if field.name.endswith("_param"):
-                for option, value in options.ListFields():
-                    if option.name in _PATH_FIELDS:
-                        setattr(options, option.name, resolve(value, named_in))
+                _resolve_options(field, options, named_in)
+
+
+def _resolve_options(field: Any, value: Any, named_in: str) -> None:
+    if not field.message_type:
+        return
+    for options in value if field.is_repeated else [value]:
+        for option, inner in options.ListFields():
+            if isinstance(inner, str) and (
+                option.name in _PATH_FIELDS or option.full_name in PATHS
+            ):
+                setattr(options, option.name, resolve(inner, named_in))
+            _resolve_options(option, inner, named_in)

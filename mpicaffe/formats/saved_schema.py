@@ -1,5 +1,5 @@
 """The messages of proto/saved.proto."""
 
-from mpicaffe.formats.descriptors import load_definitions
+from mpicaffe.formats.descriptors import definitions, read_descriptor
 
-globals().update(load_definitions("saved_schema.desc"))
+globals().update(definitions(read_descriptor("saved_schema.desc")))

@@ -1,5 +1,5 @@
-"""The messages of proto/caffe.proto."""
+"""The messages of proto/caffe.proto, with what the forks and plugins add to them."""
 
-from mpicaffe.formats.descriptors import load_definitions
+from mpicaffe.formats import added_fields as _added_fields
 
-globals().update(load_definitions("schema.desc"))
+globals().update(_added_fields.definitions())

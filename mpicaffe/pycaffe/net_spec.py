@@ -34,9 +34,6 @@ def param_name_dict() -> dict[str, str]:
     }
 
 
-_OPTIONS_FIELDS = {kind: f"{name}_param" for kind, name in param_name_dict().items()}
-
-
 def assign_proto(proto: Message, name: str, val: Any) -> None:
     """Set a field. A dict fills a message, and a repeated field takes a list or one value."""
     fields = proto.DESCRIPTOR.fields_by_name
@@ -150,6 +147,7 @@ def _build(
 ) -> caffe_pb2.NetParameter:
     net, counts = caffe_pb2.NetParameter(), Counter[str]()
     blobs: dict[Function, list[str]] = {}
+    stems = param_name_dict()
 
     def name_of(item: Top | Function, type_name: str) -> str:
         if item not in names:
@@ -163,7 +161,7 @@ def _build(
         tops = bottoms if function.in_place else [name_of(top, kind) for top in function.tops]
         namesake = function.tops[0] if function.tops and function not in names else function
         layer = net.layer.add(name=name_of(namesake, kind), type=kind, bottom=bottoms, top=tops)
-        _set_options(layer, function.params)
+        _set_options(layer, f"{stems.get(kind)}_param", function.params)
         blobs[function] = list(layer.top)
     return net
 
@@ -181,9 +179,9 @@ def _inputs_first(wanted: Iterable[Top | Function]) -> Iterator[Function]:
             yield function
 
 
-def _set_options(layer: caffe_pb2.LayerParameter, options: Mapping[str, Any]) -> None:
+def _set_options(layer: caffe_pb2.LayerParameter, field: str, options: Mapping[str, Any]) -> None:
     """A keyword is one of the type's own options if it can be, or else a field of the layer."""
-    own = getattr(layer, _OPTIONS_FIELDS.get(layer.type, ""), None)
+    own = getattr(layer, field, None)
     own_fields = own.DESCRIPTOR.fields_by_name if own is not None else {}
     general = layer.DESCRIPTOR.fields_by_name
     for key, value in options.items():

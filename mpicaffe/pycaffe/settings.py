@@ -11,10 +11,10 @@ from mpicaffe.core.context import Context
 from mpicaffe.core.cursor import random_key
 from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, require
-from mpicaffe.layers.base import LAYERS
 from mpicaffe.layers.user_code import rank_view
 from mpicaffe.log import log as logger
 from mpicaffe.log import log_to_stderr
+from mpicaffe.net import dialects
 from mpicaffe.parallel.job import Job, script_job
 from mpicaffe.pycaffe.forking import prepare_for_forks, refuse_solver_in_worker
 
@@ -99,7 +99,7 @@ def set_multiprocess(value: bool) -> None:
 
 
 def layer_type_list() -> list[str]:
-    return list(LAYERS)
+    return dialects.layer_types()
 
 
 def init_log(level: int = 0, stderr: bool = True) -> None:

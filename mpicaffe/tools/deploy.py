@@ -16,7 +16,7 @@ from mpicaffe.errors import UserError, format_shape, located, require, suggestio
 from mpicaffe.formats import schema, snapshot_files
 from mpicaffe.formats.schema import LayerParameter, NetParameter, TransformationParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net
+from mpicaffe.net import Net, dialects
 from mpicaffe.net.build import graph
 from mpicaffe.net.weights import load_weights
 
@@ -147,7 +147,9 @@ class Deployment:
 
 def _layers_in(param: NetParameter, phase: schema.Phase) -> list[LayerParameter]:
     param.state.phase = phase
-    return graph.active_layers(param)
+    layers = graph.active_layers(param)
+    dialects.settle(param, layers)
+    return layers
 
 
 def _needed_for(blobs: Sequence[str], layers: Sequence[LayerParameter]) -> list[LayerParameter]:

@@ -8,8 +8,9 @@ from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.fixed import FixedList
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
-from mpicaffe.layers.base import LAYERS, MANY, Layer
+from mpicaffe.layers.base import MANY, Layer
 from mpicaffe.layers.data_base import PrefetchingLayer
+from mpicaffe.net import dialects
 from mpicaffe.net.build import footprint, graph
 from mpicaffe.net.build.backward import mark_backward
 from mpicaffe.net.build.fork_options import follow_fork
@@ -38,6 +39,7 @@ def wire(
     """
     layers = graph.active_layers(net)
     require(layers, f"has no layers in the {Phase.Name(net.state.phase)} phase")
+    dialects.settle(net, layers)
     faulty = _check_names(layers, report)
     params = graph.with_splits(layers)
     nodes: list[Node] = []
@@ -51,7 +53,7 @@ def wire(
         try:
             with in_layer(param):
                 follow_fork(param, params[index + 1 :])
-                layer = LAYERS[param.type](param, context, cursor, len(nodes))
+                layer = dialects.layer_class(param)(param, context, cursor, len(nodes))
                 layer.top_is_overwritten = overwritten
                 layer.bottom_makers = [makers[name] for name in param.bottom]
                 nodes.append(_set_up(layer, blobs))
@@ -74,7 +76,7 @@ def wire(
 
 def _check_names(layers: Sequence[LayerParameter], report: Report) -> list[LayerParameter]:
     """Report unknown types, all at once, and unknown bottoms. Returns the layers at fault."""
-    known = list(LAYERS)
+    known = dialects.layer_types()
     faulty = [layer for layer in layers if layer.type not in known]
     if faulty:
         types = dict.fromkeys(layer.type for layer in faulty)

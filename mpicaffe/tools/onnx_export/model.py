@@ -6,23 +6,38 @@ from typing import Any
 
 import onnx
 
+from mpicaffe.core.forks import FORKS
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats.binaryproto import SIZE_LIMIT
 from mpicaffe.formats.schema import LayerParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net
+from mpicaffe.net import Net, dialects
 from mpicaffe.net.places import describe
 from mpicaffe.tools.onnx_export import graph as graphs
-from mpicaffe.tools.onnx_export.graph import CONVERTERS, FREE, Graph, LayerInfo, NeedsFixedSize
+from mpicaffe.tools.onnx_export.graph import (
+    CONVERTERS,
+    FREE,
+    Converter,
+    Graph,
+    LayerInfo,
+    NeedsFixedSize,
+)
 
 Shapes = dict[str, Shape]  # by blob
 
 
+def _converter(layer: LayerParameter) -> Converter | None:
+    if meaning := dialects.meaning(layer):
+        return FORKS[layer.dialect].load(meaning.export) if meaning.export else None
+    return CONVERTERS.get(layer.type)
+
+
 def check_layer_types(layers: Sequence[LayerParameter]) -> None:
+    """Of settled layers."""
     refused: dict[str, list[str]] = {}
     for layer in layers:
-        if layer.type != "Input" and layer.type not in CONVERTERS:
+        if layer.type != "Input" and not _converter(layer):
             refused.setdefault(layer.type, []).append(f'"{layer.name}"')
     kinds = [
         f"{kind} ({', '.join(names[:3])}{' ...' * (len(names) > 3)})"
@@ -111,7 +126,9 @@ def _convert(
         )
         graph.scope = param.name
         with located(describe(param)):
-            tops = CONVERTERS[param.type](graph, info)
+            convert = _converter(param)
+            assert convert, "check_layer_types comes first"
+            tops = convert(graph, info)
         values.update(zip(param.top, [tops] if isinstance(tops, str) else tops, strict=True))
 
     def declare(name: str, blob: str) -> Any:

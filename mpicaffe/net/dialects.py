@@ -1,0 +1,198 @@
+"""Choosing, for each layer, the fork whose meaning it has. docs/forks.md gives the rules."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from mpicaffe.core.forks import BVLC, FORKS, Meaning
+from mpicaffe.errors import UserError, require, suggestion
+from mpicaffe.formats.added_fields import OWNERS
+from mpicaffe.formats.schema import LayerParameter, NetParameter
+from mpicaffe.layers.base import LAYERS, Layer
+from mpicaffe.log import log
+from mpicaffe.net.places import in_layer
+
+# By a field or layer type that only forks have: those forks. Any one of them would explain it.
+Signs = dict[str, set[str]]
+
+
+def layer_types() -> list[str]:
+    return sorted({*LAYERS, *(kind for fork in FORKS.values() for kind in fork.layers)})
+
+
+def check_dialect(name: str) -> None:
+    known = [BVLC, *FORKS]
+    if name and name not in known:
+        advice = f"{suggestion(name, known)}; known: {', '.join(known)}"
+        raise UserError(f'unknown dialect "{name}"{advice}')
+
+
+def meaning(layer: LayerParameter) -> Meaning | None:
+    """Of a settled layer. None if it is the core's or a plugin's."""
+    return FORKS[layer.dialect].layers.get(layer.type) if layer.dialect in FORKS else None
+
+
+def layer_class(layer: LayerParameter) -> type[Layer]:
+    """Of a settled layer."""
+    found = meaning(layer)
+    if found is None:
+        _refuse_foreign_fields(layer, LAYERS[layer.type], ())
+        return LAYERS[layer.type]
+    fork = FORKS[layer.dialect]
+    _refuse_foreign_fields(layer, kind := fork.load(found.layer), fork.lineage)
+    return kind
+
+
+def signs_of(*messages: Any) -> Signs:
+    """Of nets and solvers."""
+    signs: Signs = {}
+    for message in messages:
+        signs.update(_fork_fields(message))
+        if isinstance(message, NetParameter):
+            for kind in {layer.type for layer in message.layer}.difference(LAYERS):
+                if forks := {name for name, fork in FORKS.items() if kind in fork.layers}:
+                    signs[kind] = forks
+            for name, fork in FORKS.items():
+                if fork.recognises(message):
+                    signs[f"the form of {fork.title}'s nets"] = {name}
+    return signs
+
+
+def settle(
+    net: NetParameter,
+    layers: Sequence[LayerParameter],
+    signs: Signs | None = None,
+    blob_counts: Mapping[str, int] | None = None,
+) -> None:
+    """Write each fork's layer's `dialect`, and respell those that a fork only spells otherwise.
+
+    `layers` are some of the net's, or copies. `signs` come from other files of the job, and
+    `blob_counts`, by layer name, from its weights.
+    """
+    check_dialect(net.dialect)
+    forked = {kind for fork in FORKS.values() for kind in fork.layers}
+    open_layers = [layer for layer in layers if layer.type in forked]
+    if not open_layers:
+        return
+    signs = signs_of(net) | (signs or {})
+    taken: dict[tuple[str, str], dict[str, None]] = {}
+    for layer in open_layers:
+        with in_layer(layer):
+            check_dialect(layer.dialect)
+            asked, rewritten = layer.dialect or net.dialect, set[tuple[str, str]]()
+            while layer.type in forked:
+                count = (blob_counts or {}).get(layer.name)
+                name, reason = _choose(layer, asked, signs, count, rewritten)
+                if name == BVLC:
+                    if layer.dialect in FORKS:
+                        layer.dialect = BVLC
+                    break
+                if layer.dialect != name:
+                    taken.setdefault((name, reason), {})[layer.type] = None
+                if not (rewrite := FORKS[name].layers[layer.type].rewrite):
+                    layer.dialect = name
+                    break
+                rewritten.add((name, layer.type))
+                FORKS[name].load(rewrite)(layer)
+    for (name, reason), kinds in taken.items():
+        log.info("Dialect %s (%s) for %s: %s", name, FORKS[name].title, ", ".join(kinds), reason)
+
+
+def _choose(
+    layer: LayerParameter,
+    asked: str,
+    signs: Signs,
+    blobs: int | None,
+    done: Collection[tuple[str, str]],
+) -> tuple[str, str]:
+    """A dialect, and why."""
+    kind = layer.type
+    if kind in LAYERS and not LAYERS[kind].__module__.startswith("mpicaffe."):
+        return BVLC, ""  # a plugin's layer comes before any fork's
+    having = [name for name in FORKS if kind in FORKS[name].layers and (name, kind) not in done]
+    fitting = [name for name in having if FORKS[name].layers[kind].fits(layer)]
+    for name in FORKS[asked].lineage if asked in FORKS else ():
+        if name in fitting:
+            return name, "as asked"
+    own = dict(_fork_fields(layer))
+    if kind in LAYERS:
+        evidence = own if asked else own | signs
+        fitting = [name for name in fitting if _sole_sign(name, evidence, own)]
+        if not fitting:
+            return BVLC, ""
+    elif len(having) == 1:
+        return having[0], "no other fork has it"  # whose layer says what does not fit
+    require(fitting, f"its bottoms and fields fit none of the forks that have it: {_list(having)}")
+    reason = "by its bottoms and fields"
+    weighed = {name for name in fitting if blobs in FORKS[name].layers[kind].blobs}
+    for evidence in (own, {f"its {blobs} blobs in the weights": weighed}, signs):
+        fitting, telling = _narrow(fitting, evidence, kind in LAYERS)
+        reason = f"by {telling}" if telling and reason.endswith("and fields") else reason
+    # A variant needs a sign of its own, or its base is meant.
+    plain = [name for name in fitting if not set(FORKS[name].lineage[1:]).intersection(fitting)]
+    if len(plain) == 1 < len(fitting):
+        others = " or ".join(name for name in fitting if name not in plain)
+        return plain[0], f"nothing marks it as that of {others}"
+    if len({_code(name, kind) for name in plain}) > 1:
+        raise UserError(
+            f"is one thing in {_list(plain, ' and another in ')}, and nothing tells which is "
+            f"meant; choose with {' or '.join(f'--dialect {name}' for name in plain)}, "
+            "or caffe.set_dialect() in a script"
+        )
+    return plain[0], reason
+
+
+def _narrow(names: list[str], signs: Signs, against_caffe: bool) -> tuple[list[str], str]:
+    """Those that the signs leave, and a sign that told. Signs that disagree leave both sides."""
+    left = {
+        sign: {name for name in names if owners.intersection(FORKS[name].lineage)}
+        for sign, owners in signs.items()
+    }
+    left = {sign: fit for sign, fit in left.items() if 0 < len(fit) < len(names) + against_caffe}
+    if not left:
+        return names, ""
+    kept = set.intersection(*left.values()) or set.union(*left.values())
+    return sorted(kept), min(left, key=lambda sign: (len(left[sign]), sign))
+
+
+def _sole_sign(name: str, signs: Signs, own: Signs) -> bool:
+    """Whether there is reason to take a fork's layer in place of Caffe's own."""
+    lineage = FORKS[name].lineage
+    in_layer = any(owners.intersection(lineage) for owners in own.values())
+    return in_layer or {name} in signs.values()
+
+
+def _code(name: str, kind: str) -> Any:
+    found = FORKS[name].layers[kind]
+    return FORKS[name].load(found.layer or found.rewrite)
+
+
+def _list(names: Iterable[str], separator: str = ", ") -> str:
+    return separator.join(FORKS[name].title for name in sorted(names))
+
+
+def _fork_fields(message: Any) -> Iterator[tuple[str, set[str]]]:
+    """The fields and enum values in it, at any depth, that only forks have."""
+    for field, value in message.ListFields():
+        if field.full_name in OWNERS:
+            yield field.name, OWNERS[field.full_name]
+        if field.message_type and field.name != "blobs":
+            for inner in value if field.is_repeated else [value]:
+                yield from _fork_fields(inner)
+        elif field.enum_type and not field.is_repeated:
+            name = field.enum_type.values_by_number[value].name
+            if owners := OWNERS.get(f"{field.enum_type.full_name}.{name}"):
+                yield f"{field.name}: {name}", owners
+
+
+def _refuse_foreign_fields(
+    layer: LayerParameter, kind: type[Layer], lineage: Collection[str]
+) -> None:
+    """Options that the layer reads, but for a field that it knows nothing of."""
+    for field, options in layer.ListFields():
+        if field.name in (kind.reads or ()):
+            for name, owners in _fork_fields(options):
+                whose = f"{_list(lineage and [layer.dialect]) or 'Caffe'}'s {layer.type}"
+                require(
+                    owners.intersection(lineage),
+                    f"{name} in {field.name} is from {_list(owners, ' or ')}, and {whose} lacks it",
+                )
