@@ -31,6 +31,9 @@ class Fork:
     offers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # Whether a NetParameter is this fork's, for a sign that is neither a field nor a layer type.
     recognises: Callable[[Any], bool] = lambda net: False
+    # A function of a net and its layers that gives them the fork's defaults, if it is asked for.
+    # It may be called again on the same layers.
+    adapt: str = ""
 
     @property
     def name(self) -> str:

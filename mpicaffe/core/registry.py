@@ -38,6 +38,10 @@ class Registry(Generic[T]):
             f'unknown {self._kind} "{name}"{suggestion(name, self)}; known: {", ".join(self)}'
         )
 
+    def __contains__(self, name: object) -> bool:
+        offers = (fork.offers.get(self._kind, ()) for fork in FORKS.values())
+        return name in self._entries or any(name in offered for offered in offers)
+
     def __iter__(self) -> Iterator[str]:
         offered = (name for fork in FORKS.values() for name in fork.offers.get(self._kind, ()))
         return iter(sorted({*self._entries, *offered}))

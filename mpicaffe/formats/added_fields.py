@@ -1,11 +1,13 @@
 """The fields that forks and plugins add to Caffe's schema."""
 
 import copy
+import functools
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mpicaffe.errors import UserError
+from mpicaffe.errors import UserError, suggestion
 from mpicaffe.formats import descriptors, proto_text
 
 # By the full name of a field or enum value that only forks have: the folders of those forks.
@@ -25,6 +27,21 @@ for _file in sorted(_FORKS.glob("*/fields.proto")):
 
 def definitions() -> dict[str, Any]:
     return _public(descriptors.definitions(_source))
+
+
+def advice(name: str, known: Iterable[str]) -> str:
+    """For an unknown layer type or field: the forks that have it, or else what it may stand for."""
+    forks = [fork for fork, names in _origins().items() if name in names.split()]
+    if not forks:
+        return suggestion(name, known)
+    return f" (from the fork {' or '.join(forks)}, and not supported)"
+
+
+@functools.cache
+def _origins() -> dict[str, str]:
+    import tomllib  # only a refusal pays for it
+
+    return tomllib.loads((_FORKS / "origins.toml").read_text("utf-8"))
 
 
 def register_fields(text: str) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mpicaffe.errors import UserError, suggestion
-from mpicaffe.formats import outline
+from mpicaffe.errors import UserError
+from mpicaffe.formats import outline, schema
+from mpicaffe.formats.added_fields import advice
 from mpicaffe.formats.outline import Entry
 from mpicaffe.log import log
 
@@ -50,7 +51,7 @@ def reconcile(text: str, path: str, root: Descriptor, layer_types: Collection[st
                 dropped.append(entry)
         elif field is None:
             unknown.append((owner, entry))
-    if unknown:
+    if unknown or _unknown_old_types(tree):
         raise UserError(_refusal(path, tree, unknown, layer_types))
     if hints:
         log.warning(
@@ -78,6 +79,17 @@ def _is_hint(entry: Entry) -> bool:
     return entry.name in _HINTS or (entry.name, value) in _SWITCHED_OFF
 
 
+def _unknown_old_types(tree: Entry) -> dict[str, tuple[int, str]]:
+    """In `layers { }`, whose types are an enum. One in quotes is the parser's to refuse."""
+    known = schema.V1LayerParameter.LayerType.keys()
+    types: dict[str, tuple[int, str]] = {}
+    for layer in tree.entries:
+        entry = layer.find("type") if layer.name == "layers" else None
+        if entry and (name := entry.value or "").isidentifier() and name not in known:
+            types.setdefault(f'unknown layer type "{name}"', (entry.line, advice(name, known)))
+    return types
+
+
 def _refusal(
     path: str, tree: Entry, unknown: list[tuple[Descriptor, Entry]], layer_types: Collection[str]
 ) -> str:
@@ -87,14 +99,15 @@ def _refusal(
         signs, mistake = _MISPLACED.get(owner.name, ((), ""))
         if entry.name in signs and entry in tree.entries:
             return f"{path}:{entry.line}: {missing}; this looks like {mistake}"
-        fields.setdefault(missing, (entry.line, suggestion(entry.name, owner.fields_by_name)))
-    types: dict[str, tuple[int, str]] = {}
+        if missing not in fields:
+            fields[missing] = entry.line, advice(entry.name, owner.fields_by_name)
+    types = _unknown_old_types(tree)
     for layer in tree.entries:
         name = layer.text("type")
         if layer.name == "layer" and layer_types and name not in layer_types:
-            place = layer.line, suggestion(name, layer_types)
+            place = layer.line, advice(name, layer_types)
             types.setdefault(f'unknown layer type "{name}"', place)
-    problems = [(line, problem + advice) for problem, (line, advice) in (types | fields).items()]
+    problems = [(line, problem + hint) for problem, (line, hint) in (types | fields).items()]
     if len(problems) == 1:
         return "{}:{}: {}".format(path, *problems[0])
     listed = "; ".join(f"{problem} at line {line}" for line, problem in problems)

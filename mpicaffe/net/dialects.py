@@ -1,10 +1,13 @@
 """Choosing, for each layer, the fork whose meaning it has. docs/forks.md gives the rules."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from mpicaffe.core.forks import BVLC, FORKS, Meaning
 from mpicaffe.errors import UserError, require, suggestion
+from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.added_fields import OWNERS
 from mpicaffe.formats.schema import LayerParameter, NetParameter
 from mpicaffe.layers.base import LAYERS, Layer
@@ -42,46 +45,65 @@ def layer_class(layer: LayerParameter) -> type[Layer]:
     return kind
 
 
-def signs_of(*messages: Any) -> Signs:
-    """Of nets and solvers."""
-    signs: Signs = {}
-    for message in messages:
-        signs.update(_fork_fields(message))
-        if isinstance(message, NetParameter):
-            for kind in {layer.type for layer in message.layer}.difference(LAYERS):
-                if forks := {name for name, fork in FORKS.items() if kind in fork.layers}:
-                    signs[kind] = forks
-            for name, fork in FORKS.items():
-                if fork.recognises(message):
-                    signs[f"the form of {fork.title}'s nets"] = {name}
-    return signs
+def in_effect(net: NetParameter, layers: Iterable[LayerParameter]) -> list[str]:
+    """The dialects that give settled layers their meaning."""
+    names = {layer.dialect for layer in layers if meaning(layer)}
+    if net.dialect in FORKS and FORKS[net.dialect].adapt:
+        names.add(net.dialect)
+    return sorted(names) or [BVLC]
+
+
+class _Evidence:
+    """What tells of a layer's fork, apart from the layer. Each is read only if it is needed."""
+
+    def __init__(self, net: NetParameter, others: Iterable[Any], weights: Iterable[str]) -> None:
+        self._net, self._others, self._weights = net, others, weights
+
+    @cached_property
+    def signs(self) -> Signs:
+        signs: Signs = {}
+        for message in (self._net, *self._others):
+            signs.update(_fork_fields(message))
+            if isinstance(message, NetParameter):
+                for kind in {layer.type for layer in message.layer}.difference(LAYERS):
+                    signs[kind] = {name for name, fork in FORKS.items() if kind in fork.layers}
+                for name, fork in FORKS.items():
+                    if fork.recognises(message):
+                        signs[f"the form of {fork.title}'s nets"] = {name}
+        return signs
+
+    @cached_property
+    def blob_counts(self) -> dict[str, int]:
+        counts = {}
+        for path in self._weights:
+            with suppress(UserError):  # which loading the file will raise
+                layers = snapshot_files.read_weights(path).layers
+                counts |= {layer.name: len(layer.blobs) for layer in layers}
+        return counts
 
 
 def settle(
     net: NetParameter,
     layers: Sequence[LayerParameter],
-    signs: Signs | None = None,
-    blob_counts: Mapping[str, int] | None = None,
+    others: Iterable[Any] = (),
+    weights: Iterable[str] = (),
 ) -> None:
     """Write each fork's layer's `dialect`, and respell those that a fork only spells otherwise.
 
-    `layers` are some of the net's, or copies. `signs` come from other files of the job, and
-    `blob_counts`, by layer name, from its weights.
+    `layers` are some of the net's, or copies. `others` are the job's solver and other nets.
     """
     check_dialect(net.dialect)
+    if (fork := FORKS.get(net.dialect)) and fork.adapt:
+        fork.load(fork.adapt)(net, layers)
     forked = {kind for fork in FORKS.values() for kind in fork.layers}
-    open_layers = [layer for layer in layers if layer.type in forked]
-    if not open_layers:
-        return
-    signs = signs_of(net) | (signs or {})
+    evidence = _Evidence(net, others, weights)
     taken: dict[tuple[str, str], dict[str, None]] = {}
-    for layer in open_layers:
+    for layer in (layer for layer in layers if layer.type in forked or layer.dialect):
         with in_layer(layer):
             check_dialect(layer.dialect)
             asked, rewritten = layer.dialect or net.dialect, set[tuple[str, str]]()
-            while layer.type in forked:
-                count = (blob_counts or {}).get(layer.name)
-                name, reason = _choose(layer, asked, signs, count, rewritten)
+            while True:
+                name, reason = _choose(layer, asked, evidence, rewritten)
                 if name == BVLC:
                     if layer.dialect in FORKS:
                         layer.dialect = BVLC
@@ -92,56 +114,57 @@ def settle(
                     layer.dialect = name
                     break
                 rewritten.add((name, layer.type))
+                _ = evidence.signs  # before this takes one away
                 FORKS[name].load(rewrite)(layer)
     for (name, reason), kinds in taken.items():
         log.info("Dialect %s (%s) for %s: %s", name, FORKS[name].title, ", ".join(kinds), reason)
 
 
 def _choose(
-    layer: LayerParameter,
-    asked: str,
-    signs: Signs,
-    blobs: int | None,
-    done: Collection[tuple[str, str]],
+    layer: LayerParameter, asked: str, evidence: _Evidence, done: Collection[tuple[str, str]]
 ) -> tuple[str, str]:
-    """A dialect, and why."""
+    """A dialect, and why. `done` has the forks and types whose respelling the layer has had."""
     kind = layer.type
-    if kind in LAYERS and not LAYERS[kind].__module__.startswith("mpicaffe."):
-        return BVLC, ""  # a plugin's layer comes before any fork's
     having = [name for name in FORKS if kind in FORKS[name].layers and (name, kind) not in done]
+    is_plugins = kind in LAYERS and not LAYERS[kind].__module__.startswith("mpicaffe.")
+    if is_plugins or not having:
+        return BVLC, ""
     fitting = [name for name in having if FORKS[name].layers[kind].fits(layer)]
     for name in FORKS[asked].lineage if asked in FORKS else ():
         if name in fitting:
             return name, "as asked"
     own = dict(_fork_fields(layer))
-    if kind in LAYERS:
-        evidence = own if asked else own | signs
-        fitting = [name for name in fitting if _sole_sign(name, evidence, own)]
+    if kind in LAYERS:  # Caffe's own, unless a sign says otherwise
+        if fitting:
+            signs = {} if asked == BVLC else evidence.signs
+            fitting = [name for name in fitting if _is_marked(name, own, signs)]
         if not fitting:
             return BVLC, ""
     elif len(having) == 1:
         return having[0], "no other fork has it"  # whose layer says what does not fit
     require(fitting, f"its bottoms and fields fit none of the forks that have it: {_list(having)}")
-    reason = "by its bottoms and fields"
-    weighed = {name for name in fitting if blobs in FORKS[name].layers[kind].blobs}
-    for evidence in (own, {f"its {blobs} blobs in the weights": weighed}, signs):
-        fitting, telling = _narrow(fitting, evidence, kind in LAYERS)
-        reason = f"by {telling}" if telling and reason.endswith("and fields") else reason
+    fitting, by_own = _narrow(fitting, own, kind in LAYERS)
+    by_weights = ""
+    if len(fitting) > 1 and any(FORKS[name].layers[kind].blobs for name in fitting):
+        count = evidence.blob_counts.get(layer.name)
+        weighed = {name for name in fitting if count in FORKS[name].layers[kind].blobs}
+        fitting, by_weights = _narrow(fitting, {f"its {count} blobs in the weights": weighed})
+    fitting, by_others = _narrow(fitting, evidence.signs, kind in LAYERS)
     # A variant needs a sign of its own, or its base is meant.
     plain = [name for name in fitting if not set(FORKS[name].lineage[1:]).intersection(fitting)]
     if len(plain) == 1 < len(fitting):
-        others = " or ".join(name for name in fitting if name not in plain)
-        return plain[0], f"nothing marks it as that of {others}"
+        variants = " or ".join(name for name in fitting if name not in plain)
+        return plain[0], f"nothing marks it as that of {variants}"
     if len({_code(name, kind) for name in plain}) > 1:
         raise UserError(
             f"is one thing in {_list(plain, ' and another in ')}, and nothing tells which is "
             f"meant; choose with {' or '.join(f'--dialect {name}' for name in plain)}, "
             "or caffe.set_dialect() in a script"
         )
-    return plain[0], reason
+    return plain[0], f"by {by_own or by_weights or by_others or 'its bottoms and fields'}"
 
 
-def _narrow(names: list[str], signs: Signs, against_caffe: bool) -> tuple[list[str], str]:
+def _narrow(names: list[str], signs: Signs, against_caffe: bool = False) -> tuple[list[str], str]:
     """Those that the signs leave, and a sign that told. Signs that disagree leave both sides."""
     left = {
         sign: {name for name in names if owners.intersection(FORKS[name].lineage)}
@@ -154,11 +177,10 @@ def _narrow(names: list[str], signs: Signs, against_caffe: bool) -> tuple[list[s
     return sorted(kept), min(left, key=lambda sign: (len(left[sign]), sign))
 
 
-def _sole_sign(name: str, signs: Signs, own: Signs) -> bool:
+def _is_marked(name: str, own: Signs, signs: Signs) -> bool:
     """Whether there is reason to take a fork's layer in place of Caffe's own."""
     lineage = FORKS[name].lineage
-    in_layer = any(owners.intersection(lineage) for owners in own.values())
-    return in_layer or {name} in signs.values()
+    return any(owners.intersection(lineage) for owners in own.values()) or {name} in signs.values()
 
 
 def _code(name: str, kind: str) -> Any:

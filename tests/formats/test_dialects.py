@@ -60,22 +60,22 @@ def test_hints_get_one_notice(logged):
 
 def test_all_that_is_missing_is_refused_in_one_message():
     Path("n").write_text(
-        layer("AnnotatedData", "", "x", "transform_param { distort_param { hue_prob: 1 } }")
+        layer("Warp", "", "x", "transform_param { whirl { angle: 1 } }")
         + layer("Pooling", "x", "y", "pooling_param { torch_pooling: true kernel_sise: 2 }")
-        + layer("SmoothL1Loss", "y", "z")
+        + layer("Triplet", "y", "z")
     )
     with pytest.raises(UserError) as refusal:
         read_net("n")
     for part in (
-        'type "AnnotatedData" at line 1',
-        'type "SmoothL1Loss" at line 3',
-        'no field "distort_param" at line 1',
+        'type "Warp" at line 1',
+        'type "Triplet" at line 3',
+        'no field "whirl" at line 1',
         'no field "torch_pooling" at line 2',
         '"kernel_sise" (did you mean "kernel_size"?) at line 2',
     ):
         assert part in str(refusal.value)
-    with pytest.raises(UserError, match=r'unknown layer types "PriorBox", "Permute"'):
-        make_net(inputs(x=[1]) + layer("PriorBox", "x", "y") + layer("Permute", "y", "z"))
+    with pytest.raises(UserError, match=r'unknown layer types "Warp", "Triplet"'):
+        make_net(inputs(x=[1]) + layer("Warp", "x", "y") + layer("Triplet", "y", "z"))
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(0, "<f8"), (1, "<f4"), (2, "<f2")])

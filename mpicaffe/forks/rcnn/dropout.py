@@ -9,4 +9,4 @@ class Dropout(dropout.Dropout):
 
     def _apply(self, source: Storage, target: Storage) -> None:
         super()._apply(source, target)
-        target.modify(self._layout)[...] *= 1 - self.param.dropout_param.dropout_ratio
+        target.modify(self._format.layout)[...] *= 1 - self.param.dropout_param.dropout_ratio

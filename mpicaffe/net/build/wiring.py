@@ -7,6 +7,7 @@ from mpicaffe.core.context import Context
 from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.fixed import FixedList
 from mpicaffe.errors import UserError, require, suggestion
+from mpicaffe.formats.added_fields import advice
 from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import MANY, Layer
 from mpicaffe.layers.data_base import PrefetchingLayer
@@ -80,7 +81,7 @@ def _check_names(layers: Sequence[LayerParameter], report: Report) -> list[Layer
     faulty = [layer for layer in layers if layer.type not in known]
     if faulty:
         types = dict.fromkeys(layer.type for layer in faulty)
-        names = ", ".join(f'"{name}"{suggestion(name, known)}' for name in types)
+        names = ", ".join(f'"{name}"{advice(name, known)}' for name in types)
         report(LayerError(faulty[0], f"unknown layer type{'s' * (len(types) > 1)} {names}"))
     tops: set[str] = set()
     for layer in layers:

@@ -1,0 +1,5 @@
+"""NVCaffe: NVIDIA/caffe. The core reads the fields that mark its files; this is for the rest."""
+
+from mpicaffe.core.forks import Fork, declare
+
+declare(Fork(__name__, "NVCaffe", adapt="defaults:adapt"))
