@@ -62,20 +62,20 @@ def test_all_that_is_missing_is_refused_in_one_message():
     Path("n").write_text(
         layer("Warp", "", "x", "transform_param { whirl { angle: 1 } }")
         + layer("Pooling", "x", "y", "pooling_param { torch_pooling: true kernel_sise: 2 }")
-        + layer("Triplet", "y", "z")
+        + layer("Chamfer", "y", "z")
     )
     with pytest.raises(UserError) as refusal:
         read_net("n")
     for part in (
         'type "Warp" at line 1',
-        'type "Triplet" at line 3',
+        'type "Chamfer" at line 3',
         'no field "whirl" at line 1',
         'no field "torch_pooling" at line 2',
         '"kernel_sise" (did you mean "kernel_size"?) at line 2',
     ):
         assert part in str(refusal.value)
-    with pytest.raises(UserError, match=r'unknown layer types "Warp", "Triplet"'):
-        make_net(inputs(x=[1]) + layer("Warp", "x", "y") + layer("Triplet", "y", "z"))
+    with pytest.raises(UserError, match=r'unknown layer types "Warp", "Chamfer"'):
+        make_net(inputs(x=[1]) + layer("Warp", "x", "y") + layer("Chamfer", "y", "z"))
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(0, "<f8"), (1, "<f4"), (2, "<f2")])
