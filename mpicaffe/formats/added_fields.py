@@ -56,8 +56,6 @@ def register_fields(text: str) -> None:
         _source.CopyFrom(source)
         _rebind(new)
     PATHS.update(declared.paths)
-    for name in declared.names:
-        OWNERS.pop(name, None)  # the plugin reads it, so it is no sign of a fork
 
 
 def _public(names: dict[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ class _Evidence:
 
     @cached_property
     def blob_counts(self) -> dict[str, int]:
-        counts = {}
+        counts: dict[str, int] = {}
         for path in self._weights:
             with suppress(UserError):  # which loading the file will raise
                 layers = snapshot_files.read_weights(path).layers

@@ -8,16 +8,16 @@ import numpy as np
 import onnx
 
 from mpicaffe.forks.rfcn.psroi_pooling import LEAST_EXTENT
-from mpicaffe.tools.onnx_export.graph import FLOAT, INTEGER, Graph, Site, fixed
+from mpicaffe.tools.onnx_export.graph import FLOAT, INTEGER, Graph, LayerInfo, fixed
 
 
-def psroi_pooling(graph: Graph, site: Site) -> str:
-    param: Any = site.param
+def psroi_pooling(graph: Graph, info: LayerInfo) -> str:
+    param: Any = info.param
     options = param.psroi_pooling_param
     side, depth = options.group_size, options.output_dim
-    height, width = fixed(site.shape[2:])
+    height, width = fixed(info.shape[2:])
 
-    rois = graph.op("Reshape", site.inputs[1], graph.integers(-1, 5, 1))
+    rois = graph.op("Reshape", info.inputs[1], graph.integers(-1, 5, 1))
     image, left, top, right, bottom = graph.several(5, "Split", rois, axis=1)  # RoIs x 1 x 1
     rows = _bins(graph, options, top, bottom, (side, 1), height)
     columns = _bins(graph, options, left, right, (1, side), width)
@@ -25,7 +25,7 @@ def psroi_pooling(graph: Graph, site: Site) -> str:
     def whole(value: Any) -> str:
         return graph.constant(value, np.int64)
 
-    table = _running_sums(graph, site.x, (depth, side * side, height, width))
+    table = _running_sums(graph, info.x, (depth, side * side, height, width))
     first_bin = graph.op("Mul", graph.op("Cast", image, to=INTEGER), whole(side * side))
     planes = graph.op("Add", first_bin, whole(np.arange(side * side).reshape(side, side)))
     first_row = graph.op("Mul", planes, whole(height + 1))
