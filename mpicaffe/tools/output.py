@@ -1,9 +1,10 @@
 """Files and folders that appear whole or not at all, and never silently replace another."""
 
+import functools
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,16 +21,29 @@ def printable(name: str) -> str:
 
 def print_lines(lines: Iterable[str]) -> None:
     """To standard output, for as long as someone reads it."""
+    encoding = sys.stdout.encoding
     for line in lines:
-        try:
-            print(line.encode(encoding := sys.stdout.encoding, "backslashreplace").decode(encoding))
-            sys.stdout.flush()
-        except OSError as error:
-            with open(os.devnull, "wb") as nowhere:  # or Python would try again as it exits
-                os.dup2(nowhere.fileno(), sys.stdout.fileno())
-            if isinstance(error, BrokenPipeError):
-                return
-            raise UserError(f"the output cannot be written: {describe_os_error(error)}") from None
+        text = line.encode(encoding, "backslashreplace").decode(encoding)
+        if not _prints(functools.partial(print, text)):
+            return
+
+
+def print_bytes(content: bytes) -> None:
+    _prints(functools.partial(sys.stdout.buffer.write, content))
+
+
+def _prints(write: Callable[[], object]) -> bool:
+    """False if nobody reads it."""
+    try:
+        write()
+        sys.stdout.flush()
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # or Python would try again as it exits
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return False
+        raise UserError(f"the output cannot be written: {describe_os_error(error)}") from None
+    return True
 
 
 def check_free(path: str, *, overwrite: bool) -> None:
