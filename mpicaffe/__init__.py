@@ -16,6 +16,7 @@ from mpicaffe.formats.added_fields import register_fields
 from mpicaffe.layers.base import register_layer
 from mpicaffe.layers.fillers import register_filler
 from mpicaffe.layers.python import Layer
+from mpicaffe.layers.python_modules import find_fork_module as _find_fork_module
 from mpicaffe.log import reserve_standard_descriptors as _reserve_standard_descriptors
 from mpicaffe.optim.user_rules import UserSolver as Solver
 from mpicaffe.optim.user_rules import register_solver
@@ -96,6 +97,8 @@ else:
         if name in _MODULES:
             return importlib.import_module(_MODULES[name])
         if name not in __all__:
+            if "caffe" in sys.modules and _find_fork_module(name):
+                return importlib.import_module(f"caffe.{name}")
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value = getattr(importlib.import_module("mpicaffe.pycaffe"), name)
         return value

@@ -87,6 +87,7 @@ class Arguments(SimpleNamespace):
     command: str = ""
     given: dict[str, Any] = field(default_factory=dict)  # the flags that were typed, as text
     rest: list[str] = field(default_factory=list)  # the words after the positional flags
+    as_caffe: bool = False  # the program was started under one of Caffe's names
 
 
 MODEL = Flag("the net definition")

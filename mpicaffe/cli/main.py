@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from mpicaffe import __version__
 from mpicaffe.cli import gpus
+from mpicaffe.cli.caffe_names import caffe_name, with_command
 from mpicaffe.cli.command import find_command
 from mpicaffe.cli.job import Job
-from mpicaffe.cli.parsing import QUERIES, parse, usage
+from mpicaffe.cli.parsing import GLOG_FLAGS, QUERIES, parse, usage
 from mpicaffe.cli.plugins import load_plugin
 from mpicaffe.errors import require
-from mpicaffe.log import log_to_stderr
+from mpicaffe.log import follow_glog, log_to_stderr
 from mpicaffe.parallel import launch
 from mpicaffe.parallel.job import end_job
 
@@ -42,8 +43,12 @@ def run(argv: Sequence[str]) -> int:
 
 
 def _dispatch(argv: Sequence[str], communicator: "MpiCommunicator | None") -> int:
-    arguments = parse(argv)
+    name = caffe_name(argv)
+    arguments = parse(with_command(name, argv))
+    arguments.as_caffe = bool(name)
     is_root = not (communicator and communicator.rank)
+    for_glog = {key: text for key, text in arguments.given.items() if key in GLOG_FLAGS}
+    follow_glog(name or "mpicaffe", is_root=is_root, flags=for_glog)
     asked = arguments.given.keys() & QUERIES
     if asked or not arguments.command:
         if is_root:

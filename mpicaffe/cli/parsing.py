@@ -6,15 +6,18 @@ from typing import Any
 from absl import flags as absl
 
 from mpicaffe.cli.command import Command, all_commands, find_command
-from mpicaffe.cli.flags import Arguments, Flag, Repeated, Switch
+from mpicaffe.cli.flags import Arguments, Flag, Integer, Repeated, Switch
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.log import log
 
 QUERIES = {"help", "h", "version"}
-# Scripts pass these to glog. The log always goes to stderr.
-_GLOG_SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr")
-_GLOG_FLAGS = dict.fromkeys(("log_dir", "minloglevel", "stderrthreshold", "v"), Flag(""))
-_GENERAL = _GLOG_FLAGS | dict.fromkeys((*QUERIES, *_GLOG_SWITCHES), Switch(""))
+GLOG_FLAGS = {
+    "log_dir": Flag(""),
+    **dict.fromkeys(("minloglevel", "stderrthreshold"), Integer("", least=0)),
+    **dict.fromkeys(("logtostderr", "alsologtostderr"), Switch("")),
+}
+_IGNORED_GLOG_FLAGS = {"colorlogtostderr": Switch(""), "v": Flag("")}
+_GENERAL = GLOG_FLAGS | _IGNORED_GLOG_FLAGS | dict.fromkeys(QUERIES, Switch(""))
 
 
 def parse(argv: Sequence[str]) -> Arguments:
@@ -26,7 +29,9 @@ def parse(argv: Sequence[str]) -> Arguments:
     given, words = _split(others, command.flags, stop_at_word=command.passes_on)
     if given.keys() & QUERIES:
         return Arguments(name, given)
-    for key in sorted(given.keys() - command.flags.keys()):
+    for key in given.keys() & GLOG_FLAGS.keys():
+        GLOG_FLAGS[key].convert(given[key], key)  # refuses a bad value
+    for key in sorted(given.keys() - command.flags.keys() - GLOG_FLAGS.keys()):
         log.warning("--%s is ignored: %s does not use it", key, name)
         del given[key]
     arguments = Arguments(name, given, _take_positional(words, given, command))

@@ -101,9 +101,23 @@ class NetSpec:
 
     def __getattr__(self, name: str) -> Any:
         tops = self.__dict__.get("tops", {})
-        if name not in tops:
+        if name in tops:
+            return tops[name]
+        # The SSD fork's methods. As ordinary ones, they would hide the tops of these names.
+        methods = {
+            "keys": lambda: [*tops],
+            "vals": lambda: [*tops.values()],
+            "update": self._update,
+        }
+        if name not in methods:
             raise AttributeError(f'the NetSpec has no top "{name}"{suggestion(name, tops)}')
-        return tops[name]
+        return methods[name]
+
+    def _update(self, name: str, options: Mapping[str, Any]) -> None:
+        self[name].fn.params.update(options)
+
+    def __delitem__(self, name: str) -> None:
+        del self.tops[name]
 
     def to_proto(self) -> caffe_pb2.NetParameter:
         for name, top in self.tops.items():

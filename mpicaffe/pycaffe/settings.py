@@ -12,13 +12,11 @@ from mpicaffe.core.cursor import random_key
 from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, require
 from mpicaffe.layers.user_code import rank_view
+from mpicaffe.log import follow_glog, glog_level, log_to_stderr
 from mpicaffe.log import log as logger
-from mpicaffe.log import log_to_stderr
 from mpicaffe.net import dialects
 from mpicaffe.parallel.job import Job, script_job
 from mpicaffe.pycaffe.forking import prepare_for_forks, refuse_solver_in_worker
-
-_GLOG_LEVELS = (logging.INFO, logging.WARNING, logging.ERROR)
 
 
 class _Settings(threading.local):
@@ -105,7 +103,7 @@ def layer_type_list() -> list[str]:
 def init_log(level: int = 0, stderr: bool = True) -> None:
     """Log from this glog level up: 0 info, 1 warnings, 2 errors. The log is always on stderr."""
     _start_log()
-    _limit_log(level)
+    logger.setLevel(logging.ERROR if job().communicator.rank else glog_level(level))
 
 
 def log(message: str) -> None:
@@ -194,12 +192,4 @@ def _start_log() -> None:
     """On first use, because scripts set GLOG_minloglevel as they run."""
     if not logger.hasHandlers():
         log_to_stderr(errors_only=job().communicator.rank > 0)
-    level = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112
-    if level.isdecimal():
-        _limit_log(int(level))
-
-
-def _limit_log(glog_level: int) -> None:
-    # Errors always show, as they are the only word of why a job ended.
-    level = _GLOG_LEVELS[min(max(glog_level, 0), 2)]
-    logger.setLevel(logging.ERROR if job().communicator.rank else level)
+    follow_glog("mpicaffe", is_root=job().communicator.rank == 0)

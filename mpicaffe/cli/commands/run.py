@@ -14,7 +14,7 @@ from mpicaffe.cli.flags import NET_FLAGS, Flag
 from mpicaffe.cli.gpus import flagged_precision
 from mpicaffe.errors import UserError
 from mpicaffe.formats.files import read_bytes
-from mpicaffe.layers.python_modules import stand_in_for_caffe
+from mpicaffe.layers.python_modules import note_python_2, stand_in_for_caffe
 from mpicaffe.log import log
 from mpicaffe.pycaffe import children, settings
 from mpicaffe.pycaffe.batch import BatchJob
@@ -107,6 +107,7 @@ class RunScript(Command):
 
 def _explain(script: str, error: Exception) -> str:
     """The script's line for a mistake that we can name, and otherwise the script's traceback."""
+    note_python_2(error)
     report = traceback.TracebackException.from_exception(error)
     while report.stack and report.stack[0].filename != script:
         del report.stack[0]

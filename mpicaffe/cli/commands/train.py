@@ -112,6 +112,8 @@ class Train(Command):
         self.job.apply_state_flags(param.train_state)
         if weights:
             param.weights[:] = weights
+        if self.arguments.as_caffe and not param.HasField("snapshot_format"):
+            param.snapshot_format = SolverParameter.BINARYPROTO
         options.adapt(param)
         return param
 
