@@ -75,7 +75,7 @@ class _Evidence:
     @cached_property
     def blob_counts(self) -> dict[str, int]:
         counts: dict[str, int] = {}
-        for path in self._weights:
+        for path in filter(None, self._weights):
             with suppress(UserError):  # which loading the file will raise
                 layers = snapshot_files.read_weights(path).layers
                 counts |= {layer.name: len(layer.blobs) for layer in layers}

@@ -1,13 +1,15 @@
 """The training net and the test nets that a solver definition names."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mpicaffe.core.context import Context
-from mpicaffe.errors import located, require
+from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
 from mpicaffe.formats.schema import NetParameter, NetState, SolverParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net, read_net
+from mpicaffe.net import Net, dialects, read_net
 from mpicaffe.net.places import in_net
 from mpicaffe.solvers.readiness import check_classes
 
@@ -21,7 +23,7 @@ class Definition:
     phase: schema.Phase
     state: NetState  # the solver's, which overrides the net's own
     origin: str
-    engine: str  # the solver's, likewise
+    solver: SolverParameter  # whose engine and dialect override the net's too
 
     def __str__(self) -> str:
         if isinstance(self.value, str):
@@ -36,15 +38,31 @@ class Definition:
         state.MergeFrom(net.state)
         state.MergeFrom(self.state)
         net.state.CopyFrom(state)
-        if self.engine:
-            net.engine = self.engine
+        for field in ("engine", "dialect"):
+            if setting := getattr(self.solver, field):
+                setattr(net, field, setting)
         return net, value if isinstance(value, str) else f"{self.origin}: {self.field}"
+
+    def read_settled(self, resumed_weights: str = "") -> tuple[NetParameter, str]:
+        """As `read`, with each layer's fork chosen by all the files of the job."""
+        net, place = self.read()
+        weights = [path.strip() for entry in self.solver.weights for path in entry.split(",")]
+        with in_net(net, place):
+            dialects.settle(net, net.layer, self._others(), weights or [resumed_weights])
+        return net, place
+
+    def _others(self) -> Iterator[SolverParameter | NetParameter]:
+        yield self.solver
+        for other in definitions(self.solver, self.origin):
+            if other.value != self.value:
+                with suppress(UserError):  # which that net's own turn will raise
+                    yield other.read()[0]
 
 
 def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[Net, list[Net]]:
     training, *tests = definitions(param, origin)
     log.info("Creating training net %s", training)
-    definition, place = training.read()
+    definition, place = training.read_settled()
     batches = context.ranks * param.iter_size
     debug = param.debug_info
     net = Net(definition, context, origin=place, round_size=batches, debug=debug, is_trained=True)
@@ -52,7 +70,7 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
     test_nets = []
     for index, test in enumerate(tests):
         log.info("Creating test net (#%d) %s", index, test)
-        definition, place = test.read()
+        definition, place = test.read_settled()
         definition.debug_info |= param.debug_info
         test_nets.append(
             Net(
@@ -83,9 +101,9 @@ def definitions(param: SolverParameter, origin: str) -> list[Definition]:
         _check_tests(param, len(tests))
     states = param.test_state or [NetState()] * len(tests)
     return [
-        Definition(*given[0], schema.TRAIN, param.train_state, origin, param.engine),
+        Definition(*given[0], schema.TRAIN, param.train_state, origin, param),
         *(
-            Definition(*test, schema.TEST, state, origin, param.engine)
+            Definition(*test, schema.TEST, state, origin, param)
             for test, state in zip(tests, states, strict=True)
         ),
     ]

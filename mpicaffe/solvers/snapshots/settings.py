@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from google.protobuf import text_format
 
+from mpicaffe.errors import require
 from mpicaffe.formats.schema import LayerParameter, SolverParameter
 from mpicaffe.log import log
-from mpicaffe.net import Net
+from mpicaffe.net import Net, dialects
 from mpicaffe.solvers.agreement import from_first_difference
 
 _FIELD = "the solver's "
+_DIALECTS = "the dialects"
 # Nets are compared as built, and a resume reads no `weights`.
 _NOT_COMPARED = ("net_param", "train_net_param", "test_net_param", "weights")
 
@@ -26,7 +28,8 @@ def of_solver(param: SolverParameter) -> dict[str, str]:
 
 
 def of_nets(nets: Sequence[Net]) -> dict[str, str]:
-    settings = {}
+    layers = (node.layer.param for node in nets[0].nodes)
+    settings = {_DIALECTS: ", ".join(dialects.in_effect(nets[0].param, layers))}
     for number, net in enumerate(nets):
         title = f"test net #{number - 1}" if number else "the training net"
         seen: Counter[str] = Counter()
@@ -50,8 +53,18 @@ def log_solver_changes(saved: Mapping[str, str], param: SolverParameter) -> None
         log_changes(fields, of_solver(param))
 
 
+def require_same_dialects(saved: Mapping[str, str], present: Mapping[str, str]) -> None:
+    """A forgotten flag would change what the layers compute, in the middle of a run."""
+    old, new = saved.get(_DIALECTS), present[_DIALECTS]
+    require(
+        old in (None, new),
+        f"was trained in the dialect {old}, but this job has {new}; give the same --dialect, "
+        "or start from its weights alone with --weights",
+    )
+
+
 def log_changes(saved: Mapping[str, str], present: Mapping[str, str]) -> None:
     for name in {**saved, **present}:
-        if saved.get(name) != present.get(name):
+        if name != _DIALECTS and saved.get(name) != present.get(name):
             old, new = from_first_difference(saved.get(name), present.get(name))
             log.warning("Since the snapshot, %s has changed from %s to %s", name, old, new)

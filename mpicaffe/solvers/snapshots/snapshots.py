@@ -225,6 +225,8 @@ class Snapshots:
         if snapshot.weights:
             state.history = with_gains(state.history, net.nodes, net.space, snapshot.weights)
         if state.resume and state.resume.settings:
+            with located(path):
+                settings.require_same_dialects(state.resume.settings, self._settings())
             settings.log_changes(state.resume.settings, self._settings())
         with located(path):
             require(
