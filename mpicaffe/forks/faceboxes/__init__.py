@@ -1,0 +1,14 @@
+"""FaceBoxes: sfzhang15/FaceBoxes."""
+
+from mpicaffe.core.forks import Fork, Meaning, declare
+
+FORK: Fork = Fork(
+    __name__,
+    "FaceBoxes",
+    base="ssd",
+    layers={"PriorBox": Meaning("layers:PriorBox")},
+    recognises=lambda net: (
+        any(layer.type == "PriorBox" for layer in net.layer) and FORK.load("layers:recognises")(net)
+    ),
+)
+declare(FORK)

@@ -1,0 +1,109 @@
+"""`eval_type: "detection"`: a test's score is the mean average precision."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpicaffe.errors import require, suggestion
+from mpicaffe.forks.ssd.average_precision import AP_VERSIONS, average_precision
+from mpicaffe.formats.schema import SolverParameter
+from mpicaffe.net import Net
+from mpicaffe.solvers.evaluators import Evaluation, Evaluator, MeanOutputs, Outputs
+
+_EVAL_TYPES = ("classification", "detection")
+
+
+class _Part(NamedTuple):
+    verdicts: Outputs  # the rows of each DetectionEvaluate
+    others: Any  # what MeanOutputs keeps of the other outputs
+
+
+@dataclass
+class _Evaluation(Evaluation):
+    unlogged: set[str] = field(default_factory=set)  # scores whose lines are among the details
+
+    def lines(self) -> Iterator[str]:
+        logged = {name: values for name, values in self.scores.items() if name not in self.unlogged}
+        return Evaluation.lines(replace(self, scores=logged))
+
+
+class MeanAveragePrecision(Evaluator[_Part]):
+    """Outputs other than DetectionEvaluate's are averaged, as in any test."""
+
+    def __init__(self, net: Net, solver: SolverParameter | None = None) -> None:
+        super().__init__(net, solver)
+        self._options: Any = SolverParameter() if solver is None else solver
+        _check_choice(self._options, "ap_version", list(AP_VERSIONS))
+        self._names = _verdict_outputs(net)
+        require(
+            self._names,
+            f'eval_type is "detection", but no output of {net.origin} is from a DetectionEvaluate',
+        )
+        self._means = MeanOutputs(net, solver)
+
+    @classmethod
+    def applies_to(cls, net: Net, solver: Any) -> bool:
+        if solver is None or not solver.HasField("eval_type"):
+            return bool(_verdict_outputs(net))
+        _check_choice(solver, "eval_type", _EVAL_TYPES)
+        return solver.eval_type == "detection"
+
+    def measure(self, outputs: Outputs) -> _Part:
+        others = {name: values for name, values in outputs.items() if name not in self._names}
+        verdicts = {name: outputs[name].reshape(-1, 5).astype(np.float32) for name in self._names}
+        return _Part(verdicts, self._means.measure(others))
+
+    def evaluate(self, parts: Sequence[_Part], loss: float) -> Evaluation:
+        means = self._means.evaluate([part.others for part in parts], loss)
+        scores, details, by_class = dict(means.scores), [], {}
+        for name in self._names:
+            classes = _by_class(np.concatenate([part.verdicts[name] for part in parts]))
+            precisions = _precisions(classes, self._options.ap_version)
+            scores[name] = np.array([_mean(precisions)])
+            for label, precision in precisions.items():
+                if not len(classes[label][0]):
+                    details.append(f"Missing true_pos for label: {label}")
+                if self._options.show_per_class_result:
+                    details.append(f"class{label}: {precision:g}")
+                    by_class[f"{name}/class{label}"] = np.array([precision])
+            if self.solver is None:  # so nothing says which version is wanted
+                for version in AP_VERSIONS:
+                    mean = _mean(_precisions(classes, version))
+                    details.append(f'With ap_version "{version}", {name} is {mean:g}')
+        scores = {name: scores[name] for name in self.net.outputs} | by_class
+        return _Evaluation(means.loss, scores, means.loss_weights, details, set(by_class))
+
+
+def _check_choice(solver: Any, name: str, known: Sequence[str]) -> None:
+    value = getattr(solver, name)
+    advice = f"{suggestion(value, known)}; known: {', '.join(known)}"
+    require(value in known, f'unknown {name} "{value}"{advice}')
+
+
+def _verdict_outputs(net: Net) -> list[str]:
+    tops = [node.top[0] for node in net.nodes if node.layer.param.type == "DetectionEvaluate"]
+    return [name for name, blob in net.outputs.items() if blob in tops]
+
+
+def _by_class(rows: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray, int]]:
+    """For each label: its detections' scores, whether they are true, and its number of objects."""
+    counts = rows[rows[:, 0] == -1].astype(np.intp)
+    judged = rows[(rows[:, 0] != -1) & (rows[:, 3] + rows[:, 4] > 0)]
+    judged = judged[np.argsort(judged[:, 1], kind="stable")]
+    objects, labels = np.bincount(counts[:, 1], counts[:, 2]), judged[:, 1].astype(np.intp)
+    classes = {}
+    for label in np.unique(counts[:, 1]).tolist():
+        own = judged[slice(*np.searchsorted(labels, [label, label + 1]))]
+        classes[label] = own[:, 2], own[:, 3] > 0, int(objects[label])
+    return classes
+
+
+def _precisions(classes: dict[int, Any], version: str) -> dict[int, float]:
+    return {label: average_precision(*found, version=version) for label, found in classes.items()}
+
+
+def _mean(precisions: dict[int, float]) -> float:
+    """As in the fork, a class without objects counts as 0."""
+    return sum(precisions.values()) / max(1, len(precisions))

@@ -1,0 +1,18 @@
+"""TextBoxes: MhLiao/TextBoxes."""
+
+from mpicaffe.core.forks import Fork, Meaning, declare
+
+FORK: Fork = Fork(
+    __name__,
+    "TextBoxes",
+    base="ssd",
+    layers={
+        "DetectionOutput": Meaning("layers:DetectionOutput"),
+        "MultiBoxLoss": Meaning("layers:MultiBoxLoss"),
+        "PriorBox": Meaning("layers:PriorBox"),
+    },
+    recognises=lambda net: (
+        any(layer.type == "PriorBox" for layer in net.layer) and FORK.load("layers:recognises")(net)
+    ),
+)
+declare(FORK)

@@ -1,0 +1,68 @@
+"""SSD's layers against what the forks' own code computes."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from tests.support import ssd_cases
+from tests.support.nets import make_net, make_solver
+from tests.support.paths import FIXTURES
+from tests.support.ssd_cases import CASES
+
+RECORDED = np.load(FIXTURES / "ssd.npz")
+
+
+@pytest.fixture(autouse=True)
+def _lists(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ssd_cases.write_lists()
+
+
+def case_text(case):
+    """Only the last layer is the variant's."""
+    return CASES[case].removesuffix("}\n") + f'dialect: "{ssd_cases.dialect(case)}" }}'
+
+
+def compare(case, net):
+    parameters = {node.name: node.layer.blobs[0] for node in net.nodes if node.layer.blobs}
+    ssd_cases.fill(case, net.blobs, parameters)
+    net.forward()
+    net.backward()
+    found = ssd_cases.results(net.blobs, parameters)
+    assert {f"{case}/{name}" for name in found} == {k for k in RECORDED if k.startswith(f"{case}/")}
+    for name, value in found.items():
+        expected = RECORDED[f"{case}/{name}"]
+        if name.endswith(".json"):
+            for ours, theirs in zip(*(json.loads(str(v)) for v in (value, expected)), strict=True):
+                assert ours.pop("bbox") == pytest.approx(theirs.pop("bbox"), abs=0.011)
+                assert ours == pytest.approx(theirs)
+        elif name.endswith(".txt"):
+            assert str(value) == str(expected)
+        else:
+            assert value.shape == expected.shape
+            np.testing.assert_allclose(value, expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("engine", [("tuned", "float32"), ("reference", "float64")])
+@pytest.mark.parametrize("case", CASES)
+def test_a_layer_gives_the_forks_results(case, engine):
+    compare(case, make_net(case_text(case), *engine))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "priors" in case])
+def test_priors_are_the_forks_to_the_bit(case):
+    net = make_net(case_text(case))
+    net.forward()
+    np.testing.assert_array_equal(net.blobs["y"].data, RECORDED[f"{case}/y"])
+
+
+@pytest.mark.parametrize("version", ssd_cases.AP_VERSIONS)
+def test_a_test_logs_the_forks_average_precisions(version, logged):
+    solver = make_solver(f'{ssd_cases.SOLVER} ap_version: "{version}"', CASES["judge_easy"])
+    for net in solver.net, solver.test_nets[0]:
+        ssd_cases.fill("judge_easy", net.blobs, {})
+    solver.step(1)
+    found = re.findall(r"(?:class\d+:|Test net output #\d+: \S+ =) (\S+)", logged.text)
+    np.testing.assert_allclose(np.array(found, float), RECORDED[f"score/{version}"], atol=1e-5)
