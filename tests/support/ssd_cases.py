@@ -36,7 +36,9 @@ def given(name, *shape):
 
 def unary(kind, options, shape, result=None):
     text = learned("x", *shape) + layer(kind, "x", "y", options) + given("dy", *(result or shape))
-    return text + layer("Eltwise", "y dy", "loss", "eltwise_param { operation: PROD } loss_weight: 1")
+    return text + layer(
+        "Eltwise", "y dy", "loss", "eltwise_param { operation: PROD } loss_weight: 1"
+    )
 
 
 def permute(order, shape, result):

@@ -19,8 +19,7 @@ class Softmax:
         """
         xp, powers = self.xp, scores - own
         xp.exp(powers, out=powers)
-        # On short rows einsum is several times as fast as sum.
-        return xp.log(xp.minimum(xp.einsum("pc->p", powers), 1 / _FLOOR))
+        return xp.log(xp.minimum(self._row_sums(powers), 1 / _FLOOR))
 
     def loss_and_slopes(
         self, scores: np.ndarray, targets: tuple[np.ndarray, np.ndarray]
@@ -31,12 +30,16 @@ class Softmax:
         slopes[targets] -= 1
         return loss, slopes
 
+    def _row_sums(self, rows: np.ndarray) -> np.ndarray:
+        """On short rows, NumPy's einsum is several times as fast as its sum."""
+        return np.einsum("pc->p", rows) if self.xp is np else rows.sum(axis=1)
+
 
 class Logistic(Softmax):
     """Each class is a question of its own, so a row may have any number of true ones."""
 
     def against(self, scores: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return self.xp.einsum("pc->p", self._softplus(scores)) - own[:, 0]
+        return self._row_sums(self._softplus(scores)) - own[:, 0]
 
     def loss_and_slopes(
         self, scores: np.ndarray, targets: tuple[np.ndarray, np.ndarray]

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mpicaffe.errors import require
-from mpicaffe.forks.ssd import result_files
 from mpicaffe.forks.ssd.boxes import Coding
 from mpicaffe.forks.ssd.head import HeadReader
 from mpicaffe.forks.ssd.image_list import BATCH_SIZES
 from mpicaffe.forks.ssd.nms import best_first, suppress
+from mpicaffe.forks.ssd.result_files import NEEDED, ResultFiles
 from mpicaffe.layers.base import Blobs
 
 COLUMNS = 7  # image, label, score, xmin, ymin, xmax, ymax
@@ -38,7 +38,7 @@ class DetectionOutput(HeadReader):
             self.report_ignored(options, ["visualize", "visualize_threshold", "save_file"], reason)
         self.report_ignored(self.param, ["transform_param"], reason)
         self.measure_head(bottom)
-        self._files = self._open_files() if options.HasField("save_output_param") else None
+        self.result_files = self._open_files() if options.HasField("save_output_param") else None
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.measure_head(bottom)
@@ -54,8 +54,8 @@ class DetectionOutput(HeadReader):
             if candidates is not None:
                 own = np.where(candidates[image, :, None], own, np.arange(self.classes) == 0)
             found.append(self._detect(codes[image], own, anchors[image % len(anchors)], variances))
-        if self._files:
-            self._files.add(found)
+        if self.result_files:
+            self.result_files.add(found)
         counts = [len(rows) for rows in found]
         if not any(counts):
             found, counts = [np.full((self.batch, COLUMNS - 1), -1)], [1] * self.batch
@@ -101,14 +101,10 @@ class DetectionOutput(HeadReader):
         boxes = boxes[kept].clip(0, 1) if self.clips else boxes[kept]
         return np.column_stack([labels[kept], values[best[kept]], boxes]).astype(scores.dtype)
 
-    def _open_files(self) -> result_files.ResultFiles | None:
+    def _open_files(self) -> ResultFiles | None:
         options, saving = self.options, self.options.save_output_param
-        if missing := [name for name in result_files.NEEDED if not getattr(saving, name)]:
-            reason = f"it has no {missing[0]}"
-        elif self.context.ranks > 1 and not self.progress.is_test:
-            reason = "on several ranks, only a test saves its results"
-        else:
-            labels = (c for c in range(self.classes) if c != options.background_label_id)
-            return result_files.ResultFiles(self, saving, labels)
-        self.report_ignored(options, ["save_output_param"], reason)
-        return None
+        if missing := [name for name in NEEDED if not getattr(saving, name)]:
+            self.report_ignored(options, ["save_output_param"], f"it has no {missing[0]}")
+            return None
+        labels = (c for c in range(self.classes) if c != options.background_label_id)
+        return ResultFiles(self, saving, labels)

@@ -13,11 +13,14 @@ from mpicaffe.net import Net
 from mpicaffe.solvers.evaluators import Evaluation, Evaluator, MeanOutputs, Outputs
 
 _EVAL_TYPES = ("classification", "detection")
+# For each label: its detections' scores, whether they are true, and its number of objects.
+_Classes = dict[int, tuple[np.ndarray, np.ndarray, int]]
 
 
 class _Part(NamedTuple):
     verdicts: Outputs  # the rows of each DetectionEvaluate
     others: Any  # what MeanOutputs keeps of the other outputs
+    detections: list[Any]  # of each layer that saves them
 
 
 @dataclass
@@ -30,32 +33,42 @@ class _Evaluation(Evaluation):
 
 
 class MeanAveragePrecision(Evaluator[_Part]):
-    """Outputs other than DetectionEvaluate's are averaged, as in any test."""
+    """It also gathers the detections that are to be saved, and averages any other outputs."""
 
     def __init__(self, net: Net, solver: SolverParameter | None = None) -> None:
         super().__init__(net, solver)
         self._options: Any = SolverParameter() if solver is None else solver
         _check_choice(self._options, "ap_version", list(AP_VERSIONS))
-        self._names = _verdict_outputs(net)
-        require(
-            self._names,
-            f'eval_type is "detection", but no output of {net.origin} is from a DetectionEvaluate',
-        )
+        self._names = _outputs_of(net, "DetectionEvaluate")
+        if self._options.HasField("eval_type"):
+            kind = self._options.eval_type
+            require(
+                bool(self._names) == (kind == "detection"),
+                f'eval_type is "{kind}", but {"an" if self._names else "no"} output of '
+                f"{net.origin} is from a DetectionEvaluate",
+            )
+        self._unaveraged = {*self._names, *_outputs_of(net, "DetectionOutput")}
         self._means = MeanOutputs(net, solver)
+        # A script's test net is whole on every rank, and may be run without an evaluator.
+        self._files = [] if net.context.scripted else _result_files(net)
+        for files in self._files:
+            files.is_gathered = True
 
     @classmethod
     def applies_to(cls, net: Net, solver: Any) -> bool:
-        if solver is None or not solver.HasField("eval_type"):
-            return bool(_verdict_outputs(net))
-        _check_choice(solver, "eval_type", _EVAL_TYPES)
-        return solver.eval_type == "detection"
+        if solver is not None:
+            _check_choice(solver, "eval_type", _EVAL_TYPES)
+        is_asked_for = solver is not None and solver.eval_type == "detection"
+        return is_asked_for or bool(_outputs_of(net, "DetectionEvaluate") or _result_files(net))
 
     def measure(self, outputs: Outputs) -> _Part:
-        others = {name: values for name, values in outputs.items() if name not in self._names}
+        others = {name: values for name, values in outputs.items() if name not in self._unaveraged}
         verdicts = {name: outputs[name].reshape(-1, 5).astype(np.float32) for name in self._names}
-        return _Part(verdicts, self._means.measure(others))
+        return _Part(verdicts, self._means.measure(others), [files.latest for files in self._files])
 
     def evaluate(self, parts: Sequence[_Part], loss: float) -> Evaluation:
+        for index, files in enumerate(self._files):
+            files.keep(part.detections[index] for part in parts)
         means = self._means.evaluate([part.others for part in parts], loss)
         scores, details, by_class = dict(means.scores), [], {}
         for name in self._names:
@@ -72,7 +85,7 @@ class MeanAveragePrecision(Evaluator[_Part]):
                 for version in AP_VERSIONS:
                     mean = _mean(_precisions(classes, version))
                     details.append(f'With ap_version "{version}", {name} is {mean:g}')
-        scores = {name: scores[name] for name in self.net.outputs} | by_class
+        scores = {name: scores[name] for name in sorted(scores)} | by_class
         return _Evaluation(means.loss, scores, means.loss_weights, details, set(by_class))
 
 
@@ -82,13 +95,16 @@ def _check_choice(solver: Any, name: str, known: Sequence[str]) -> None:
     require(value in known, f'unknown {name} "{value}"{advice}')
 
 
-def _verdict_outputs(net: Net) -> list[str]:
-    tops = [node.top[0] for node in net.nodes if node.layer.param.type == "DetectionEvaluate"]
+def _result_files(net: Net) -> list[Any]:
+    return [files for node in net.nodes if (files := getattr(node.layer, "result_files", None))]
+
+
+def _outputs_of(net: Net, kind: str) -> list[str]:
+    tops = [node.top[0] for node in net.nodes if node.layer.param.type == kind]
     return [name for name, blob in net.outputs.items() if blob in tops]
 
 
-def _by_class(rows: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray, int]]:
-    """For each label: its detections' scores, whether they are true, and its number of objects."""
+def _by_class(rows: np.ndarray) -> _Classes:
     counts = rows[rows[:, 0] == -1].astype(np.intp)
     judged = rows[(rows[:, 0] != -1) & (rows[:, 3] + rows[:, 4] > 0)]
     judged = judged[np.argsort(judged[:, 1], kind="stable")]
@@ -100,8 +116,8 @@ def _by_class(rows: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray, int]]
     return classes
 
 
-def _precisions(classes: dict[int, Any], version: str) -> dict[int, float]:
-    return {label: average_precision(*found, version=version) for label, found in classes.items()}
+def _precisions(classes: _Classes, version: str) -> dict[int, float]:
+    return {label: average_precision(*found, version) for label, found in classes.items()}
 
 
 def _mean(precisions: dict[int, float]) -> float:

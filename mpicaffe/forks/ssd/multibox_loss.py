@@ -1,6 +1,7 @@
 """MultiBoxLoss: matches priors with objects, mines negatives, and sums box and class losses."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -85,8 +86,8 @@ class MultiBoxLoss(HeadReader):
         self._box_rows = positives.rows * self.box_classes + positives.slots
         self._box_slopes = (weight * box_slopes).astype(self.engine.dtype)
         # As in the fork, a part that gets no gradient is left out of the loss too.
-        parts = zip((weight * float(box_losses.sum()), class_loss), self.param.propagate_down)  # noqa: B905
-        top[0].values.write()[...] = sum(part for part, counts in parts if counts) / self._divisor
+        parts = compress((weight * float(box_losses.sum()), class_loss), self.param.propagate_down)
+        top[0].values.write()[...] = sum(parts) / self._divisor
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         refuse_gradient(self, propagate_down, *range(2, len(bottom)))
@@ -141,7 +142,8 @@ class MultiBoxLoss(HeadReader):
         self, boxes: np.ndarray, objects: Objects
     ) -> tuple[Matches, np.ndarray, np.ndarray]:
         """With the rows that are matched, and their objects."""
-        options, ignored = self.options, np.zeros((1, self.prior_count), bool)
+        options = self.options
+        ignored: Any = np.zeros((1, self.prior_count), bool)
         if options.ignore_cross_boundary_bbox:
             ignored = is_outside(boxes).any(axis=2)
         threshold = np.inf if options.match_type == options.BIPARTITE else options.overlap_threshold

@@ -62,7 +62,7 @@ class Normalize(Layer):
         for inverse, x, dy, *wanted in self._slabs(*arrays):
             scaled = dy * inverse
             if self.param_propagate_down[0]:
-                sums += xp.einsum("gpc,gpc->c", x, scaled)
+                sums += self._products(x, scaled, kept="c")
             for dx in wanted:
                 # The fork applies the gains last, not first. That is the true gradient only
                 # where they are equal, but the published recipes were tuned with it.
@@ -74,7 +74,13 @@ class Normalize(Layer):
                 gradient[...] = sums.sum() if self.options.channel_shared else sums
 
     def _dots(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return self.xp.einsum("gpc,gpc->gp", first, second).sum(axis=1)[:, None, None]
+        return self._products(first, second, kept="gp").sum(axis=1)[:, None, None]
+
+    def _products(self, first: np.ndarray, second: np.ndarray, kept: str) -> np.ndarray:
+        """Summed over the axes that are not `kept`. NumPy can do that in one pass."""
+        if self.xp is np:
+            return np.einsum(f"gpc,gpc->{kept}", first, second)
+        return (first * second).sum(axis=2 if kept == "gp" else (0, 1))
 
     def _slabs(self, *arrays: np.ndarray) -> Iterator[list[np.ndarray]]:
         """Some groups at a time: their inverse norms, and their part of each array."""

@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.errors import require
+from mpicaffe.forks.ssd.head import HeadReader
 from mpicaffe.forks.ssd.image_list import ImageList
 from mpicaffe.formats import prototxt, schema
 from mpicaffe.formats.files import replacing, writing
-from mpicaffe.layers.base import Layer
 from mpicaffe.log import log
 
 _FORMATS = ("VOC", "COCO", "ILSVRC")
 NEEDED = ("output_directory", "output_format", "label_map_file", "name_size_file")
+Found = dict[int, np.ndarray]  # by an image's place in the list: rows of label, score and box
 
 
 class ResultFiles:
-    """Rank 0 collects each image's detections, and writes them whenever it has all images'."""
+    """Keeps each image's latest detections, and writes them whenever it has all images'."""
 
-    def __init__(self, layer: Layer, options: Any, labels: Iterable[int]) -> None:
+    def __init__(self, layer: HeadReader, options: Any, labels: Iterable[int]) -> None:
         self._layer, self._format = layer, options.output_format
+        self._is_writer = layer.context.peers.rank == 0
         require(
             self._format in _FORMATS,
             f'output_format is "{self._format}", and must be one of {", ".join(_FORMATS)}',
@@ -44,37 +46,33 @@ class ResultFiles:
             len(set(self._names.values())) == len(self._names),
             f"{options.label_map_file}: gives two labels the same name",
         )
-        self._found: dict[int, np.ndarray] = {}  # by image: rows of label, score and box
+        self._found: Found = {}
+        self.latest: Found = {}  # of this rank's last batch
+        self.is_gathered = False  # whether an evaluator brings all ranks' batches to `keep`
 
     def add(self, found: list[np.ndarray]) -> None:
         """One batch's detections, by image."""
-        layer, progress = self._layer, self._layer.progress
-        if layer.context.peers.rank == 0 and not progress.batches:
-            self._make_folder(self._prefix)  # to fail before a long test, not after it
-        for number, rows in enumerate(found, self._images.advance(layer, len(found))):
-            self._found[number % self._count] = rows
-        is_whole_test = progress.is_test and not layer.context.scripted
-        if is_whole_test and progress.slot != progress.slots[-1]:
+        layer, is_first = self._layer, not self.latest
+        numbered = enumerate(found, self._images.advance(layer, len(found)))
+        self.latest = {number % self._count: rows for number, rows in numbered}
+        if layer.context.ranks > 1 and not self.is_gathered:
+            if is_first:
+                reason = "on several ranks, only a test saves its results"
+                layer.report_ignored(layer.options, ["save_output_param"], reason)
             return
-        if layer.context.ranks > 1 and progress.is_split:
-            self._collect()
+        if is_first and self._is_writer:  # to fail before a long test, not after it
+            with writing(folder := os.path.dirname(self._prefix)):
+                os.makedirs(folder, exist_ok=True)
+        if not self.is_gathered:
+            self.keep([self.latest])
+
+    def keep(self, batches: Iterable[Found]) -> None:
+        for found in batches:
+            self._found |= found
         if len(self._found) == self._count:
-            if layer.context.peers.rank == 0:
+            if self._is_writer:
                 self._write()
             self._found = {}
-
-    def _collect(self) -> None:
-        """In each rank's last batch of a test. No rank has a later one than rank 0's, so it can
-        wait for the others; but some may have no batch at all, which rules out a collective.
-        """
-        context, tag = self._layer.context, self._layer.index
-        if context.rank:
-            context.peers.flush()  # what it sent in the last test
-            context.peers.send(self._found, 0, tag)
-            self._found = {}
-            return
-        for rank in range(1, min(context.ranks, self._layer.progress.round_size)):
-            self._found |= context.peers.receive(rank, tag)
 
     def _write(self) -> None:
         if self._format == "COCO":
@@ -117,11 +115,6 @@ class ResultFiles:
             open(partial, "w", encoding="utf-8", errors="surrogateescape") as file,
         ):
             file.writelines(lines)
-
-    @staticmethod
-    def _make_folder(prefix: str) -> None:
-        with writing(folder := os.path.dirname(prefix)):
-            os.makedirs(folder, exist_ok=True)
 
 
 def _line(start: str, score: float, box: list[float]) -> str:
