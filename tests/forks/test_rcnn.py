@@ -112,7 +112,7 @@ def test_enormous_rois_stay_inside_the_map(name):
             [(1, 9, 3, 3), (2, 5)],
             "= 18 channels",
         ),
-        ("SmoothL1Loss", "", [(2, 4), (2, 4), (4, 2)], "one shape"),
+        ("SmoothL1Loss", "loss_weight: 1", [(2, 4), (2, 4), (4, 2)], "one shape"),
         ("SoftmaxWithLoss", "loss_param { normalization: PRE_FIXED }", [(2, 4), (2,)], "R-FCN"),
     ],
 )
@@ -130,7 +130,9 @@ def test_a_nan_loss_counts_as_hardest():
 
 
 def test_smooth_l1_has_no_weight_unless_given_one(caplog):
-    net = make_net(inputs(a=(2, 4), b=(2, 4)) + layer("SmoothL1Loss", "a b", "y"))
+    net = make_net(
+        inputs(a=(2, 4), b=(2, 4)) + layer("SmoothL1Loss", "a b", "y", 'dialect: "rcnn"')
+    )
     net.blobs["a"].data[...] = 1
     assert net.forward() == 0 and net.blobs["y"].data == 2
     assert "trains nothing" in caplog.text

@@ -8,7 +8,9 @@ import h5py
 import numpy as np
 import pytest
 
+from tests.support import fake_gpu
 from tests.support.cases import layer
+from tests.support.gpu_fixtures import needs_compiler
 from tests.support.marks import slow
 from tests.support.processes import run
 from tests.support.results import saved
@@ -25,9 +27,9 @@ class Labels(caffe.Layer):
         rows[..., 0] = np.where(rows[..., 1] > 0, np.arange(len(rows))[:, None], -1)
         top[0].data[...] = rows.reshape(top[0].shape)
 """
-SOLVER = """net: "net.prototxt" base_lr: 0.02 lr_policy: "fixed" momentum: 0.9 max_iter: 6 display: 1
+SOLVER = """net: "net.prototxt" base_lr: 0.02 lr_policy: "fixed" momentum: 0.9 max_iter: 6
 test_interval: 3 eval_type: "detection" ap_version: "11point" show_per_class_result: true
-random_seed: 1 solver_mode: CPU"""
+display: 1 random_seed: 1 solver_mode: CPU"""
 
 
 def net(batch):
@@ -80,9 +82,10 @@ def write_job(folder, ranks, test_iter):
         (folder / name).write_text(text)
 
 
-def train(folder, ranks, test_iter):
+def train(folder, ranks, test_iter, *flags, **options):
     write_job(folder, ranks, test_iter)
-    log = run("train", "solver.prototxt", "--metrics=metrics.jsonl", ranks=ranks, cwd=folder)
+    flags = ("--metrics=metrics.jsonl", *flags)
+    log = run("train", "solver.prototxt", *flags, ranks=ranks, cwd=folder, **options)
     assert "runs the whole test" not in log
     scores = re.findall(r"(?:class\d: |net output #\d: \w+ = )(\S+)", log)
     found = json.loads((folder / "results/found.json").read_text())
@@ -90,7 +93,7 @@ def train(folder, ranks, test_iter):
 
 
 # With two test batches, a rank has none, and it takes two tests to see all images.
-@pytest.mark.parametrize("job", [(3, TEST_ITER), *slow((2, TEST_ITER), (3, 2))], ids=str)
+@pytest.mark.parametrize("job", [(2, TEST_ITER), *slow((3, 2))], ids=str)
 def test_ranks_give_one_process_s_weights_scores_and_files(job, tmp_path):
     ranks, test_iter = job
     scores, weights, found = train(tmp_path / "ranks", ranks, test_iter)
@@ -107,6 +110,13 @@ def test_ranks_give_one_process_s_weights_scores_and_files(job, tmp_path):
     by_class = [means[f"detection_eval/class{label}"] for label in (1, 2)]
     assert means["detection_eval"] == pytest.approx(np.mean(by_class)) and min(by_class) > 0
     assert last["losses"]["loss"] > 0
+
+
+@pytest.mark.slow
+@needs_compiler
+def test_the_stand_in_for_a_gpu_trains_alike(tmp_path):
+    scores, *_ = train(tmp_path / "gpu", 1, TEST_ITER, "--gpu=0", env=fake_gpu.environment())
+    np.testing.assert_allclose(scores, train(tmp_path / "cpu", 1, TEST_ITER)[0], rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ import pytest
 from google.protobuf import text_format
 
 from mpicaffe.core.context import Context
-from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt, schema
 from mpicaffe.net import Net, read_net
 from mpicaffe.solvers import Solver
@@ -26,7 +25,7 @@ pytestmark = [
     pytest.mark.skipif(not CORPUS.is_dir(), reason="needs the folder of published models"),
     pytest.mark.usefixtures("folder"),
 ]
-REFUSED = "mobilenet_ssd_train"
+DETECTOR = "mobilenet_ssd_train"  # it needs a database of boxes
 QUICK = ("mtcnn_det1_deploy", "resnet20_train_val")
 SOLVER = 'base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 test_iter: 1 test_interval: 1'
 SEGMENTATION_DATA = """
@@ -47,7 +46,7 @@ def models(deploy):
     return [
         pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow])
         for name in names
-        if name.endswith("_deploy") == deploy and not name.endswith("_solver") and name != REFUSED
+        if name.endswith("_deploy") == deploy and not name.endswith("_solver") and name != DETECTOR
     ]
 
 
@@ -133,11 +132,9 @@ def test_a_forward_pass(name):
         assert np.isfinite(output).all() and np.ptp(output) > 0
 
 
-def test_ssd_is_refused_by_name():
-    with pytest.raises(UserError) as refusal:
-        read_net(str(CORPUS / f"{REFUSED}.prototxt"))
-    for name in ("AnnotatedData", "Permute", "PriorBox", "MultiBoxLoss", "distort_param"):
-        assert f'"{name}"' in str(refusal.value)
+def test_ssd_is_read():
+    net = read_net(str(CORPUS / f"{DETECTOR}.prototxt"))
+    assert net.layer[-1].multibox_loss_param.num_classes == 21
 
 
 @pytest.mark.skipif("CAFFE" not in os.environ, reason="needs CAFFE, a BVLC caffe program")

@@ -106,6 +106,7 @@ CASES = {
     "normalize_gains": normalize("channel_shared: false"),
     "normalize_pixels_gains": normalize("across_spatial: false channel_shared: false"),
     "normalize_flat": normalize("across_spatial: false channel_shared: false", (3, 7)),
+    "smooth_l1": learned("a", 3, 8) + learned("b", 3, 8) + layer("SmoothL1Loss", "a b", "y"),
     "priors": priors("min_size: 10", "y"),
     "priors_fractions": priors("min_size: [7.9, 12.5] max_size: [11.7, 20] variance: 0.3", "y"),
     "priors_ratios": priors("min_size: 21 aspect_ratio: [2, 1, 0.5, 3] clip: true", "y"),

@@ -10,7 +10,7 @@ from mpicaffe.forks.ssd import detection_output, ground_truth
 from mpicaffe.forks.ssd.boxes import overlaps
 from mpicaffe.forks.ssd.ground_truth import Objects
 from mpicaffe.forks.ssd.image_list import BATCH_SIZES, ImageList
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 
 COLUMNS = 5
 
@@ -26,6 +26,7 @@ class DetectionEvaluate(Layer):
     tops = (1, 1)
     reads = ("detection_evaluate_param",)
     works_in_place = False
+    saves = Saves()
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.options = options = self.param.detection_evaluate_param
@@ -68,9 +69,6 @@ class DetectionEvaluate(Layer):
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
         return False
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for blob in bottom:

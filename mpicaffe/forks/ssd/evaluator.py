@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -35,9 +35,9 @@ class _Evaluation(Evaluation):
 class MeanAveragePrecision(Evaluator[_Part]):
     """It also gathers the detections that are to be saved, and averages any other outputs."""
 
-    def __init__(self, net: Net, solver: SolverParameter | None = None) -> None:
+    def __init__(self, net: Net, solver: Any = None) -> None:
         super().__init__(net, solver)
-        self._options: Any = SolverParameter() if solver is None else solver
+        self._options = cast(Any, solver or SolverParameter())
         _check_choice(self._options, "ap_version", list(AP_VERSIONS))
         self._names = _outputs_of(net, "DetectionEvaluate")
         if self._options.HasField("eval_type"):

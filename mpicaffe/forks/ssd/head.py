@@ -7,16 +7,14 @@ import numpy as np
 from mpicaffe.core.blob import Blob
 from mpicaffe.errors import UserError, require
 from mpicaffe.forks.ssd.boxes import Coding
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 
 
 class HeadReader(Layer):
     works_in_place = False
+    saves = Saves()
     options: Any  # `setup` sets these two
     coding: Coding
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def measure_head(self, bottom: Blobs) -> None:
         """Sets `batch`, `prior_count`, `classes`, and `box_classes`: the boxes of each prior."""

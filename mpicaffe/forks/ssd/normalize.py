@@ -9,7 +9,7 @@ import numpy as np
 from mpicaffe.engines.layout import Layout
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 from mpicaffe.layers.gradients import if_learned
 
 _SLAB = 1 << 15  # values that are worked on at a time, to stay in a core's cache
@@ -23,6 +23,8 @@ class Normalize(Layer):
     tops = (1, 1)
     reads = ("norm_param",)
     works_in_place = False
+    saves = Saves(bottoms=1, rereads=True)
+    is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.options = options = self.param.norm_param
@@ -42,9 +44,6 @@ class Normalize(Layer):
         self._shape = (*groups, channels)
         self._inverse_norms = self.engine.zeros(groups[0])
         top[0].reshape(*bottom[0].shape, layout=Layout.CHANNELS_LAST)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return bottom
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, gains, last = self.xp, self.parameter(0), Layout.CHANNELS_LAST

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpicaffe.errors import require
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 
 _SAME_RATIO = 1e-6
 
@@ -32,6 +32,8 @@ class PriorBox(Layer):
     tops = (1, 1)
     reads = ("prior_box_param",)
     works_in_place = False
+    saves = Saves()
+    is_capturable = True
     clips_by_default = False
 
     @classmethod
@@ -101,9 +103,6 @@ class PriorBox(Layer):
             both[0] = both[0].clip(0, 1)
         both[1] = list(options.variance) or 0.1
         return both.reshape(1, 2, -1)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for blob in bottom:

@@ -24,7 +24,7 @@ class ResultFiles:
 
     def __init__(self, layer: HeadReader, options: Any, labels: Iterable[int]) -> None:
         self._layer, self._format = layer, options.output_format
-        self._is_writer = layer.context.peers.rank == 0
+        self._is_writer = layer.context.communicator.rank == 0
         require(
             self._format in _FORMATS,
             f'output_format is "{self._format}", and must be one of {", ".join(_FORMATS)}',
