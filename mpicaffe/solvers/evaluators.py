@@ -44,6 +44,8 @@ class Evaluator(ABC, Generic[Part]):
 
     # True if parts can be added with `+` in any order, as counts can. Only sums are kept then.
     is_additive: ClassVar[bool] = False
+    # Whether the `test` command logs each batch's outputs, which has a line for every element.
+    logs_batches: ClassVar[bool] = True
 
     def __init__(self, net: Net, solver: SolverParameter | None = None) -> None:
         """The `test` command has no solver."""

@@ -16,6 +16,7 @@ from mpicaffe.tools.runs import RunHistory
 
 _FORMATS = ("png", "svg", "pdf")
 _ACCURACY = re.compile(r"acc|top", re.IGNORECASE)
+_OF_A_CLASS = re.compile(r"/class\d+$")  # so many that they would hide their mean
 _MOST_MARKERS = 40
 _WIDE_RANGE = 30  # a peak this many times the median would flatten the rest on a linear axis
 
@@ -52,14 +53,15 @@ def draw_runs(runs: Sequence[RunHistory], path: str) -> None:
 
 
 def collect_panels(runs: Sequence[RunHistory]) -> dict[str, Panel]:
-    titles = ("loss", "accuracy", "other outputs", "learning rate")
+    titles = ("loss", "accuracy", "other outputs", "by class", "learning rate")
     panels: dict[str, Panel] = {title: defaultdict(list) for title in titles}
     for index, run in enumerate(runs):
         for report in run.reports:
             net = f" #{report['net']}" if report.get("net") else ""
             figures = [("loss", "", report.get("loss")), ("learning rate", "", report.get("lr"))]
             for name, value in report["outputs"].items():
-                figures.append((titles[1 if _ACCURACY.search(name) else 2], name, value))
+                kind = 3 if _OF_A_CLASS.search(name) else 1 if _ACCURACY.search(name) else 2
+                figures.append((titles[kind], name, value))
             for title, name, value in figures:
                 if isinstance(value, list):
                     log.warning('The output "%s" is not drawn: it has several elements', name)

@@ -8,6 +8,8 @@ import h5py
 import numpy as np
 import pytest
 
+from mpicaffe.tools.plot import collect_panels
+from mpicaffe.tools.runs import read_runs
 from tests.support import fake_gpu
 from tests.support.cases import layer
 from tests.support.gpu_fixtures import needs_compiler
@@ -110,6 +112,9 @@ def test_ranks_give_one_process_s_weights_scores_and_files(job, tmp_path):
     by_class = [means[f"detection_eval/class{label}"] for label in (1, 2)]
     assert means["detection_eval"] == pytest.approx(np.mean(by_class)) and min(by_class) > 0
     assert last["losses"]["loss"] > 0
+    panels = collect_panels(read_runs([str(tmp_path / "ranks/metrics.jsonl")]))
+    assert [name for _, name in panels["other outputs"]] == ["detection_eval"]
+    assert len(panels["by class"]) == 2
 
 
 @pytest.mark.slow
@@ -125,4 +130,4 @@ def test_the_test_command_gives_the_solver_s_score(tmp_path):
     weights = Path("solver_iter_6.caffemodel.h5")
     log = run("test", "net.prototxt", weights, f"--iterations={TEST_ITER}", ranks=2, cwd=folder)
     assert f'With ap_version "11point", detection_eval is {scores[-2]:g}' in log
-    assert re.search(r"\] detection_eval = 0\.\d+\n", log)
+    assert re.search(r"\] detection_eval = 0\.\d+\n", log) and "Batch 0" not in log

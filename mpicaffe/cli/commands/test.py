@@ -21,7 +21,8 @@ class Test(Command):
         net = self.job.load_model(schema.TEST, round_size=iterations)
         start_nets([net], self.arguments.weights)
         log.info("Running for %d iterations.", iterations)
-        evaluation = run_test(create_evaluator(net), _log_batch)
+        evaluator = create_evaluator(net)
+        evaluation = run_test(evaluator, _log_batch if evaluator.logs_batches else None)
         log.info("Loss: %g", evaluation.loss)
         for line in (*evaluation.details, *evaluation.lines()):
             log.info("%s", line)

@@ -35,6 +35,8 @@ class _Evaluation(Evaluation):
 class MeanAveragePrecision(Evaluator[_Part]):
     """It also gathers the detections that are to be saved, and averages any other outputs."""
 
+    logs_batches = False
+
     def __init__(self, net: Net, solver: Any = None) -> None:
         super().__init__(net, solver)
         self._options = cast(Any, solver or SolverParameter())
