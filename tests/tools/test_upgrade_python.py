@@ -100,6 +100,7 @@ def test_a_ported_program_prints_what_python_2_does_and_is_not_ported_again():
 def test_division_of_numpy_values():
     names = ported_names("""
         import numpy as np
+        type = map = "variables"
         def divide(a, b):
             return a / b
         def shrink(a, b):
@@ -194,8 +195,11 @@ def test_a_file_that_mixes_both_keeps_its_divisions(logged):
 
 
 def test_cython():
-    port({"a.py": "print 1", "mask.pyx": "cdef bytes b\nb = str(x)\n"})
+    port(
+        {"a.py": "print 1", "mask.pyx": "# distutils: sources = gone.c\ncdef bytes b\nb = str(x)\n"}
+    )
     assert "b = x if isinstance(x, bytes) else str(x).encode()" in Path("mask.pyx").read_text()
+    assert "distutils" not in Path("mask.pyx").read_text()
     old = "def f(np.ndarray[np.int_t] a, np.float b):\n"
     old += "    return np.float if a else np.int  # np.int\n"
     port({"nms.pyx": old}, "--assume=2")
@@ -215,6 +219,7 @@ def test_cython():
         ("x[f()] /= n", "must become //="),
         ("y = [i for i in x], i", "i is not visible"),
         ("x[0, n * 0.5]", "may be a float"),
+        ("list = list(x)", "hides the built-in list"),
         ("import imp", "no longer exists"),
     ],
 )

@@ -1,43 +1,12 @@
 """Keeping the meaning of `/` and `round`, and of the floats that NumPy took as indices."""
 
 import ast
-import itertools
 import re
 from collections.abc import Iterator
 
 from mpicaffe.tools.python2.kinds import Kinds
 from mpicaffe.tools.python2.module import Module, argument
 
-# These are written into the files that need them, which so depend on nothing new.
-HELPERS = {
-    "py2_is_int": """
-def py2_is_int(x):
-    if isinstance(x, (list, tuple)):
-        return all(map(py2_is_int, x))
-    return isinstance(x, int) or type(x).__module__.startswith("numpy") and x.dtype.kind in "biu"
-""",
-    "py2_div": '''
-def py2_div(a, b):
-    """Python 2's a / b, which rounds down for integers and for arrays of them."""
-    return a // b if py2_is_int(a) and py2_is_int(b) else a / b
-''',
-    "py2_idiv": '''
-def py2_idiv(a, b):
-    """Python 2's a /= b, which changes an array in place."""
-    if py2_is_int(a) and py2_is_int(b):
-        a //= b
-    else:
-        a /= b
-    return a
-''',
-    "py2_round": '''
-def py2_round(number, ndigits=0):
-    """Python 2's round, which gives a float, and takes halves away from zero."""
-    from decimal import ROUND_HALF_UP, Context, Decimal
-    exact, context = Decimal(float(number)), Context(prec=999, rounding=ROUND_HALF_UP)
-    return float(context.quantize(exact, Decimal(f"1e{-ndigits}")) if exact.is_finite() else exact)
-''',
-}
 _BLANK = rb"(?:[\s\\]|#.*\n)*"
 _AFTER_DIVIDEND = re.compile(rb"(?P<brackets>(?:%b\))*)%b(?P<operator>/=? *)" % (_BLANK, _BLANK))
 _SHAPE_ARGUMENTS = {
@@ -73,34 +42,6 @@ def doubtful_divisions(module: Module) -> Iterator[ast.BinOp | ast.AugAssign]:
             case ast.BinOp(op=ast.Div()) | ast.AugAssign(op=ast.Div()):
                 if float not in map(kinds.certain, _operands(node)):
                     yield node
-
-
-def add_helpers(module: Module) -> str:
-    """The text with the helpers that it calls, after the imports that precede the first call."""
-    calls = [name for name in module.find(ast.Name) if name.id in HELPERS]
-    needed = {name.id for name in calls}
-    if needed & {"py2_div", "py2_idiv"}:
-        needed.add("py2_is_int")
-    helpers = "\n".join(code for name, code in HELPERS.items() if name in needed - module.own_names)
-    if not helpers:
-        return module.edited()
-    first, body = min(name.lineno for name in calls), module.tree.body
-    earlier = [
-        statement
-        for statement, following in itertools.pairwise(body)
-        if (statement.end_lineno or 0) < following.lineno <= first
-        and (
-            isinstance(statement, ast.Import | ast.ImportFrom)
-            or (statement is body[0] and ast.get_docstring(module.tree) is not None)
-        )
-    ]
-    if earlier:
-        module.add_after(earlier[-1], f"\n{helpers}\n")
-    else:
-        start = re.match(rb"(?:[ \t]*(?:#.*)?\n)*", module.content)
-        assert start
-        module.replace_span(start.end(), start.end(), f"{helpers.lstrip()}\n\n")
-    return module.edited()
 
 
 def _operands(node: ast.BinOp | ast.AugAssign) -> tuple[ast.expr, ast.expr]:

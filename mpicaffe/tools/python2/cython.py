@@ -1,6 +1,7 @@
 """Cython files, which no parser of ours can read, and Cython itself can still read as Python 2."""
 
 import re
+from pathlib import Path
 
 from mpicaffe.tools.python2.sources import add_to_head
 
@@ -14,11 +15,20 @@ _OLD_TYPE = re.compile(
 )
 
 
-def port_cython(text: str, *, keeps_python_2: bool) -> str:
+def port_cython(text: str, path: Path, *, keeps_python_2: bool) -> str:
     """The directive keeps `/`, `print` and relative imports as they were."""
     if keeps_python_2 and "language_level" not in text:
         text = add_to_head(_port_bytes(text), _LEVEL)
-    return _OLD_TYPE.sub(_new_type, text)
+    return _OLD_TYPE.sub(_new_type, _disarm_stale_sources(text, path))
+
+
+def _disarm_stale_sources(text: str, path: Path) -> str:
+    """Old versions of Cython's build_ext did not read these lines, so wrong ones went unnoticed."""
+    for line, names in re.findall(r"(?m)^(# *distutils: *sources *=(.*))$", text):
+        folders = path.absolute().parents
+        if not any((folder / name).exists() for name in names.split() for folder in folders):
+            text = text.replace(line, f"# not found:{names}")
+    return text
 
 
 def _port_bytes(text: str) -> str:

@@ -114,4 +114,6 @@ def _fixer(name: str) -> Any:
     if kind := {"print": _FixPrint, "strings": _FixStrings, "unicode": _FixUnicode}.get(name):
         return kind({}, [])
     module = importlib.import_module(f"fissix.fixes.fix_{name}")
-    return getattr(module, "Fix" + name.title().replace("_", ""))({}, [])
+    fixer = getattr(module, "Fix" + name.title().replace("_", ""))({}, [])
+    fixer.new_name = functools.partial(fixer.new_name, "packed")  # instead of xxx_todo_changeme
+    return fixer

@@ -23,6 +23,7 @@ _GONE = {
     },
 }
 _GONE_MODULES = ("cv", "exceptions", "imp", "md5", "new", "sets", "sha", "sklearn.cross_validation")
+_CALLED_BY_PORTING = ("float", "int", "list", "next", "open", "range", "str")
 _BYTE_CODECS = ("base64", "hex", "string_escape", "zlib")
 
 
@@ -97,7 +98,10 @@ def _changed_call(module: Module, kinds: Kinds, call: ast.Call) -> str | None:
     name, method = module.called(call), getattr(call.func, "attr", "")
     keywords = {keyword.arg for keyword in call.keywords}
     first = call.args[0] if call.args else None
-    if name == "sorted" or method == "sort":
+    if isinstance(call.func, ast.Name) and call.func.id in _CALLED_BY_PORTING:
+        if any(isinstance(binding, ast.Name | ast.arg) for binding in module.bindings(call.func)):
+            return f"a variable hides the built-in {call.func.id}; rename it"
+    elif name == "sorted" or method == "sort":
         is_plain = name == "sorted" or not name
         if "cmp" in keywords or (is_plain and any(isinstance(a, ast.Lambda) for a in call.args)):
             return "sorting takes no comparison; use key=functools.cmp_to_key(...)"

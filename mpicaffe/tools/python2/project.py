@@ -10,8 +10,9 @@ from pathlib import Path
 
 from mpicaffe.errors import UserError
 from mpicaffe.tools.python2 import fixers
-from mpicaffe.tools.python2.arithmetic import add_helpers, doubtful_divisions, port_arithmetic
+from mpicaffe.tools.python2.arithmetic import doubtful_divisions, port_arithmetic
 from mpicaffe.tools.python2.cython import port_cython
+from mpicaffe.tools.python2.helpers import add_helpers
 from mpicaffe.tools.python2.idioms import port_idioms
 from mpicaffe.tools.python2.imports import port_imports
 from mpicaffe.tools.python2.leftovers import Leftover, leftovers, leftovers_of_2
@@ -59,7 +60,7 @@ class Project:
         source, version = file.source, file.version or self.assumed
         if source.path.suffix in CYTHON_SUFFIXES:
             keeps_python_2 = version == 2 and source.path.suffix == ".pyx"
-            source.text = port_cython(source.text, keeps_python_2=keeps_python_2)
+            source.text = port_cython(source.text, source.path, keeps_python_2=keeps_python_2)
             return
         is_mixed = version == 3 and source.is_changed  # it had some of Python 2's syntax as well
         if version == 2 or is_mixed:
