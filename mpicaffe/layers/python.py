@@ -15,7 +15,7 @@ from mpicaffe.layers import base
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.blob_vec import BlobsAttribute, BlobVec
 from mpicaffe.layers.needs import LayerState, Needs
-from mpicaffe.layers.python_modules import import_layer_module
+from mpicaffe.layers.python_modules import import_layer_module, note_python_2
 from mpicaffe.layers.user_code.source_state import create_state
 from mpicaffe.layers.user_code.state import needs_of
 
@@ -131,6 +131,7 @@ class Python(base.Layer):
             yield
         except Exception as error:
             error.add_note(f'(in {part} of the Python layer "{self.param.name}")')
+            note_python_2(error)
             raise
         for copy in stale:
             copy.write_back()

@@ -102,8 +102,7 @@ def import_layer_module(name: str) -> ModuleType:
 def _import(name: str) -> ModuleType | None:
     try:
         return importlib.import_module(name)
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            return None  # the module itself is missing, and not something that it imports
-        note_python_2(error)
-        raise
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module is there, and something that it imports is not
+        return None

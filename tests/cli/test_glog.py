@@ -13,6 +13,7 @@ import mpicaffe
 def levels(tmp_path, monkeypatch, capsys):
     """Runs a command that logs a line, and then an error. Gives the levels that stderr got."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys.modules["mpicaffe.log"], "_glog_flags", {})
     Path("logs").mkdir()
     Path("build").touch()
 

@@ -78,6 +78,7 @@ def test_a_tool_under_its_bin_name_has_caffes_defaults():
     assert "Replaced" in execute([tool, "net.prototxt", "solver.prototxt"])
 
 
+@pytest.mark.slow
 def test_a_script_finds_caffe_on_its_own_path_under_mpirun():
     call("link", "submodule")
     Path("solve.py").write_text(
@@ -123,6 +124,7 @@ def test_python_2_under_run_and_in_a_layer_points_to_the_upgrade():
     assert "mpicaffe upgrade_python" in run("time", "net.prototxt", status=1)
 
 
+@pytest.mark.slow
 def test_gpus_that_are_not_there_are_refused():
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     call("link", ".")
