@@ -46,7 +46,7 @@ try: raise ValueError, "old"
 except ValueError, error: print >>sys.stdout, error
 file = open('cache.pkl', 'w'); cPickle.dump([1], file); file.close()
 with open('cache.pkl') as f: print cPickle.load(f), StringIO('text').read(),
-print ("{}").format(1)
+print ("{}").format((lambda (a, b): a / b)((3, 2)))
 '''.replace("\n", "\n# coding: utf-8\n", 1)
 LANGUAGE_OUTPUT = r"""3 -4 3.5 0 50000000000000000000 3 3.5 divided
 (3, 'a\n\tb') 4 1 -3 2
@@ -149,6 +149,17 @@ def test_old_numpy():
     assert names["results"] == [(2, [2]), [1], 4, True]
 
 
+def test_a_list_comprehension_leaves_its_variable_where_that_is_used():
+    names = ported_names("""
+        def last(sizes):
+            large = [n for n in (sizes + [1]) if n > 2]
+            n = n + 10
+            return large, n, [k for k in sizes]
+    """)
+    assert names["last"]([3, 2]) == ([3], 11, [3, 2])
+    assert "[k for k in sizes]" in Path("old.py").read_text()
+
+
 def test_a_pickle_of_python_2_is_read():
     write({"old.pkl": b"\x80\x02U\x01\xc8."})  # a str, in which it also stored an array's bytes
     assert ported_names("import cPickle\nx = cPickle.load(open('old.pkl'))")["x"] == "\xc8"
@@ -217,7 +228,7 @@ def test_cython():
         ("scipy.misc.imresize(x)", "SciPy has dropped it"),
         ("x.sort(cmp=f)", "cmp_to_key"),
         ("x[f()] /= n", "must become //="),
-        ("y = [i for i in x], i", "i is not visible"),
+        ("y = [i for i, j in x], i", "i is not visible"),
         ("x[0, n * 0.5]", "may be a float"),
         ("list = list(x)", "hides the built-in list"),
         ("import imp", "no longer exists"),

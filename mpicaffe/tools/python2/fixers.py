@@ -115,5 +115,6 @@ def _fixer(name: str) -> Any:
         return kind({}, [])
     module = importlib.import_module(f"fissix.fixes.fix_{name}")
     fixer = getattr(module, "Fix" + name.title().replace("_", ""))({}, [])
-    fixer.new_name = functools.partial(fixer.new_name, "packed")  # instead of xxx_todo_changeme
+    new_name = fixer.new_name
+    fixer.new_name = lambda template="packed": new_name(template)  # instead of xxx_todo_changeme
     return fixer

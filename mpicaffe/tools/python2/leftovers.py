@@ -8,6 +8,7 @@ from pathlib import Path
 from mpicaffe.tools.python2.arithmetic import can_repeat, doubtful_divisions
 from mpicaffe.tools.python2.imports import sibling_imports
 from mpicaffe.tools.python2.kinds import Kinds
+from mpicaffe.tools.python2.leaks import leaks
 from mpicaffe.tools.python2.module import Module, argument
 
 Leftover = tuple[int, str]  # a line, and what is wrong in it
@@ -57,6 +58,8 @@ def leftovers_of_2(module: Module, path: Path) -> Iterator[Leftover]:
     for division in doubtful_divisions(module):
         if isinstance(division, ast.AugAssign) and not can_repeat(division.target):
             yield division.lineno, "if both sides are integers, this /= must become //="
+    for use, _ in leaks(module):
+        yield use.lineno, f"{use.id} is not visible outside its list comprehension"
     for statement in sibling_imports(module, path):
         yield statement.lineno, "in a package, this import of a neighbour must be made relative"
     for node in module.find(ast.AST):
@@ -84,8 +87,6 @@ def _changed(module: Module, kinds: Kinds, node: ast.AST) -> str | None:
         case ast.Attribute(attr="message", value=ast.Name() as owner):
             if any(isinstance(binding, ast.ExceptHandler) for binding in module.bindings(owner)):
                 return "an exception has no message; use str()"
-        case ast.Name(ctx=ast.Load()) if _is_leaked(module, node):
-            return f"{node.id} is not visible outside its list comprehension"
         case ast.Subscript(slice=ast.Tuple(elts=indices)):
             if any(kinds.may_be_float(index) for index in indices) and not module.uses("pandas"):
                 return "an index may be a float, which NumPy refuses"
@@ -123,13 +124,3 @@ def _is_binary(module: Module, method: ast.expr) -> bool:
     openings = map(module.assigned, module.bindings(file)) if isinstance(file, ast.Name) else ()
     modes = [argument(call, 1, "mode") if isinstance(call, ast.Call) else None for call in openings]
     return bool(modes) and all("b" in str(getattr(mode, "value", "")) for mode in modes)
-
-
-def _is_leaked(module: Module, name: ast.Name) -> bool:
-    """Whether only list comprehensions that do not enclose the name ever set it."""
-    around, bindings = set(module.ancestors(name)), module.bindings(name)
-    for binding in bindings:
-        owner = next((n for n in module.ancestors(binding) if isinstance(n, ast.ListComp)), None)
-        if owner is None or owner in around:
-            return False
-    return bool(bindings)

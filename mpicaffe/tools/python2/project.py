@@ -15,6 +15,7 @@ from mpicaffe.tools.python2.cython import port_cython
 from mpicaffe.tools.python2.helpers import add_helpers
 from mpicaffe.tools.python2.idioms import port_idioms
 from mpicaffe.tools.python2.imports import port_imports
+from mpicaffe.tools.python2.leaks import port_leaks
 from mpicaffe.tools.python2.leftovers import Leftover, leftovers, leftovers_of_2
 from mpicaffe.tools.python2.libraries import port_libraries
 from mpicaffe.tools.python2.module import Module
@@ -113,6 +114,7 @@ def _port_python_2(file: File, *, with_arithmetic: bool) -> str:
     text = re.sub(r"\A(#!.*python)2[.\d]*", r"\g<1>3", file.source.text)
     rules: list[Callable[[Module], None]] = [
         port_idioms,
+        port_leaks,
         partial(port_imports, path=file.source.path),
     ]
     # One rule after the other, so that their edits cannot overlap.
