@@ -24,7 +24,10 @@ def parse_datum(value: bytes, name: str) -> schema.Datum:
 
 def decode_datum(value: bytes, name: str, *, color: bool | None = None) -> Record:
     """`color` is for an encoded image: see `decode_image`."""
-    datum = parse_datum(value, name)
+    return unpack_datum(parse_datum(value, name), name, color=color)
+
+
+def unpack_datum(datum: schema.Datum, name: str, *, color: bool | None = None) -> Record:
     data = datum.data
     if datum.encoded:
         return Record(decode_image(data, name, color=color).transpose(2, 0, 1), datum.label)
@@ -72,11 +75,14 @@ class DatumSource(Source):
         yield self._label(*last)
 
     def _label(self, key: bytes, value: bytes) -> int | None:
-        datum = parse_datum(value, self.database.describe(key))
+        datum = self.datum(key, value)
         return datum.label if datum.HasField("label") else None
 
     def describe(self, index: int) -> str:
         return self.database.describe(self.database.item(index)[0])
 
     def is_encoded(self, index: int) -> bool:
-        return parse_datum(self.database.item(index)[1], self.describe(index)).encoded
+        return self.datum(*self.database.item(index)).encoded
+
+    def datum(self, key: bytes, value: bytes) -> schema.Datum:
+        return parse_datum(value, self.database.describe(key))

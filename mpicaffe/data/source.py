@@ -1,7 +1,7 @@
 """What a data layer reads from."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mpicaffe.data.batch import Batch, BatchRequest
 
 class Record(NamedTuple):
     pixels: np.ndarray  # channels, rows, columns; uint8 or float32
-    label: float
+    label: Any  # a number, or whatever else its Transformer can store
 
 
 class Stack(NamedTuple):

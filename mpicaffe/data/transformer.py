@@ -14,7 +14,7 @@ from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats import binaryproto, schema
 
 _SMALL_RECORD = 1 << 14  # bytes, under which a record costs more in calls than in copying
-_Cropped = tuple[Any, list[float]]  # the corner of each crop, and the labels
+_Cropped = tuple[Any, list[Any]]  # the corner of each crop, and the labels
 
 
 def read_mean_image(options: schema.TransformationParameter) -> np.ndarray | None:
@@ -61,7 +61,12 @@ class Transformer:
     """
 
     def __init__(
-        self, options: schema.TransformationParameter, source: Source, *, training: bool
+        self,
+        options: schema.TransformationParameter,
+        source: Source,
+        *,
+        training: bool,
+        resize: resizing.Resize | None = None,  # in place of those that `options` can ask for
     ) -> None:
         self._options = options
         self._source = source
@@ -69,10 +74,10 @@ class Transformer:
         require(all(crop) or not any(crop), "give both crop_h and crop_w, or a crop_size")
         self._crop = crop if all(crop) else None
         self._crops_at_random = training and all(crop)
-        self._resize = resizing.choose_resize(options, self._crop)
+        self._resize = resize or resizing.choose_resize(options, self._crop)
         self._mean_image = read_mean_image(options)
         self._centres_mean = resizing.resizes_as_nvcaffe(options)
-        first = self._read(0, 0)
+        first = self.read(0, 0)
         self._channels = len(first.pixels)
         self._reads_stacks = not self._resize and first.pixels.nbytes < _SMALL_RECORD
         self.shape = self._crop_shape(first.pixels.shape, 0)  # of the first record's crop
@@ -100,8 +105,11 @@ class Transformer:
         placement = batch.array("placement", (count, 3), np.int64)
         placement[:, :2] = 0 if self._centres_mean else corners
         placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
-        batch.array("labels", (count,), np.float64)[:] = labels
+        self.store_labels(batch, labels, placement)
         batch.corners = np.asarray(corners) if self._crops_at_random else None
+
+    def store_labels(self, batch: Batch, labels: list[Any], placement: np.ndarray) -> None:
+        batch.array("labels", (len(labels),), np.float64)[:] = labels
 
     def _describe_geometry(self, first: Shape) -> dict[str, str]:
         geometry = {"mirror": "true"} if self._options.mirror else {}
@@ -131,7 +139,7 @@ class Transformer:
         """As in Caffe, the batch's first record sets its shape."""
         indices, count = request.indices, len(request.indices)
         seed = (request.key << 64) + request.positions.start  # each position has its own
-        first = self._read(indices[0], seed)
+        first = self.read(indices[0], seed)
         first_shape = first.pixels.shape
         shape = _, height, width = self._crop_shape(first_shape, indices[0])
         crops = batch.array("crops", (count, *shape), dtype or first.pixels.dtype)
@@ -139,7 +147,7 @@ class Transformer:
 
         def work(items: range) -> None:
             for item in items:
-                pixels, labels[item] = self._read(indices[item], seed + item) if item else first
+                pixels, labels[item] = self.read(indices[item], seed + item) if item else first
                 if pixels.itemsize > crops.itemsize:
                     raise _FloatRecord
                 found = pixels.shape
@@ -163,7 +171,8 @@ class Transformer:
         """Where a crop starts on one axis. Takes integers, or arrays of them."""
         return draw % (slack + 1) if self._crops_at_random else slack // 2
 
-    def _read(self, index: int, seed: int) -> Record:
+    def read(self, index: int, seed: int) -> Record:
+        """A record as it is before the crop. `seed` is its position's."""
         record = self._source.read(index)
         if self._resize is None:
             return record

@@ -1,5 +1,7 @@
 """Data, ImageData and VideoData: images from a database, a list of files or a video."""
 
+from typing import ClassVar
+
 from mpicaffe.data.databases import open_database
 from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.image_source import ImageSource
@@ -13,7 +15,8 @@ from mpicaffe.log import log
 
 @register_layer("Data")
 class Data(TransformingLayer):
-    reads = ("data_param", "transform_param")
+    reads: ClassVar[tuple[str, ...]] = ("data_param", "transform_param")
+    source_type = DatumSource
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options, transform = self.param.data_param, self.param.transform_param
@@ -37,7 +40,7 @@ class Data(TransformingLayer):
                 *(options.source, kind, database.backend),
             )
         is_forced = transform.force_color or transform.force_gray
-        source = DatumSource(database, transform.force_color if is_forced else None)
+        source = self.source_type(database, transform.force_color if is_forced else None)
         if is_forced and not source.is_encoded(0):
             self.report_forced_colors()
         self.read_from(source, top)

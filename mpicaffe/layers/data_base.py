@@ -37,6 +37,9 @@ class DataLayer(SourceLayer):
     def lacks_labels(self, top: int) -> bool:
         return False
 
+    def check_records(self) -> None:
+        """For `mpicaffe check`, once the net is set up: look for faults beyond the first batch."""
+
     @property
     def position(self) -> int:
         """The records that the job has consumed, however far ahead a thread has read."""
@@ -157,15 +160,16 @@ class TransformingLayer(PrefetchingLayer):
             fields = ["allow_upscale", "interpolation_algo_down", "interpolation_algo_up"]
             self.report_ignored(options, fields, "it is for NVCaffe's random resize")
         self.source = source
-        self.reader = transformer = Transformer(
-            options, source, training=self.phase == schema.TRAIN
-        )
+        self.reader = transformer = self.create_transformer(source)
         self.is_random, self.geometry = transformer.is_random, transformer.geometry
         self.holds_floats = transformer.holds_floats
         self._mean = self.engine.from_host(transformer.mean.astype(self.engine.dtype, order="C"))
         self.op = self.engine.prepare(operations.TransformSpec(options.scale))
         self._shape_tops(top, (self.batch_size, *transformer.shape))
         self.seek(0)
+
+    def create_transformer(self, source: Source) -> Transformer:
+        return Transformer(self.param.transform_param, source, training=self.phase == schema.TRAIN)
 
     def deliver(self, batch: Batch, top: Blobs) -> None:
         self._shape_tops(top, batch["crops"].shape)
