@@ -5,8 +5,9 @@ from typing import ClassVar
 from mpicaffe.data.databases import open_database
 from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.image_source import ImageSource
+from mpicaffe.data.record_kinds import DATUM, kind_of
 from mpicaffe.data.video_source import VideoSource
-from mpicaffe.errors import require
+from mpicaffe.errors import UserError, require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.data_base import TransformingLayer
@@ -39,6 +40,8 @@ class Data(TransformingLayer):
                 "%s is %s, and is read as one without backend: %s",
                 *(options.source, kind, database.backend),
             )
+        if self.source_type is DatumSource and (held := kind_of(database)) is not DATUM:
+            raise UserError(f'{options.source}: has records for a layer of the type "{held.layer}"')
         is_forced = transform.force_color or transform.force_gray
         source = self.source_type(database, transform.force_color if is_forced else None)
         if is_forced and not source.is_encoded(0):

@@ -4,13 +4,15 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.databases import Database, open_database
-from mpicaffe.data.datums import decode_datum, parse_datum
+from mpicaffe.data.datums import unpack_datum
 from mpicaffe.data.label_order import is_sorted_by_label
+from mpicaffe.data.record_kinds import kind_of
 from mpicaffe.errors import format_shape
 from mpicaffe.formats import binaryproto, snapshot_files
 from mpicaffe.formats.contents import SolverState, Weights
@@ -37,13 +39,16 @@ def describe(path: str, records: int) -> Iterator[str]:
 
 
 def _database(database: Database, limit: int) -> Iterator[str]:
-    def examine(item: tuple[bytes, bytes]) -> tuple[str, int]:
+    records = kind_of(database)
+
+    def examine(item: tuple[bytes, bytes]) -> tuple[str, Any]:
         name = database.describe(item[0])
-        pixels, datum = decode_datum(item[1], name).pixels, parse_datum(item[1], name)
+        datum, label = records.parse(item[1], name)
+        pixels = unpack_datum(datum, name).pixels
         kind = "bytes" if pixels.itemsize == 1 else "floats"
         kind = "encoded" if datum.encoded else kind
         kind += "" if pixels.itemsize == 1 or np.isfinite(pixels).all() else ", NOT FINITE"
-        return f"{format_shape(pixels.shape)} {kind}", datum.label
+        return f"{format_shape(pixels.shape)} {kind}", label
 
     count = min(len(database), limit or len(database))
     shapes, order = Counter[str](), []
@@ -51,18 +56,22 @@ def _database(database: Database, limit: int) -> Iterator[str]:
     for shape, label in track(map_in_order(examine, items), count, "records"):
         shapes[shape] += 1
         order.append(label)
-    labels = Counter(order)
 
     size = sum(entry.stat().st_size for entry in os.scandir(database.path))
     yield f"{database.path}: {database.backend}, {len(database)} records, {size / 1e6:.1f} MB"
     yield f"first key: {printable(database.item(0)[0].decode(errors='backslashreplace'))}"
     if count < len(database):
         yield f"of its first {count} records (--records=0 reads all):"
-    yield from _table([("shape", "records"), *shapes.most_common()], _MOST_ROWS)
-    yield f"{len(labels)} label(s), from {min(labels)} to {max(labels)}"
+    yield from table([("shape", "records"), *shapes.most_common()], _MOST_ROWS)
     names = dict(enumerate(stored_class_names(database.path)))
+    yield from (records.describe or describe_labels)(order, names)
+
+
+def describe_labels(order: Sequence[int], names: dict[int, str]) -> Iterator[str]:
+    labels = Counter(order)
+    yield f"{len(labels)} label(s), from {min(labels)} to {max(labels)}"
     rows = [(label, labels[label], names.get(label, "")) for label in sorted(labels)]
-    yield from _table([("label", "records", "class" if names else ""), *rows], _MOST_ROWS)
+    yield from table([("label", "records", "class" if names else ""), *rows], _MOST_ROWS)
     if is_sorted_by_label(order):
         yield "The records are sorted by label: shuffle them for training."
 
@@ -71,7 +80,7 @@ def _mean(path: str, mean: np.ndarray) -> Iterator[str]:
     yield f"{path}: a mean image or other single blob, {format_shape(mean.shape)}"
     planes = mean.reshape(-1, *(1, 1, *mean.shape)[-2:])
     rows = [(channel, f"{plane.mean(dtype=float):g}") for channel, plane in enumerate(planes)]
-    yield from _table([("channel", "mean"), *rows], _MOST_ROWS)
+    yield from table([("channel", "mean"), *rows], _MOST_ROWS)
 
 
 def _weights(path: str, weights: Weights) -> Iterator[str]:
@@ -84,7 +93,7 @@ def _weights(path: str, weights: Weights) -> Iterator[str]:
         for layer in layers
         for index, array in sorted(layer.blobs.items())
     ]
-    yield from _table([("layer", "blob", "shape", "type", "min", "max", "mean", "std", ""), *rows])
+    yield from table([("layer", "blob", "shape", "type", "min", "max", "mean", "std", ""), *rows])
 
 
 def _statistics(array: np.ndarray) -> tuple[str, ...]:
@@ -116,7 +125,7 @@ def _state(path: str, state: SolverState) -> Iterator[str]:
         yield from _weights(weights_path, snapshot_files.read_weights(weights_path))
 
 
-def _table(rows: Sequence[Sequence[object]], most: int | None = None) -> Iterator[str]:
+def table(rows: Sequence[Sequence[object]], most: int | None = None) -> Iterator[str]:
     shown = [[printable(str(cell)) for cell in row] for row in rows[: most and most + 1]]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     for row in shown:

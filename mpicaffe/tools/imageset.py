@@ -1,7 +1,7 @@
 """Image files to Datum records, as Caffe's convert_imageset makes them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from mpicaffe.data.images import (
     resize_image,
 )
 from mpicaffe.data.label_order import is_sorted_by_label
-from mpicaffe.data.lists import ImageList
+from mpicaffe.data.lists import FileList, ImageList
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats.schema import Datum
@@ -39,7 +39,19 @@ class Conversion:
 
 
 def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> None:
-    _check_labels(images, conversion)
+    check_labels(images, conversion)
+    write_records(images, conversion, writer, lambda some: _to_records(images, some, conversion))
+
+
+def write_records(
+    images: FileList,
+    conversion: Conversion,
+    writer: Writer,
+    to_records: Callable[[list[int]], list[tuple[bytes, Shape]]],
+    *,
+    warns_of_sizes: bool = True,
+) -> None:
+    """`to_records` gives each of some images' record, and the shape of its pixels."""
     count = len(images)
     order = np.arange(count)
     if conversion.shuffle_seed is not None:
@@ -50,7 +62,7 @@ def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> N
     def convert(chunk: Iterable[int]) -> Iterable[tuple[bytes, Shape] | UserError]:
         indices = list(chunk)
         try:
-            return _to_records(images, indices, conversion)
+            return to_records(indices)
         except UserError as error:
             if len(indices) == 1:
                 return [error]
@@ -69,14 +81,15 @@ def write_images(images: ImageList, conversion: Conversion, writer: Writer) -> N
             log.warning("%s", problem)
             continue
         name = images.name(index)
-        sizes.check(name, result[1])
+        if warns_of_sizes or conversion.check_size:
+            sizes.check(name, result[1])
         writer.put(key % (number, os.fsencode(name)), result[0])
     require(writer.count, f"{images.source}: none of its images can be read")
     if writer.count < count:
         log.warning("%d of the %d images were left out", count - writer.count, count)
 
 
-def _check_labels(images: ImageList, conversion: Conversion) -> None:
+def check_labels(images: ImageList, conversion: Conversion) -> None:
     for index in np.flatnonzero(np.asarray(images.labels) % 1)[:1]:
         raise UserError(
             f"{images.place(index)}: has the label {images.labels[index]:g}, but a database holds "
@@ -119,7 +132,9 @@ def _to_records(
     decoded = [_decode(*file, conversion) for file in zip(paths, contents, strict=True)]
     labels = [int(images.labels[index]) if images.has_labels else None for index in indices]
     records = zip(paths, contents, decoded, labels, strict=True)
-    return [_to_record(*record, conversion) for record in records]
+    datums = (to_datum(*record, conversion).SerializeToString() for record in records)
+    shapes = ((image.shape[2], *image.shape[:2]) for image in decoded)
+    return list(zip(datums, shapes, strict=True))
 
 
 def _decode(path: str, content: bytes, conversion: Conversion) -> np.ndarray:
@@ -127,9 +142,10 @@ def _decode(path: str, content: bytes, conversion: Conversion) -> np.ndarray:
     return resize_image(image, *conversion.size) if conversion.size else image
 
 
-def _to_record(
+def to_datum(
     path: str, content: bytes, image: np.ndarray, label: int | None, conversion: Conversion
-) -> tuple[bytes, Shape]:
+) -> Datum:
+    """`image` is the file's `content`, decoded and resized as `conversion` says."""
     height, width, channels = image.shape
     if conversion.encoded:
         own = os.path.splitext(path)[1][1:].lower()
@@ -139,16 +155,14 @@ def _to_record(
             is_as_wanted = decode_any_depth(content, path).shape[2] == 1
         if not is_as_wanted:
             content = _encode(image, wanted, path)
-        datum = Datum(data=content, label=label, encoded=True)
+        return Datum(data=content, label=label, encoded=True)
+    if height * width <= _LARGEST_TRANSPOSED:
+        planes = image.transpose(2, 0, 1).tobytes()
     else:
-        if height * width <= _LARGEST_TRANSPOSED:
-            planes = image.transpose(2, 0, 1).tobytes()
-        else:
-            planes = b"".join(opencv().split(image))
-        datum = Datum(
-            channels=channels, height=height, width=width, data=planes, label=label, encoded=False
-        )
-    return datum.SerializeToString(), (channels, height, width)
+        planes = b"".join(opencv().split(image))
+    return Datum(
+        channels=channels, height=height, width=width, data=planes, label=label, encoded=False
+    )
 
 
 def can_encode(kind: str) -> bool:

@@ -21,10 +21,13 @@ class Program(NamedTuple):
 PROGRAMS = {
     "caffe": Program("tools"),
     "compute_image_mean": Program("tools"),
+    "convert_annoset": Program("tools", ("--skip_unreadable",)),
     "convert_cifar_data": Program("examples/cifar10"),
     "convert_imageset": Program("tools", ("--skip_unreadable",)),
     "convert_mnist_data": Program("examples/mnist"),
+    "create_label_map": Program("tools", ("--overwrite",)),
     "extract_features": Program("tools"),
+    "get_image_size": Program("tools", ("--overwrite",)),
     "upgrade_net_proto_binary": Program("tools", ("--overwrite",)),
     "upgrade_net_proto_text": Program("tools", ("--overwrite",)),
     "upgrade_solver_proto_text": Program("tools", ("--overwrite",)),

@@ -5,8 +5,9 @@ import os
 import numpy as np
 
 from mpicaffe.data.databases import Database
-from mpicaffe.data.datums import decode_datum
+from mpicaffe.data.datums import unpack_datum
 from mpicaffe.data.finite import require_finite
+from mpicaffe.data.record_kinds import kind_of
 from mpicaffe.errors import UserError, format_shape
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.saved_schema import SavedBlob
@@ -18,10 +19,11 @@ _BYTE_SUMS = 257  # 257 x 255 is the most that a 16-bit sum holds
 
 def mean_image(database: Database) -> np.ndarray:
     """Channels x rows x columns, summed exactly."""
+    kind = kind_of(database)
 
     def decode(item: tuple[bytes, bytes]) -> tuple[str, np.ndarray]:
         name = database.describe(item[0])
-        pixels = decode_datum(item[1], name).pixels
+        pixels = unpack_datum(kind.parse(item[1], name)[0], name).pixels
         require_finite(pixels, lambda _: name)
         return name, pixels
 
@@ -31,7 +33,8 @@ def mean_image(database: Database) -> np.ndarray:
         if pixels.shape != shape:
             raise UserError(
                 f"{name}: has the shape {format_shape(pixels.shape)}, but the first record has "
-                f"{format_shape(shape)}; a mean image needs one shape"
+                f"{format_shape(shape)}; a mean image needs one shape, "
+                "so resize the images as you convert them, or give the net mean_value"
             )
         if pixels.itemsize == 1:
             recent += pixels
