@@ -1,9 +1,10 @@
 """mpicaffe convert_imageset"""
 
 import os
+from typing import Any
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import Flag, Integer, Switch
+from mpicaffe.cli.flags import Arguments, Flag, Integer, Switch
 from mpicaffe.cli.tool_flags import BACKEND, IMAGE_FLAGS, OVERWRITE, image_size
 from mpicaffe.data.class_names import read_class_names, write_class_names
 from mpicaffe.data.lists import read_image_list
@@ -46,14 +47,14 @@ class ConvertImageset(Command):
             path and (root or source),
             "convert_imageset needs ROOT LIST DATABASE, or FOLDER DATABASE for a folder of classes",
         )
-        conversion = self._conversion(from_folders=not source)
+        # In the order of the folders, a batch would hold one class.
+        shuffle = arguments.shuffle if "shuffle" in arguments.given else not source
+        conversion = Conversion(**conversion_options(arguments, shuffle=shuffle))
         classes = arguments.classes
         names = read_class_names(classes) if classes else []
         backend, overwrite = arguments.backend, arguments.overwrite
         if source:
-            images = read_image_list(
-                source, os.path.join(root, "") if os.path.isdir(root) else root
-            )
+            images = read_image_list(source, prefix(root))
             require(
                 not names or 0 <= min(images.labels) <= max(images.labels) < len(names),
                 f"{source}: has labels outside the {len(names)} classes of {classes}",
@@ -68,21 +69,25 @@ class ConvertImageset(Command):
             if names:
                 write_class_names(writer.folder, names)
 
-    def _conversion(self, *, from_folders: bool) -> Conversion:
-        arguments = self.arguments
-        kind = arguments.encode_type
-        require(not kind or can_encode(kind), f'--encode_type: "{kind}" is no image format')
-        # In the order of the folders, a batch would hold one class.
-        shuffle = arguments.shuffle if "shuffle" in arguments.given else from_folders
-        if "seed" in arguments.given and not shuffle:
-            log.warning("--seed is ignored without --shuffle")
-        return Conversion(
-            color=not arguments.gray,
-            size=image_size(arguments),
-            encoded=arguments.encoded or bool(kind),
-            encode_type=kind,
-            check_size=arguments.check_size,
-            skip_unreadable=arguments.skip_unreadable,
-            shuffle_seed=arguments.seed if shuffle else None,
-            workers=arguments.workers,
-        )
+
+def prefix(root: str) -> str:
+    """What goes in front of a list's paths. As in Caffe, it may be the start of a name."""
+    return os.path.join(root, "") if os.path.isdir(root) else root
+
+
+def conversion_options(arguments: Arguments, *, shuffle: bool) -> dict[str, Any]:
+    """The fields of a Conversion."""
+    kind = arguments.encode_type
+    require(not kind or can_encode(kind), f'--encode_type: "{kind}" is no image format')
+    if "seed" in arguments.given and not shuffle:
+        log.warning("--seed is ignored without --shuffle")
+    return {
+        "color": not arguments.gray,
+        "size": image_size(arguments),
+        "encoded": arguments.encoded or bool(kind),
+        "encode_type": kind,
+        "check_size": arguments.check_size,
+        "skip_unreadable": arguments.skip_unreadable,
+        "shuffle_seed": arguments.seed if shuffle else None,
+        "workers": arguments.workers,
+    }
