@@ -185,6 +185,7 @@ def _try_first_batch(node: Node) -> None:
     layer = node.layer
     if isinstance(layer, DataLayer):
         layer.forward(node.bottom, node.top)
+        layer.check_records()
     elif isinstance(layer, LabelledLayer) and not node.bottom[1].values.is_cleared:
         is_accuracy = layer.param.type == "Accuracy"
         options = layer.param.accuracy_param if is_accuracy else layer.param.loss_param

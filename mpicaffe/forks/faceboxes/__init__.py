@@ -6,7 +6,7 @@ FORK: Fork = Fork(
     __name__,
     "FaceBoxes",
     base="ssd",
-    layers={"PriorBox": Meaning("layers:PriorBox")},
+    layers={"AnnotatedData": Meaning("data:AnnotatedData"), "PriorBox": Meaning("layers:PriorBox")},
     recognises=lambda net: (
         any(layer.type == "PriorBox" for layer in net.layer) and FORK.load("layers:recognises")(net)
     ),

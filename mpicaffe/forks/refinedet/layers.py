@@ -46,6 +46,9 @@ def _merged(objects: Objects, classes: int) -> Objects:
 class MultiBoxLoss(_SecondStage, multibox_loss.MultiBoxLoss):
     bottoms = (4, 6)
 
+    def label_limit(self) -> int | None:
+        return None if self.classes == 2 else super().label_limit()
+
     def read_objects(self, bottom: Blobs) -> Objects:
         return _merged(super().read_objects(bottom), self.classes)
 
@@ -55,5 +58,8 @@ class DetectionOutput(_SecondStage, detection_output.DetectionOutput):
 
 
 class DetectionEvaluate(detection_evaluate.DetectionEvaluate):
+    def label_limit(self) -> int | None:
+        return None if self.options.num_classes == 2 else super().label_limit()
+
     def read_objects(self, labels: np.ndarray) -> Objects:
         return _merged(super().read_objects(labels), self.options.num_classes)

@@ -1,12 +1,25 @@
 """SSD: the branch ssd of weiliu89/caffe."""
 
+from typing import Any
+
 from mpicaffe.core.forks import Fork, Meaning, declare
+
+_TRANSFORMS = "distort_param", "expand_param", "resize_param", "noise_param", "emit_constraint"
+
+
+def _transforms(layer: Any) -> bool:
+    return any(map(layer.transform_param.HasField, _TRANSFORMS))
+
 
 declare(
     Fork(
         __name__,
         "SSD",
         layers={
+            "AnnotatedData": Meaning("annotated_data:AnnotatedData"),
+            "Data": Meaning("resized_data:Data", fits=_transforms),
+            "ImageData": Meaning("resized_data:ImageData", fits=_transforms),
+            "VideoData": Meaning("resized_data:VideoData", fits=_transforms),
             "DetectionEvaluate": Meaning("detection_evaluate:DetectionEvaluate"),
             "DetectionOutput": Meaning("detection_output:DetectionOutput"),
             "MultiBoxLoss": Meaning("multibox_loss:MultiBoxLoss"),
@@ -18,6 +31,9 @@ declare(
                 fits=lambda layer: len(layer.bottom) < 4 and not layer.loss_weight,
             ),
         },
-        offers={"evaluator": {"detection": "evaluator:MeanAveragePrecision"}},
+        offers={
+            "evaluator": {"detection": "evaluator:MeanAveragePrecision"},
+            "record kind": {"AnnotatedDatum": "inspection:ANNOTATED_DATUM"},
+        },
     )
 )

@@ -10,6 +10,7 @@ from mpicaffe.forks.ssd import detection_output, ground_truth
 from mpicaffe.forks.ssd.boxes import overlaps
 from mpicaffe.forks.ssd.ground_truth import Objects
 from mpicaffe.forks.ssd.image_list import BATCH_SIZES, ImageList
+from mpicaffe.forks.ssd.records import limit_labels
 from mpicaffe.layers.base import Blobs, Layer, Saves
 
 COLUMNS = 5
@@ -48,6 +49,11 @@ class DetectionEvaluate(Layer):
             )
         classes = self.options.num_classes
         top[0].reshape(1, 1, classes - (0 <= self._background < classes), COLUMNS)
+        limit_labels(self, 1, self.label_limit(), self._background)
+
+    def label_limit(self) -> int | None:
+        """What a box's label must be below, if anything."""
+        return self.options.num_classes
 
     def read_objects(self, labels: np.ndarray) -> Objects:
         return ground_truth.read_objects(labels)

@@ -12,6 +12,7 @@ from mpicaffe.forks.ssd.boxes import Coding, is_outside
 from mpicaffe.forks.ssd.ground_truth import Objects
 from mpicaffe.forks.ssd.head import HeadReader
 from mpicaffe.forks.ssd.matching import UNMATCHED, Matches, match
+from mpicaffe.forks.ssd.records import limit_labels
 from mpicaffe.formats.schema import LossParameter
 from mpicaffe.layers.base import Blobs
 from mpicaffe.layers.labels import count_labels, refuse_gradient
@@ -57,7 +58,13 @@ class MultiBoxLoss(HeadReader):
         if bottom[3].shape[-1:] != (ground_truth.COLUMNS,):
             found = self.describe_bottoms(bottom)
             raise UserError(f"its fourth bottom must have 8 numbers for each box, but {found}")
+        limit_labels(self, 3, self.label_limit(), self.background)
         top[0].reshape()
+
+    def label_limit(self) -> int | None:
+        """What a box's label must be below, if anything."""
+        options = self.options
+        return None if options.map_object_to_agnostic and options.share_location else self.classes
 
     def needs_of_ranks(self) -> Needs:
         return Needs.LABEL_COUNTS if self._normalization == LossParameter.VALID else Needs.NOTHING
@@ -113,10 +120,8 @@ class MultiBoxLoss(HeadReader):
 
     def _objects(self, bottom: Blobs) -> Objects:
         options, objects = self.options, self.read_objects(bottom)
-        is_agnostic = options.map_object_to_agnostic
-        any_label = is_agnostic and options.share_location
-        ground_truth.check_labels(objects, None if any_label else self.classes, self.background)
-        if is_agnostic:
+        ground_truth.check_labels(objects, self.label_limit(), self.background)
+        if options.map_object_to_agnostic:
             objects = objects._replace(labels=np.full_like(objects.labels, self.background + 1))
         return objects if options.use_difficult_gt else objects.pick(~objects.difficult)
 

@@ -7,6 +7,7 @@ FORK: Fork = Fork(
     "TextBoxes",
     base="ssd",
     layers={
+        "AnnotatedData": Meaning("data:AnnotatedData"),
         "DetectionOutput": Meaning("layers:DetectionOutput"),
         "MultiBoxLoss": Meaning("layers:MultiBoxLoss"),
         "PriorBox": Meaning("layers:PriorBox"),

@@ -1,0 +1,1 @@
+"""Making what SSD's nets read: databases, label maps and lists of sizes."""
