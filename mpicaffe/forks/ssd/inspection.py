@@ -61,8 +61,8 @@ def _count_faults(images: list[_Boxes], names: dict[int, str]) -> Iterator[str]:
     counts, first = Counter[str](), dict[str, str]()
     for record, rows in images:
         for label, _, *box, _ in rows:
-            is_unnamed = names and label not in names
-            for fault in filter(None, (box_fault(*box), is_unnamed and "has an unnamed label")):
+            unnamed = "has an unnamed label" if names and label not in names else ""
+            for fault in filter(None, (box_fault(*box), unnamed)):
                 counts[fault] += 1
                 first.setdefault(fault, record)
     for fault, count in counts.most_common():
