@@ -64,6 +64,7 @@ __all__ = [
     "register_solver",
     "root_solver",
     "set_device",
+    "set_dialect",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_multiprocess",

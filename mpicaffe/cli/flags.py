@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
+from mpicaffe.core.forks import dialect_names
 from mpicaffe.engines import CPU_PRECISIONS, GPU_PRECISIONS
 from mpicaffe.errors import UserError, require
 
@@ -98,6 +99,7 @@ SET = Repeated("field=value, to override a field of the solver; may be given sev
 NET_FLAGS = {
     "level": Integer("the net's level, for include and exclude rules"),
     "stage": CommaList("the net's stages, separated by commas"),
+    "dialect": Flag("the fork whose meaning layers have, where forks differ", "", dialect_names()),
     "dtype": Flag("as --precision, with the CPU's choices", "float32", CPU_PRECISIONS),
     "precision": Flag("the precision; the last three need a GPU", "float32", GPU_PRECISIONS),
     "engine": Flag("the implementation on the CPU", "tuned", ("tuned", "portable", "reference")),

@@ -10,10 +10,10 @@ from mpicaffe.cli import gpus
 from mpicaffe.cli.flags import Arguments
 from mpicaffe.core.context import Context
 from mpicaffe.core.trace import Trace
-from mpicaffe.formats import schema
+from mpicaffe.formats import prototxt, schema
 from mpicaffe.formats.files import replacing
 from mpicaffe.log import log
-from mpicaffe.net import Net, read_net
+from mpicaffe.net import Net, read_model
 from mpicaffe.net.precision import wanted_precision
 from mpicaffe.parallel import job
 from mpicaffe.solvers.nets import definitions
@@ -77,15 +77,32 @@ class Job(job.Job):
             if self.communicator.rank == 0:
                 json.dump({"traceEvents": [event for events in ranks for event in events]}, file)
 
-    def apply_state_flags(self, state: schema.NetState) -> None:
+    def read_solver(self) -> schema.SolverParameter:
+        """--solver, with the flags that override its fields."""
+        arguments = self._arguments
+        param = prototxt.read_solver(arguments.solver, arguments.set)
+        self._apply_state_flags(param.train_state)
+        if arguments.weights:
+            param.weights[:] = arguments.weights
+        if arguments.dialect:
+            param.dialect = arguments.dialect
+        return param
+
+    def read_model(self) -> schema.NetParameter:
+        """--model, likewise."""
+        arguments = self._arguments
+        weights = [arguments.weights] if isinstance(arguments.weights, str) else arguments.weights
+        param = read_model(arguments.model, arguments.dialect, weights)
+        self._apply_state_flags(param.state)
+        return param
+
+    def _apply_state_flags(self, state: schema.NetState) -> None:
         if self._arguments.level is not None:
             state.level = self._arguments.level
         state.stage.extend(self._arguments.stage)
 
     def load_model(self, phase: schema.Phase, round_size: int | None = None) -> Net:
-        path = self._arguments.model
-        param = read_net(path)
+        path, param = self._arguments.model, self.read_model()
         param.state.phase = phase
-        self.apply_state_flags(param.state)
         context, scoring = self.context(net=param), round_size is not None
         return Net(param, context, origin=path, round_size=round_size, forward_only=scoring)

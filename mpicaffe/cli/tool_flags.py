@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from mpicaffe.cli.flags import Arguments, Flag, Integer, Switch
 from mpicaffe.cli.job import Job
 from mpicaffe.log import log
-from mpicaffe.net import read_net
 from mpicaffe.tools.deploy import Deployment
 
 BACKEND = Flag("the kind of database", "lmdb", ("lmdb", "leveldb"))
@@ -28,10 +27,7 @@ def image_size(arguments: Arguments) -> tuple[int, int] | None:
 
 def load_deployment(arguments: Arguments, job: Job, blobs: Sequence[str]) -> Deployment:
     """--model, with what IMAGE_FLAGS say about a training net's images."""
-    path = arguments.model
-    param = read_net(path)
-    job.apply_state_flags(param.state)
-    deployment = Deployment(param, path, blobs)
+    deployment = Deployment(job.read_model(), arguments.model, blobs)
     if preprocessing := deployment.preprocessing:
         preprocessing.size = image_size(arguments) or preprocessing.size
         if "gray" in arguments.given:

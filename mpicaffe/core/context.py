@@ -38,6 +38,7 @@ class Context:
     transport: Transport | None = None  # between the ranks' GPUs
     wire_dtype: str | None = None  # "bfloat16" rounds gradients on their way between ranks
     sync_batch_norm: bool = False  # whether BatchNorm's statistics cover all ranks
+    resumed_weights: str = ""  # the file that a solver is about to resume, as a sign of its fork
 
     def broadcast_array(self, array: np.ndarray) -> None:
         """Overwrite a flat array, on the host or on the device, with rank 0's."""

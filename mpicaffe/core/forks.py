@@ -56,3 +56,7 @@ FORKS: dict[str, Fork] = {}
 
 def declare(fork: Fork) -> None:
     FORKS[fork.name] = fork
+
+
+def dialect_names() -> tuple[str, ...]:
+    return BVLC, *FORKS

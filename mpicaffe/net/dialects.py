@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from mpicaffe.core.forks import BVLC, FORKS, Meaning
+from mpicaffe.core.forks import BVLC, FORKS, Meaning, dialect_names
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.added_fields import OWNERS
@@ -23,7 +23,7 @@ def layer_types() -> list[str]:
 
 
 def check_dialect(name: str) -> None:
-    known = [BVLC, *FORKS]
+    known = dialect_names()
     if name and name not in known:
         advice = f"{suggestion(name, known)}; known: {', '.join(known)}"
         raise UserError(f'unknown dialect "{name}"{advice}')

@@ -129,6 +129,7 @@ class BatchJob:
         if is_resumed:
             param.ClearField("weights")
             context = replace(context, seed=seed) if seed >= 0 else context
+            context = resuming.with_weights_of(snapshot, context)
             positions.prepare_setup(snapshot, context)
         solver = Solver(param, context, origin=path)
         if is_resumed:

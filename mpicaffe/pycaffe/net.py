@@ -73,7 +73,7 @@ class Net:
         require(not isinstance(stages, str), f'stages must be a list, such as ["{stages}"]')
         context = settings.create_context(alone=True)
         path = os.fspath(network_file)
-        param = core.read_net(path)
+        param = core.read_model(path, settings.dialect(), [os.fspath(weights)] if weights else [])
         param.state.phase, param.state.level = phase, level or 0
         param.state.stage.extend(stages or ())
         net = core.Net(param, context, origin=path)

@@ -23,6 +23,7 @@ class _Settings(threading.local):
     # The class holds every thread's defaults.
     engine = "tuned"
     dtype = "float32"
+    dialect = ""
     gpu = False
     gpu_count = 0
     device: int | None = None
@@ -59,6 +60,12 @@ def set_random_seed(seed: int) -> None:
     """Make the nets and solvers that this thread builds from now on repeatable."""
     require(seed >= 0, f"a random seed must not be negative: {seed}")
     _settings.seed, _settings.seeds_drawn = int(seed), 0
+
+
+def set_dialect(name: str | None) -> None:
+    """The fork whose meaning this thread's later nets have, where forks differ. None undoes it."""
+    dialects.check_dialect(name or "")
+    _settings.dialect = name or _Settings.dialect
 
 
 def solver_count() -> int:
@@ -114,6 +121,15 @@ def log(message: str) -> None:
 def choose_engine(name: str, dtype: str) -> None:
     """For all threads."""
     _Settings.engine, _Settings.dtype = name, dtype
+
+
+def choose_dialect(name: str) -> None:
+    """For all threads."""
+    _Settings.dialect = name
+
+
+def dialect() -> str:
+    return _settings.dialect
 
 
 def job() -> Job:

@@ -114,6 +114,8 @@ class ScriptSolver:
         self._script.callbacks.append((on_start, on_gradients_ready))
 
     def _start(self, param: SolverParameter, path: str) -> None:
+        if dialect := settings.dialect():
+            param.dialect = dialect
         if self._type and param.type != self._type:
             if param.HasField("type"):
                 log.warning('%s: type "%s" is ignored by %sSolver', path, param.type, self._type)

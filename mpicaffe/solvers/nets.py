@@ -62,7 +62,7 @@ class Definition:
 def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[Net, list[Net]]:
     training, *tests = definitions(param, origin)
     log.info("Creating training net %s", training)
-    definition, place = training.read_settled()
+    definition, place = training.read_settled(context.resumed_weights)
     batches = context.ranks * param.iter_size
     debug = param.debug_info
     net = Net(definition, context, origin=place, round_size=batches, debug=debug, is_trained=True)
@@ -70,7 +70,7 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
     test_nets = []
     for index, test in enumerate(tests):
         log.info("Creating test net (#%d) %s", index, test)
-        definition, place = test.read_settled()
+        definition, place = test.read_settled(context.resumed_weights)
         definition.debug_info |= param.debug_info
         test_nets.append(
             Net(

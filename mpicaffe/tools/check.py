@@ -60,7 +60,7 @@ class Checker:
         with self._noting():
             for index, definition in enumerate(nets.definitions(param, origin)):
                 with self._noting():
-                    net, place = definition.read()
+                    net, place = definition.read_settled()
                     print(f"{f'Test net #{index - 1}' if index else 'Training net'}: {place}")
                     wired.append(self.check_net(net, place, wired[0] if wired else None))
                     self._describe_data(wired[-1], param, index, net, place)

@@ -70,7 +70,7 @@ class Deployment:
     def __init__(self, param: NetParameter, origin: str, blobs: Sequence[str] = ()) -> None:
         """With `blobs`, only the layers that those depend on are kept."""
         self.origin = origin
-        self._name = param.name
+        self._name, self._dialect = param.name, param.dialect
         self.preprocessing: Preprocessing | None = None  # known for a training net
         with located(origin):
             self.layers = _layers_in(param, schema.TEST)
@@ -97,7 +97,7 @@ class Deployment:
 
     def build(self, context: Context, weights: Sequence[str], batch: int) -> Net:
         """`batch` is for a training net: a deploy net has its own."""
-        param = NetParameter(name=self._name, layer=self.layers)
+        param = NetParameter(name=self._name, dialect=self._dialect, layer=self.layers)
         param.state.phase = schema.TEST
         for layer in param.layer:
             layer.ClearField("include")

@@ -3,9 +3,7 @@
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag, Integer
 from mpicaffe.errors import require
-from mpicaffe.formats import prototxt
 from mpicaffe.log import log
-from mpicaffe.net import read_net
 from mpicaffe.tools.check import Checker
 
 
@@ -21,7 +19,7 @@ class Check(Command):
         "ranks": Integer("the number of ranks that the job will have", "1", least=1),
         "weights": WEIGHTS,
         "set": SET,
-    } | {name: NET_FLAGS[name] for name in ("level", "stage", "dtype", "plugin")}
+    } | {name: NET_FLAGS[name] for name in ("level", "stage", "dialect", "dtype", "plugin")}
 
     def run(self) -> int:
         arguments, weights = self.arguments, self.arguments.weights
@@ -30,16 +28,12 @@ class Check(Command):
         if path := arguments.model:
             given = arguments.given.keys() & {"solver", "set", "ranks"}
             require(not given, f"--model cannot be used with --{', --'.join(sorted(given))}")
-            net = read_net(path)
-            self.job.apply_state_flags(net.state)
+            net = self.job.read_model()
             checker.check_weights([checker.check_net(net, path, [])], weights)
         else:
             path = arguments.solver
             require(path, "check needs --solver or --model")
-            param = prototxt.read_solver(path, arguments.set)
-            self.job.apply_state_flags(param.train_state)
-            param.weights[:] = weights or param.weights[:]
-            checker.check_solver(param, path)
+            checker.check_solver(self.job.read_solver(), path)
         print(f"{len(checker.problems) or 'No'} problem(s) found.", flush=True)
         for problem in checker.problems:
             log.error("%s", problem)

@@ -28,6 +28,7 @@ class ExportOnnx(Command):
         "overwrite": OVERWRITE,
         "level": NET_FLAGS["level"],
         "stage": NET_FLAGS["stage"],
+        "dialect": NET_FLAGS["dialect"],
     } | IMAGE_FLAGS
 
     def run(self) -> None:

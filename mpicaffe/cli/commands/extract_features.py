@@ -11,7 +11,7 @@ from mpicaffe.engines.devices import check_device
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.log import log
-from mpicaffe.net import Net, read_net
+from mpicaffe.net import Net
 from mpicaffe.solvers.snapshots import start_nets
 from mpicaffe.tools.database_writer import check_database_path, new_database
 from mpicaffe.tools.features import check_blob, extract_features
@@ -65,9 +65,8 @@ class ExtractFeatures(Command):
             else:
                 log.warning("GPU %d is asked for, but cannot be used; running on the CPU", device)
         path = self.arguments.model
-        param = read_net(path)
+        param = self.job.read_model()
         param.state.phase = schema.TEST
-        self.job.apply_state_flags(param.state)
         context = replace(self.job.context(net=param), visible=self.arguments.blobs)
         net = Net(param, context, origin=path, forward_only=True)
         start_nets([net], self.arguments.weights)

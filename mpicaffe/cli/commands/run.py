@@ -35,7 +35,7 @@ class RunScript(Command):
     flags = {
         "script": Flag("a Python file; all that follows it is passed to it"),
         **BATCH_FLAGS,
-        **{name: NET_FLAGS[name] for name in ("dtype", "precision", "engine", "plugin")},
+        **{name: NET_FLAGS[name] for name in ("dtype", "precision", "engine", "plugin", "dialect")},
     }
 
     def run(self) -> int:
@@ -46,6 +46,7 @@ class RunScript(Command):
         _ = self.job.threads  # together, because a script may build a net on one rank only
         precision = flagged_precision(self.arguments, on_gpu=True)  # the script has yet to say
         settings.choose_engine(self.arguments.engine, precision or "float32")
+        settings.choose_dialect(self.arguments.dialect)
         stand_in_for_caffe()
         sys.argv = [script, *self.arguments.rest]
         sys.path.insert(0, os.path.dirname(os.path.realpath(script)))

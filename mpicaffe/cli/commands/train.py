@@ -12,7 +12,7 @@ from mpicaffe.cli.batch_flags import BATCH_FLAGS, read_batch_options
 from mpicaffe.cli.command import COMMANDS, Command
 from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag, Number, Switch
 from mpicaffe.errors import located, require
-from mpicaffe.formats import prototxt, snapshot_files
+from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.contents import Snapshot
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
@@ -100,18 +100,14 @@ class Train(Command):
                 log.info("On host %s, %s", host, ", ".join(members))
 
     def _read_solver(self, options: BatchOptions) -> SolverParameter:
-        path, weights = self.arguments.solver, self.arguments.weights
-        state = self.arguments.snapshot
+        state, weights = self.arguments.snapshot, self.arguments.weights
         # A snapshot's own weights may be named, to say that they have been edited.
         own = os.path.abspath(snapshot_files.weights_beside(state))
         require(
             not state or all(os.path.abspath(path) == own for path in weights),
             "give --snapshot to resume training or --weights to fine-tune, not both",
         )
-        param = prototxt.read_solver(path, self.arguments.set)
-        self.job.apply_state_flags(param.train_state)
-        if weights:
-            param.weights[:] = weights
+        param = self.job.read_solver()
         if self.arguments.as_caffe and not param.HasField("snapshot_format"):
             param.snapshot_format = SolverParameter.BINARYPROTO
         options.adapt(param)
@@ -145,6 +141,7 @@ class Train(Command):
                 log.warning("--exchange is ignored: GPUs send their gradients whole")
             context = replace(context, wire_dtype="bfloat16")
         if iteration is not None:
+            context = resuming.with_weights_of(snapshot, context)
             positions.prepare_setup(snapshot, context)
         solver = Solver(param, context, origin=self.arguments.solver)
         if snapshot:

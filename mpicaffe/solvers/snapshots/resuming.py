@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
+from mpicaffe.core.context import Context
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats import contents, snapshot_files
 from mpicaffe.formats.contents import Snapshot
@@ -37,6 +39,12 @@ def newest_whole(param: SolverParameter) -> Snapshot | None:
         f"the last run under the prefix {prefix} has no snapshot that can be resumed "
         f"({'; '.join(list(faults.values())[:3])}); {_ADVICE}"
     )
+
+
+def with_weights_of(snapshot: Snapshot | None, context: Context) -> Context:
+    """All ranks call it, and only rank 0 has the snapshot."""
+    path = context.communicator.broadcast(snapshot.state.weights_path if snapshot else "")
+    return replace(context, resumed_weights=path)
 
 
 def _without_lone_weights(entries: list[Entry], param: SolverParameter) -> list[Entry]:
