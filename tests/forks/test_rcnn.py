@@ -10,6 +10,8 @@ import pytest
 
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
+from mpicaffe.net.run.graphs import GraphSegment
+from mpicaffe.net.run.training import TrainingPass
 from mpicaffe.tools.onnx_export import build_model
 from tests.forks import rcnn_cases
 from tests.support import gpu_checks
@@ -55,6 +57,31 @@ def test_layers_match_the_forks_on_a_device(name):
     case = rcnn_cases.draw(name)
     net = gpu_checks.build(case.text(), gpu_checks.engine("float32"))
     assert_recorded(name, results(case, net))
+
+
+@needs_compiler
+def test_graphs_are_recorded_around_the_pooling():
+    ones = "data_filler { value: 1 } data_filler { value: 0 } data_filler { value: 1 }"
+    shapes = "shape { dim: [1, 2, 4, 4] } shape { dim: [3, 5] } shape { dim: [3, 4] }"
+    text = (
+        layer("DummyData", "", "x rois targets", f"dummy_data_param {{ {shapes} {ones} }}")
+        + learned("Convolution", "x", "maps", 8, "kernel_size: 1")
+        + layer("ROIPooling", "maps rois", "y", "roi_pooling_param { pooled_h: 2 pooled_w: 2 }")
+        + layer("Dropout", "y", "y", ZF_DROPOUT, name="drop")
+        + learned("InnerProduct", "y", "box", 4)
+        + layer("SmoothL1Loss", "box targets", "loss", "loss_weight: 1")
+    )
+    eager, replayed = (gpu_checks.build(text, gpu_checks.engine("float32"), ()) for _ in "ab")
+    passes, to_host = TrainingPass(replayed, lambda span: True), eager.context.engine.to_host
+    for _ in range(6):
+        for net in (eager, replayed):
+            net.space.claim()
+            net.space.clear_gradients()
+        assert float(passes.run(lambda span: None)) == pytest.approx(eager.forward())
+        eager.backward(lambda span: None)
+        assert_close(to_host(replayed.space.gradients), to_host(eager.space.gradients))
+    graphs = [each for each in passes.segments if isinstance(each, GraphSegment)]
+    assert len(graphs) == 2 and all(each.is_recorded for each in graphs)
 
 
 @pytest.mark.parametrize("name", ["roi_pooling-3", "psroi_pooling-2"])

@@ -8,7 +8,7 @@ import numpy as np
 from mpicaffe.engines.cpu.jit import parts_for
 from mpicaffe.engines.layout import Layout
 from mpicaffe.errors import UserError, require
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -46,7 +46,7 @@ class RegionPooling(Layer):
 
     bottoms = (2, 2)
     tops = (1, 1)
-    works_in_place = False
+    saves = Saves()
     param: Any
     grid: tuple[int, int]  # set by `setup`
 
@@ -88,9 +88,6 @@ class RegionPooling(Layer):
         x = self._on_host(bottom[0].values.read(Layout.CHANNELS_LAST))
         with self._filling(top[0].values.write(Layout.CHANNELS_LAST)) as y:
             self.pool(x, y.reshape(-1))
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         bottom[1].grads.clear()  # the bins do not follow a small move of the box

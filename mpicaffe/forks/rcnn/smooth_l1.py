@@ -7,7 +7,7 @@ import numpy as np
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.errors import UserError, require
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 from mpicaffe.log import log
 
 
@@ -17,8 +17,9 @@ class SmoothL1Loss(Layer):
     bottoms: ClassVar[tuple[int, float]] = (2, 4)
     tops: ClassVar[tuple[int, float]] = (1, 1)
     reads: ClassVar[tuple[str, ...]] = ("smooth_l1_loss_param",)
-    works_in_place = False
+    saves = Saves()
     is_loss = True
+    is_capturable = True
     param: Any
 
     def __init__(self, param: Any, *place_in_net: Any) -> None:
@@ -62,9 +63,6 @@ class SmoothL1Loss(Layer):
             self.losses *= weights[1]
             slopes *= weights[0] * weights[1]
         top[0].values.write()[...] = self.losses.sum() / self._divisor
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         weight = top[0].grads.read() / self._divisor

@@ -10,7 +10,7 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.errors import UserError, require
 from mpicaffe.forks.rcnn.rois import refuse_bad_rois
 from mpicaffe.forks.rcnn.smooth_l1 import SmoothL1Loss
-from mpicaffe.layers.base import Blobs, Layer
+from mpicaffe.layers.base import Blobs, Layer, Saves
 from mpicaffe.layers.losses import SoftmaxWithLoss, fixed_divisor
 
 
@@ -79,7 +79,7 @@ class BoxAnnotatorOHEM(Layer):
     bottoms = (4, 4)
     tops = (2, 2)
     reads = ("box_annotator_ohem_param",)
-    works_in_place = False
+    saves = Saves()
     param: Any
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -108,9 +108,6 @@ class BoxAnnotatorOHEM(Layer):
         for source, target, other in zip(bottom[2:], top, (options.ignore_label, 0), strict=True):
             values = source.values.read().reshape(target.shape)
             target.values.write()[...] = self.xp.where(kept, values, other)
-
-    def backward_reads(self, bottom: Blobs, top: Blobs) -> Blobs:
-        return []
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for blob in bottom:
