@@ -15,6 +15,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from harness.images import photograph
 from harness.runs import run_pinned
 
 RESIZED = ["--resize_height=256", "--resize_width=256"]
@@ -30,9 +31,7 @@ DISTINCT = 200  # images, which the files repeat
 def write_images(folder: Path, height: int, width: int, suffix: str, count: int) -> None:
     random, contents = np.random.default_rng(0), []
     for _ in range(DISTINCT):
-        coarse = random.uniform(0, 255, (height // 8, width // 8, 3))
-        image = cv2.resize(coarse, (width, height)) + random.normal(0, 6, (height, width, 3))
-        contents.append(cv2.imencode(f".{suffix}", image.clip(0, 255).astype(np.uint8))[1])
+        contents.append(cv2.imencode(f".{suffix}", photograph(random, height, width))[1])
     for index in range(count):
         (folder / f"{index}.{suffix}").write_bytes(contents[index % DISTINCT])
     (folder / "list.txt").write_text("".join(f"{i}.{suffix} {i % 10}\n" for i in range(count)))

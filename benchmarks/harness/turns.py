@@ -17,6 +17,8 @@ from pathlib import Path
 from harness.runs import thread_limits, train_command
 from harness.workload import Workload
 
+_PROGRESS = re.compile(r"Iteration \d+.*, loss = ")
+
 
 class Job:
     def __init__(self, process: subprocess.Popen[str], steps: int) -> None:
@@ -29,7 +31,7 @@ class Job:
         self.send(signal.SIGCONT)
         lines = []
         for line in self._process.stdout or ():
-            if "iter/s" in line:
+            if _PROGRESS.search(line):
                 self.send(signal.SIGSTOP)
                 return self._steps / (time.perf_counter() - began)
             lines.append(line)
