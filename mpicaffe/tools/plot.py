@@ -58,7 +58,9 @@ def collect_panels(runs: Sequence[RunHistory]) -> dict[str, Panel]:
     for index, run in enumerate(runs):
         for report in run.reports:
             net = f" #{report['net']}" if report.get("net") else ""
-            figures = [("loss", "", report.get("loss")), ("learning rate", "", report.get("lr"))]
+            # A net without loss layers, such as a detector's test net, reports a loss of 0.
+            loss = report.get("loss") if report.get("loss") or report.get("losses") else None
+            figures = [("loss", "", loss), ("learning rate", "", report.get("lr"))]
             for name, value in report["outputs"].items():
                 kind = 3 if _OF_A_CLASS.search(name) else 1 if _ACCURACY.search(name) else 2
                 figures.append((titles[kind], name, value))
@@ -80,6 +82,9 @@ def _draw_panel(axes: Any, title: str, panel: Panel, colors: Colors, *, by_run: 
         is_test = phase != "train"
         color = colors.setdefault(run if by_run else phase, f"C{len(colors) % 10}")
         dashes = names.index(name) + (int(phase.partition("#")[2] or 0) if by_run else 0)
+        if title == "by class" and not by_run:
+            dashes, hue = divmod(names.index(name), 10)
+            color = f"C{hue}"
         style = {
             "linestyle": ("-", "--", ":", "-.")[dashes % 4],
             "linewidth": 1.8 if is_test else 1.2,
@@ -88,7 +93,8 @@ def _draw_panel(axes: Any, title: str, panel: Panel, colors: Colors, *, by_run: 
             "markersize": 3.5,
         }
         axes.plot(*zip(*points, strict=True), color=color, **style)
-        key[f"{phase} {name}".strip()] = style | {"color": "grey" if by_run else color}
+        label = name.rpartition("/")[2] if title == "by class" else f"{phase} {name}".strip()
+        key[label] = style | {"color": "grey" if by_run else color}
     values = np.array([value for points in panel.values() for _, value in points], float)
     values = values[np.isfinite(values)]
     if len(values) and values.min() > 0 and values.max() > _WIDE_RANGE * np.median(values):

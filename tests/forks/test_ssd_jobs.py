@@ -114,7 +114,7 @@ def test_ranks_give_one_process_s_weights_scores_and_files(job, tmp_path):
     assert last["losses"]["loss"] > 0
     panels = collect_panels(read_runs([str(tmp_path / "ranks/metrics.jsonl")]))
     assert [name for _, name in panels["other outputs"]] == ["detection_eval"]
-    assert len(panels["by class"]) == 2
+    assert len(panels["by class"]) == 2 and len(panels["loss"]) == 2
 
 
 @pytest.mark.slow

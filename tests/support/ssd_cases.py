@@ -196,7 +196,7 @@ def draw(case, name, shape, batch=BATCH):
     if name == "label":
         return _labels(rng, batch).reshape(shape)
     if name in ("chances", "objectness"):
-        return rng.uniform(size=shape) ** 2
+        return np.float32(rng.uniform(size=shape) ** 2)  # the same digits on every engine
     return rng.normal(size=shape) * (2 if name == "scores" else 1)
 
 

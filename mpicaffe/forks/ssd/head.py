@@ -25,6 +25,8 @@ class HeadReader(Layer):
         if len(priors.shape) < 3 or priors.shape[1] != 2 or priors.around(1)[2] % 4:
             raise UserError(f"its third bottom must be priors, but {self.describe_bottoms(bottom)}")
         self.batch, self.prior_count = codes.around(0)[1], priors.around(1)[2] // 4
+        if not (self.batch and self.prior_count):
+            raise UserError(f"needs images and priors, but {self.describe_bottoms(bottom)}")
         fits = [
             blob.count == self.batch * self.prior_count * each
             for blob, each in ((codes, 4 * self.box_classes), (scores, self.classes))

@@ -10,7 +10,7 @@ import numpy as np
 from mpicaffe.errors import require
 from mpicaffe.forks.ssd.head import HeadReader
 from mpicaffe.forks.ssd.image_list import ImageList
-from mpicaffe.formats import prototxt, schema
+from mpicaffe.forks.ssd.label_map import read_label_map
 from mpicaffe.formats.files import replacing, writing
 from mpicaffe.log import log
 
@@ -37,15 +37,11 @@ class ResultFiles:
             f"num_test_image is {self._count}, "
             f"but {options.name_size_file} names only {len(self._images.names)} images",
         )
-        items = prototxt.parse(options.label_map_file, schema.LabelMap()).item
-        names = {item.label: item.name for item in items}
+        # Of several names for one label, the first.
+        names = {item.label: item.name for item in reversed(read_label_map(options.label_map_file))}
         self._names = {label: names.get(label, "") for label in labels}
         for label, name in self._names.items():
             require(name, f"{options.label_map_file}: has no name for the label {label}")
-        require(
-            len(set(self._names.values())) == len(self._names),
-            f"{options.label_map_file}: gives two labels the same name",
-        )
         self._found: Found = {}
         self.latest: Found = {}  # of this rank's last batch
         self.is_gathered = False  # whether an evaluator brings all ranks' batches to `keep`
