@@ -1,7 +1,9 @@
 """The learning rate policies."""
 
 import math
+from typing import ClassVar
 
+from mpicaffe.core.registry import Registry
 from mpicaffe.errors import require, suggestion
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
@@ -16,19 +18,36 @@ _POLICIES = {
     "poly": ("power",),
     "sigmoid": ("gamma", "stepsize"),
 }
-_FIELDS = {field for fields in _POLICIES.values() for field in fields}
+
+
+class RatePolicy:
+    """One that a fork adds. It gives the rate itself, and not a factor of `base_lr`."""
+
+    fields: ClassVar[tuple[str, ...]] = ()  # of the solver, which it reads
+
+    def __init__(self, param: SolverParameter) -> None:
+        """Check those fields."""
+
+    def rate(self, iteration: int) -> float:
+        raise NotImplementedError
+
+
+RATE_POLICIES: Registry[type[RatePolicy]] = Registry("lr_policy")
 
 
 class Schedule:
     def __init__(self, param: SolverParameter) -> None:
         policy = param.lr_policy
         require(policy, "lr_policy is missing")
+        known = _POLICIES | {name: RATE_POLICIES[name].fields for name in RATE_POLICIES}
         require(
-            policy in _POLICIES,
-            f'unknown lr_policy "{policy}"{suggestion(policy, _POLICIES)}; '
-            f"known: {', '.join(_POLICIES)}",
+            policy in known,
+            f'unknown lr_policy "{policy}"{suggestion(policy, known)}; known: {", ".join(known)}',
         )
-        used = _POLICIES[policy]
+        self._added = None if policy in _POLICIES else RATE_POLICIES[policy](param)
+        unused = {field for fields in known.values() for field in fields}.difference(known[policy])
+        if self._added and max(param.rampup_interval, param.warmup_iter) <= 0:
+            unused.add("base_lr")
         require(policy != "step" or param.stepsize > 0, '"step" needs a stepsize above 0')
         require(
             policy not in ("step", "exp", "multistep") or param.gamma >= 0,
@@ -39,7 +58,7 @@ class Schedule:
             '"inv" needs 1 + gamma * iteration to stay above 0 until max_iter',
         )
         for field, _ in param.ListFields():
-            if field.name in _FIELDS and field.name not in used:
+            if field.name in unused:
                 log.warning('%s is ignored: the "%s" policy does not use it', field.name, policy)
         require(param.min_lr >= 0, "min_lr must not be negative")
         require(
@@ -57,6 +76,8 @@ class Schedule:
         param = self._param
         if iteration < max(param.rampup_interval, param.warmup_iter):
             rate = self._rising(iteration)
+        elif self._added:
+            rate = self._added.rate(iteration)
         else:
             floor = param.min_lr if param.lr_policy == "poly" else 0
             try:
