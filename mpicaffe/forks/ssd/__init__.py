@@ -8,7 +8,7 @@ _TRANSFORMS = "distort_param", "expand_param", "resize_param", "noise_param", "e
 
 
 def _transforms(layer: Any) -> bool:
-    return any(map(layer.transform_param.HasField, _TRANSFORMS))
+    return any(field.name in _TRANSFORMS for field, _ in layer.transform_param.ListFields())
 
 
 declare(
@@ -26,6 +26,10 @@ declare(
             "Normalize": Meaning("normalize:Normalize", blobs=(1,)),
             "Permute": Meaning("permute:Permute"),
             "PriorBox": Meaning("prior_box:PriorBox"),
+            # SSDLite's nets have it too, so it must not count as a sign of MobileNet-YOLO.
+            "ReLU6": Meaning(
+                "mpicaffe.forks.yolo.relu6:ReLU6", export="mpicaffe.forks.yolo.export:relu6"
+            ),
             "SmoothL1Loss": Meaning(  # with a loss_weight, R-CNN's is the same
                 "smooth_l1:SmoothL1Loss",
                 fits=lambda layer: len(layer.bottom) < 4 and not layer.loss_weight,

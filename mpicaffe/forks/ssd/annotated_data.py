@@ -72,7 +72,6 @@ class AnnotatedData(Data):
 
     def create_transformer(self, source: Source) -> Transformer:
         options = self.param.annotated_data_param
-        check_transform(self)
         report_unused_constraints(self, options.batch_sampler)
         self.source.has_boxes |= options.HasField("anno_type")
         SOURCES.setdefault(self.progress, {})[self.param.name] = self.source
@@ -81,8 +80,18 @@ class AnnotatedData(Data):
                 self.source.label_map = path, {item.label for item in read_label_map(path)}
             else:  # the fork never opens it
                 self.report_ignored(options, ["label_map_file"], f"there is no file {path}")
-        augmentation = self.augmentation_type(self.param.transform_param, options.batch_sampler)
+        return self.augmenting_transformer()
+
+    def augmenting_transformer(self) -> AugmentingTransformer:
+        augmentation = self.augmentation(self.param.transform_param)
         return AugmentingTransformer(self.param, self.source, augmentation)
+
+    def augmentation(self, transform: Any) -> Augmentation:
+        check_transform(self, transform)
+        return self.augmentation_type(transform, self.param.annotated_data_param.batch_sampler)
+
+    def label_shape(self, images: int) -> Shape:
+        return (1, 1, 1, COLUMNS) if self.source.has_boxes else (images,)
 
     def check_records(self) -> None:
         database = self.source.database
@@ -98,4 +107,4 @@ class AnnotatedData(Data):
         if top[0].shape != shape:
             top[0].reshape(*shape, layout=self.op.layout)
             if len(top) > 1:
-                top[1].reshape(*((1, 1, 1, COLUMNS) if self.source.has_boxes else shape[:1]))
+                top[1].reshape(*self.label_shape(shape[0]))

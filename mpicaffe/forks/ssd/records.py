@@ -16,7 +16,7 @@ from mpicaffe.layers.base import Layer
 from mpicaffe.log import log
 
 # An image's objects are the rows of an array: label, instance, xmin, ymin, xmax, ymax, difficult.
-LABEL, BOX, OBJECT_COLUMNS = 0, slice(2, 6), 7
+LABEL, BOX, DIFFICULT, OBJECT_COLUMNS = 0, slice(2, 6), 6, 7
 _MOST_WARNINGS = 10
 
 
@@ -65,6 +65,7 @@ class AnnotatedSource(DatumSource):
         self.label_map: tuple[str, Collection[int]] | None = None  # its file, and its labels
         # By the name of a layer that reads the objects: its num_classes and background label.
         self.limits: dict[str, tuple[int | None, int]] = {}
+        self.highest_labels: dict[str, int] = {}  # for those whose classes are the labels from 1 on
         self._warnings: set[str] = set()
 
     def read(self, index: int) -> Record:
@@ -113,6 +114,10 @@ class AnnotatedSource(DatumSource):
                     f'{problem}, but num_classes of "{layer}" is {classes}, '
                     "and counts the background too"
                 )
+        for layer, highest in self.highest_labels.items():
+            require(
+                1 <= label <= highest, f'{problem}, but "{layer}" has the labels 1 to {highest}'
+            )
         if self.label_map and label not in self.label_map[1]:
             self._warn(f"{problem}, which {self.label_map[0]} does not name")
 
@@ -127,8 +132,12 @@ class AnnotatedSource(DatumSource):
 SOURCES: WeakKeyDictionary[Any, dict[str, AnnotatedSource]] = WeakKeyDictionary()
 
 
+def source_of(layer: Layer, bottom: int) -> AnnotatedSource | None:
+    _, maker = layer.bottom_makers[bottom]
+    return SOURCES.get(layer.progress, {}).get(maker)
+
+
 def limit_labels(layer: Layer, bottom: int, classes: int | None, background: int) -> None:
     """Has that bottom's source refuse other labels, since only it can name their record."""
-    _, maker = layer.bottom_makers[bottom]
-    if source := SOURCES.get(layer.progress, {}).get(maker):
+    if source := source_of(layer, bottom):
         source.limits[layer.param.name] = classes, background

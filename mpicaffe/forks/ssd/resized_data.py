@@ -21,7 +21,7 @@ class _Resizing(TransformingLayer):
     param: Any
 
     def create_transformer(self, source: Source) -> Transformer:
-        check_transform(self)
+        check_transform(self, self.param.transform_param)
         options = type(self.param.transform_param)()
         options.CopyFrom(self.param.transform_param)
         self.report_ignored(options, _FOR_BOXES, "SSD's Caffe reads it only in AnnotatedData")

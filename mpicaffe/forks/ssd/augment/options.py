@@ -9,8 +9,8 @@ from mpicaffe.forks.ssd.augment.sampling import bounded_measures
 from mpicaffe.layers.base import Layer
 
 
-def check_transform(layer: Layer) -> None:
-    options: Any = layer.param.transform_param
+def check_transform(layer: Layer, options: Any) -> None:
+    """`options` is a transform_param."""
     others = map(options.HasField, ("random_resize_param", "random_aspect_ratio_param"))
     require(
         not (resizes_as_nvcaffe(options) or any(others)),
@@ -20,15 +20,16 @@ def check_transform(layer: Layer) -> None:
         not options.crop_size or {options.crop_h, options.crop_w} <= {0, options.crop_size},
         "give crop_size, or crop_h and crop_w, but not both",
     )
-    resize = options.resize_param
-    for step in (resize, options.noise_param):
+    require(
+        len(options.resize_param) < 2, "several resize_param need MobileNet-YOLO's AnnotatedData"
+    )
+    for step in (*options.resize_param, options.noise_param):
         if step.prob != 1:
             layer.report_ignored(step, ["prob"], "SSD's Caffe resizes and filters every image")
-    if not (
-        resize.resize_mode == resize.FIT_SMALL_SIZE and resize.height_scale * resize.width_scale
-    ):
+    for resize in options.resize_param:
         scales = [name for name in ("height_scale", "width_scale") if getattr(resize, name)]
-        layer.report_ignored(resize, scales, "it needs FIT_SMALL_SIZE, and both scales")
+        if resize.resize_mode != resize.FIT_SMALL_SIZE or len(scales) < 2:
+            layer.report_ignored(resize, scales, "it needs FIT_SMALL_SIZE, and both scales")
 
 
 def report_unused_constraints(layer: Layer, samplers: Sequence[Any]) -> None:

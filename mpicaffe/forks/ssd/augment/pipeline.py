@@ -33,7 +33,7 @@ class Augmentation:
         self.options, has = options, options.HasField
         self._samplers = [self.sampler_type(sampler) for sampler in samplers]
         self.distort = Distortion(options.distort_param) if has("distort_param") else None
-        self.resize = Resize(options.resize_param) if has("resize_param") else None
+        self.resize = Resize(options.resize_param[0]) if options.resize_param else None
         self.add_noise = Noise(options.noise_param) if has("noise_param") else None
         require(
             1 <= options.expand_param.max_expand_ratio <= _MAX_EXPAND_RATIO,
@@ -44,7 +44,8 @@ class Augmentation:
         # How it moves pixels, for layers whose images must line up.
         self.geometry: dict[str, str] = {}
         if self.resize:
-            mode = options.resize_param.Resize_mode.Name(options.resize_param.resize_mode)
+            (resize,) = options.resize_param
+            mode = resize.Resize_mode.Name(resize.resize_mode)
             self.geometry["resize_param"] = "{} to {}x{}".format(mode, *self.resize.size)
         if moves := [*samplers, *[options.expand_param] * has("expand_param")]:
             words = (MessageToString(move, as_one_line=True) for move in moves)
