@@ -74,7 +74,7 @@ class AnnotatedData(Data):
         options = self.param.annotated_data_param
         report_unused_constraints(self, options.batch_sampler)
         self.source.has_boxes |= options.HasField("anno_type")
-        SOURCES.setdefault(self.progress, {})[self.param.name] = self.source
+        SOURCES.setdefault(self.batch_cursor, {})[self.param.name] = self.source
         if path := options.label_map_file:
             if os.path.exists(path):
                 self.source.label_map = path, {item.label for item in read_label_map(path)}

@@ -93,7 +93,7 @@ class DetectionEvaluate(Layer):
             )
         verdicts = np.column_stack([rows[:, :3], np.zeros(len(rows)), np.ones(len(rows))])
         if self._images:
-            first = self._images.advance(self, BATCH_SIZES.get(self.progress, int(shown)))
+            first = self._images.advance(self, BATCH_SIZES.get(self.batch_cursor, int(shown)))
         for image in np.unique(objects.images):
             own, theirs = rows[:, 0] == image, objects.images == image
             boxes = [rows[own, 3:].astype(np.float32), objects.boxes[theirs]]

@@ -42,7 +42,7 @@ class DetectionOutput(HeadReader):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.measure_head(bottom)
-        BATCH_SIZES[self.progress] = self.batch
+        BATCH_SIZES[self.batch_cursor] = self.batch
         top[0].reshape(1, 1, 1, COLUMNS)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:

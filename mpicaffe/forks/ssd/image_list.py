@@ -37,9 +37,9 @@ class ImageList:
 
     def advance(self, layer: Layer, batch: int) -> int:
         """Call it once in each forward. Returns how many images all ranks had before this batch."""
-        progress = layer.progress
-        if progress.is_test or layer.context.ranks > 1:
-            return (progress.rounds * progress.round_size + progress.slot) * batch
+        cursor = layer.batch_cursor
+        if cursor.is_test or layer.context.ranks > 1:
+            return (cursor.rounds * cursor.round_size + cursor.slot) * batch
         self._seen += batch  # a script's batches may differ in size
         return self._seen - batch
 

@@ -134,7 +134,7 @@ SOURCES: WeakKeyDictionary[Any, dict[str, AnnotatedSource]] = WeakKeyDictionary(
 
 def source_of(layer: Layer, bottom: int) -> AnnotatedSource | None:
     _, maker = layer.bottom_makers[bottom]
-    return SOURCES.get(layer.progress, {}).get(maker)
+    return SOURCES.get(layer.batch_cursor, {}).get(maker)
 
 
 def limit_labels(layer: Layer, bottom: int, classes: int | None, background: int) -> None:
