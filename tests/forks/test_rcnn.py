@@ -281,9 +281,10 @@ def test_two_ranks_train_a_detector_as_one_process_does():
     Path("rcnn_layers.py").write_text(PYTHON_LAYERS)
     solver = 'net: "net.prototxt" lr_policy: "fixed" base_lr: 0.05 random_seed: 1 max_iter: 4'
     write_job(solver, detector())
-    run("train", "solver.prototxt", "--set=max_iter=0", "--set=snapshot_prefix=start")
-    run("train", "solver.prototxt", "--set=iter_size=2", "--set=snapshot_prefix=one")
-    run("train", "solver.prototxt", "--set=snapshot_prefix=two", ranks=2)
+    train = "train", "solver.prototxt", "--engine=reference"
+    run(*train, "--set=max_iter=0", "--set=snapshot_prefix=start")
+    run(*train, "--set=iter_size=2", "--set=snapshot_prefix=one")
+    run(*train, "--set=snapshot_prefix=two", ranks=2)
     start, one, two = (
         saved(f"{n}.caffemodel.h5") for n in ("start_iter_0", "one_iter_4", "two_iter_4")
     )
