@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.core.progress import Progress, random_key
+from mpicaffe.core.cursor import BatchCursor, random_key
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import require
@@ -54,17 +54,17 @@ class MultiScaleTransformer(ssd.AugmentingTransformer):
         param: Any,
         source: AnnotatedSource,
         augmentations: Sequence[Augmentation],
-        progress: Progress,
+        cursor: BatchCursor,
     ) -> None:
         super().__init__(param, source, augmentations[0])
-        self._augmentations, self._progress = augmentations, progress
+        self._augmentations, self._cursor = augmentations, cursor
         self._chances = [resize.prob for resize in param.transform_param.resize_param]
         self._labelling = param.annotated_data_param
 
     def fill(self, batch: Batch, request: BatchRequest) -> None:
         if len(self._augmentations) > 1:
             # A size lasts for whole iterations, or ranks would wait for the one with the largest.
-            unit = 1 if self._progress.is_test else self._progress.round_size
+            unit = 1 if self._cursor.is_test else self._cursor.round_size
             records = max(1, round(_BATCHES_PER_SIZE / unit)) * unit * len(request.positions)
             rng = Random(random_key(request.key, "size", request.positions.start // records))
             (self.augmentation,) = rng.choices(self._augmentations, self._chances)
@@ -100,7 +100,7 @@ class AnnotatedData(ssd.AnnotatedData):
         if not options.yolo_data_type:
             self.report_ignored(options, ["train_diffcult"], "it is for yolo_data_type: 1")
         augmentations = [self.augmentation(each) for each in _one_for_each_size(transform)]
-        return MultiScaleTransformer(self.param, self.source, augmentations, self.progress)
+        return MultiScaleTransformer(self.param, self.source, augmentations, self.batch_cursor)
 
     def label_shape(self, images: int) -> Shape:
         if self.param.annotated_data_param.yolo_data_type:

@@ -47,7 +47,7 @@ class _GridDetections(Layer):
         ]
         if len({grid.shape[0] for grid in self.grids}) > 1:
             raise UserError(f"needs one batch size, but {self.describe_bottoms(bottom)}")
-        BATCH_SIZES[self.progress] = bottom[0].shape[0]
+        BATCH_SIZES[self.batch_cursor] = bottom[0].shape[0]
         top[0].reshape(1, 1, 1, COLUMNS)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:

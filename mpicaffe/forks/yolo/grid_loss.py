@@ -103,7 +103,7 @@ class GridLoss(Layer):
             loss = fit.loss + np.square(errors).sum(dtype=float)
             self._fit = fit
             top[0].values.write().fill(float(loss) / grid.shape[0])
-        if not self.progress.is_test:
+        if not self.batch_cursor.is_test:
             self._report(fit, objectness, slots)
 
     def allows_forced_backward(self, bottom_index: int) -> bool:
