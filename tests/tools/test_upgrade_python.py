@@ -173,6 +173,64 @@ def test_libraries_are_ported_in_python_3_too():
     ]
 
 
+def test_pillows_image_is_imported_where_pycaffe_did_that():
+    port({"a.py": "import PIL\nprint PIL.Image.new('L', (3, 2)).size\n"})
+    assert execute([PYTHON, "a.py"]) == "(3, 2)\n"
+
+
+def test_a_folder_may_be_made_by_another_rank_meanwhile(monkeypatch):
+    make = ported_names("""
+        import os, os.path as osp
+        def make(folder):
+            if not osp.exists(folder):
+                os.makedirs(folder)
+    """)["make"]
+    monkeypatch.setattr(os.path, "exists", lambda path: os.mkdir(path))
+    make("output")
+    assert os.path.isdir("output")
+
+
+CUDA_SETUP = """
+    import os
+    from setuptools import Extension
+    def find_toolkit():
+        if not os.path.exists(os.path.join('toolkit', 'nvcc')):
+            raise EnvironmentError('no compiler')
+        return {'lib': 'toolkit'}
+    TOOLKIT = find_toolkit()
+    extensions = [
+        Extension('on_gpu', ['kernel.cu'],
+                  library_dirs=[TOOLKIT['lib']]),
+        Extension('on_cpu', ['loop.c']),
+    ]
+    print [extension.name for extension in extensions]
+"""
+CUDA_WRAPPER = """
+    from on_gpu import gpu_sum
+    from on_cpu import cpu_sum
+    def total(x, use_gpu):
+        return gpu_sum(x, device_id=1) if use_gpu else cpu_sum(%s)
+    print total(2, True)
+"""
+
+
+def test_cuda_extensions_are_left_out_only_without_nvcc(logged):
+    twins = {"on_cpu.py": "def cpu_sum(x): return 'cpu'", "wrapper.py": CUDA_WRAPPER % "x"}
+    port({"setup.py": CUDA_SETUP, "unlike.py": CUDA_WRAPPER % "x, 3", **twins})
+    assert "nvcc" not in logged.text
+    assert execute([PYTHON, "setup.py"]).endswith("left out: no compiler\n['on_cpu']\n")
+    assert execute([PYTHON, "wrapper.py"]) == "cpu\n"
+    assert "No module named 'on_gpu'" in execute([PYTHON, "unlike.py"], 1)
+    write({"toolkit/nvcc": "", "on_gpu.py": "def gpu_sum(x, device_id): return device_id"})
+    assert execute([PYTHON, "setup.py"]).endswith("['on_gpu', 'on_cpu']\n")
+    assert execute([PYTHON, "wrapper.py"]) == "1\n"
+
+
+def test_a_cuda_extension_that_cannot_be_left_out_is_named(logged):
+    port({"setup.py": CUDA_SETUP.replace("= find_toolkit()", "= {'lib': '.'}")})
+    assert "setup.py:11: this extension needs CUDA's nvcc" in logged.text
+
+
 def test_lmdb_keeps_its_cursors():
     names = ported_names("""
         import lmdb

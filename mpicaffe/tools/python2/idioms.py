@@ -22,6 +22,8 @@ def port_idioms(module: Module) -> None:
         _add_special_methods(module, kind)
     for comparison in module.find(ast.Compare):
         _port_empty_test(module, comparison)
+    for test in module.find(ast.If):
+        _port_new_folder(module, test)
 
 
 def _port_call(module: Module, kinds: Kinds, call: ast.Call) -> None:
@@ -98,3 +100,17 @@ def _port_empty_test(module: Module, comparison: ast.Compare) -> None:
         case ast.Compare(left=ast.Name(id=name), ops=[ast.Eq()], comparators=[ast.List(elts=[])]):
             if numpy and isinstance(module.parents[comparison], ast.If):
                 module.wrap(comparison, f"not isinstance({name}, {numpy}.ndarray) and ", "")
+
+
+def _port_new_folder(module: Module, test: ast.If) -> None:
+    """Between the test for a folder and its making, another rank may make it."""
+    match test:
+        case ast.If(
+            test=ast.UnaryOp(op=ast.Not(), operand=ast.Call(args=[path]) as question),
+            body=[ast.Expr(value=ast.Call(args=[folder], keywords=[]) as making)],
+        ) if (
+            module.called(question) in ("os.path.exists", "os.path.isdir")
+            and module.called(making) == "os.makedirs"
+            and ast.dump(path) == ast.dump(folder)
+        ):
+            _add_argument(module, making, "exist_ok=True")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mpicaffe.tools.python2.arithmetic import can_repeat, doubtful_divisions
+from mpicaffe.tools.python2.cuda import cuda_extensions
 from mpicaffe.tools.python2.imports import sibling_imports
 from mpicaffe.tools.python2.kinds import Kinds
 from mpicaffe.tools.python2.leaks import leaks
@@ -25,6 +26,10 @@ _GONE = {
 }
 _GONE_MODULES = ("cv", "exceptions", "imp", "md5", "new", "sets", "sha", "sklearn.cross_validation")
 _CALLED_BY_PORTING = ("float", "int", "list", "next", "open", "range", "str")
+_NEEDS_NVCC = (
+    "this extension needs CUDA's nvcc; without one, leave it out, with the search for nvcc and the "
+    "imports of the extension"
+)
 _BYTE_CODECS = ("base64", "hex", "string_escape", "zlib")
 
 
@@ -38,18 +43,8 @@ def leftovers(module: Module) -> Iterator[Leftover]:
         is_relative = getattr(module.parents[alias], "level", 0)
         if name in _GONE_MODULES and not is_relative and not module.is_guarded(alias):
             yield alias.lineno, f"the module {name} no longer exists"
-    for call in module.find(ast.Call):
-        sources = (
-            argument(call, 1, "sources") if module.called(call).endswith("Extension") else None
-        )
-        if sources and ".cu'" in ast.unparse(sources):
-            yield (
-                call.lineno,
-                (
-                    "this extension needs CUDA's nvcc; without one, leave it out, with the search "
-                    "for nvcc and the imports of the extension"
-                ),
-            )
+    for extension in cuda_extensions(module):
+        yield extension.lineno, _NEEDS_NVCC
 
 
 def leftovers_of_2(module: Module, path: Path) -> Iterator[Leftover]:

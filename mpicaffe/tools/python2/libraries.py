@@ -36,7 +36,8 @@ _RENAMED = {
     **{f"string.{name}": f"ascii_{name}" for name in ("letters", "lowercase", "uppercase")},
     "time.clock": "process_time",
 }
-_TEXT_FORMAT = "google.protobuf.text_format"
+# Old versions of pycaffe and protobuf imported these by the way.
+_SUBMODULES = ("PIL.Image", "google.protobuf.text_format")
 
 
 def port_libraries(module: Module) -> None:
@@ -53,7 +54,8 @@ def port_libraries(module: Module) -> None:
     for call in module.find(ast.Call):
         if isinstance(call.func, ast.Attribute):
             _port_call(module, call, call.func)
-    _import_text_format(module)
+    for name in _SUBMODULES:
+        _import_submodule(module, name)
 
 
 def _port_call(module: Module, call: ast.Call, function: ast.Attribute) -> None:
@@ -67,16 +69,16 @@ def _port_call(module: Module, call: ast.Call, function: ast.Attribute) -> None:
         module.rename_attribute(function, "tobytes")
 
 
-def _import_text_format(module: Module) -> None:
-    """Old versions of protobuf imported it by the way."""
-    if not any(module.full_name(node) == _TEXT_FORMAT for node in module.find(ast.Attribute)):
+def _import_submodule(module: Module, name: str) -> None:
+    if not any(module.full_name(node) == name for node in module.find(ast.Attribute)):
         return
     aliases = [alias.name for alias in module.find(ast.alias)]
-    if _TEXT_FORMAT in (*aliases, *module.imports.values()):
+    if name in (*aliases, *module.imports.values()):
         return
+    package = name.rpartition(".")[0]
     for alias in module.find(ast.alias):
         statement = module.parents[alias]
-        if alias.name in ("protobuf", "google.protobuf") and isinstance(statement, ast.stmt):
+        if alias.name in (package, package.rpartition(".")[2]) and isinstance(statement, ast.stmt):
             indent = module.indentation(statement)
             if indent is not None:
-                module.add_after(statement, f"{indent}import {_TEXT_FORMAT}\n")
+                module.add_after(statement, f"{indent}import {name}\n")

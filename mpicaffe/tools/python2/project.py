@@ -11,6 +11,7 @@ from pathlib import Path
 from mpicaffe.errors import UserError
 from mpicaffe.tools.python2 import fixers
 from mpicaffe.tools.python2.arithmetic import doubtful_divisions, port_arithmetic
+from mpicaffe.tools.python2.cuda import port_cuda
 from mpicaffe.tools.python2.cython import port_cython
 from mpicaffe.tools.python2.helpers import add_helpers
 from mpicaffe.tools.python2.idioms import port_idioms
@@ -115,6 +116,7 @@ def _port_python_2(file: File, *, with_arithmetic: bool) -> str:
     rules: list[Callable[[Module], None]] = [
         port_idioms,
         port_leaks,
+        port_cuda,
         partial(port_imports, path=file.source.path),
     ]
     # One rule after the other, so that their edits cannot overlap.
