@@ -2,6 +2,7 @@
 
 import io
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,7 +59,9 @@ def replacing(path: str) -> Iterator[str]:
 @contextmanager
 def partial_file(path: str) -> Iterator[str]:
     """Yield a temporary name beside `path`, and in the end remove what still has that name."""
-    partial = Path(path).with_name(f".{Path(path).name}.{os.getpid()}.partial")
+    # Every rank of a script may save the same file, and those of two hosts may have one pid.
+    writer = f"{zlib.crc32(os.fsencode(os.uname().nodename))}{os.getpid()}"
+    partial = Path(path).with_name(f".{Path(path).name}.{writer}.partial")
     try:
         yield str(partial)
     finally:
