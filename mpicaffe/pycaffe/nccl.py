@@ -4,6 +4,8 @@ import secrets
 import time
 from typing import Any
 
+from mpicaffe.pycaffe.gpu_workers import take_over_workers
+
 
 def has_nccl() -> bool:
     """False: a script cannot join processes of its own into a job. mpirun does that."""
@@ -18,7 +20,9 @@ class NCCL:
 
     @staticmethod
     def new_uid() -> bytes:
-        return secrets.token_hex(16).encode()
+        uid = secrets.token_hex(16).encode()
+        take_over_workers(uid)
+        return uid
 
     def bcast(self) -> None:
         """Give every rank the weights of rank 0."""

@@ -193,7 +193,7 @@ def _refuse_own_ranks(current: Job) -> None:
     require(
         (rank, count) == (communicator.rank, communicator.ranks),
         f"the script calls itself solver {rank} of {count}, but is rank {communicator.rank} of "
-        f"{communicator.ranks}; start no processes of your own, and use: "
+        f"{communicator.ranks}; its solvers must be ranks, so start it with: "
         f"mpirun -np {count} python -m mpicaffe run SCRIPT",
     )
 

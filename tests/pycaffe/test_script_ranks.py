@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import fake_gpu
 from tests.support.paths import PLUGINS
-from tests.support.processes import run
+from tests.support.processes import failure, run
 from tests.support.results import assert_close
 
 REFUSALS = {
@@ -61,3 +61,43 @@ def test_a_solver_in_a_ranks_worker_ends_the_job_though_the_rank_waits_for_it(fo
     Path("solver.prototxt").write_text(f'lr_policy: "fixed" net_param {{ {layer} }}')
     output = run("run", "script.py", ranks=2, status=None)
     assert "makes a solver in a worker process" in output and "iteration 0" not in output
+
+
+GPU_WORKERS = """
+import multiprocessing, sys, time, caffe, numpy as np
+
+def work(rank, count, uid):
+    caffe.set_solver_count(count)
+    caffe.set_solver_rank(rank)
+    solver = caffe.SGDSolver("solver.prototxt")
+    caffe.NCCL(solver, uid).bcast()
+    solver.net.blobs["x"].data[...] = 1 + 4 * rank
+    solver.step(1)
+    if rank == 0:
+        time.sleep(0.2)
+        np.save("weight.npy", solver.net.params["y"][0].data)
+
+count, uid = int(sys.argv[1]), caffe.NCCL.new_uid()
+workers = [multiprocessing.Process(target=work, args=(k, count, uid)) for k in range(count)]
+other = multiprocessing.Process(target=sys.exit, args=[7])
+for process in (other, *workers):
+    process.start()
+for process in (other, *workers):
+    process.join()
+codes = [process.exitcode for process in (other, *workers)]
+print(f"weight {np.load('weight.npy').item()}, codes {codes}")
+"""
+ONE_WEIGHT = """
+lr_policy: "fixed" base_lr: 1 net_param {
+  layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 1 dim: 1 } } }
+  layer { name: "y" type: "InnerProduct" bottom: "x" top: "y" loss_weight: 1
+          inner_product_param { num_output: 1 } } }
+"""
+
+
+def test_the_ranks_do_the_work_of_a_scripts_process_for_each_gpu(folder):
+    Path("script.py").write_text(GPU_WORKERS)
+    Path("solver.prototxt").write_text(ONE_WEIGHT)
+    output = run("run", "--engine=reference", "script.py", "2", ranks=2)
+    assert output.count("weight -3.0, codes [7, 0, 0]") == 2
+    assert "mpirun -np 3" in failure("run", "script.py", "3", ranks=2)
