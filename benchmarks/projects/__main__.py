@@ -1,0 +1,77 @@
+"""Train published projects from their own checkouts, on generated data, as a user would.
+
+    python benchmarks/projects CHECKOUTS WORK [RECIPE ...]
+
+Each file in recipes/ names a project's folder under CHECKOUTS, and lists steps for bash. They run
+in a copy of that folder under WORK, where their logs go too. A step sees $RANKS, $ITERATIONS and
+$HERE, this folder, and its `python`, `mpicaffe` and `mpirun` are those beside this Python.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+import tomllib
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def run_step(script: str, folder: Path, log: Path, options: argparse.Namespace) -> bool:
+    environment = os.environ | {
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
+        "HERE": str(HERE),
+        "RANKS": str(options.ranks),
+        "ITERATIONS": str(options.iterations),
+        "MPLBACKEND": "agg",  # demos would wait for their windows to be closed
+    }
+    with log.open("w") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        command = ["bash", "-euxo", "pipefail", "-c", script]
+        return subprocess.run(command, cwd=folder, env=environment, **streams).returncode == 0
+
+
+def run_recipe(name: str, options: argparse.Namespace) -> bool:
+    recipe = tomllib.loads((HERE / "recipes" / f"{name}.toml").read_text())
+    checkout, copy = options.checkouts / recipe["folder"], options.work / name
+    if not checkout.is_dir():
+        print(f"{name}: check out {recipe['repository']} at {recipe['commit']} as {checkout}")
+        return False
+    if copy.exists() and not options.steps:
+        print(f"{name}: {copy} exists; remove it, or give --steps to go on in it")
+        return False
+    if unknown := set(options.steps) - recipe["steps"].keys():
+        print(f"{name}: has no step {min(unknown)}, only {', '.join(recipe['steps'])}")
+        return False
+    if not copy.exists():
+        shutil.copytree(checkout, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+    for step in options.steps or recipe["steps"]:
+        log, start = options.work / f"{name}.{step}.log", time.monotonic()
+        passed = run_step(recipe["steps"][step], copy, log, options)
+        outcome = "ok" if passed else f"FAILED, see {log}"
+        print(f"{name:16} {step:8} {time.monotonic() - start:5.0f} s  {outcome}", flush=True)
+        if not passed:
+            return False
+    return True
+
+
+def main() -> None:
+    known = sorted(path.stem for path in (HERE / "recipes").glob("*.toml"))
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("checkouts", type=Path, help="the projects' folders; they are only read")
+    parser.add_argument("work", type=Path, help="for the copies and the logs")
+    parser.add_argument("recipes", nargs="*", default=known, help=", ".join(known))
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--iterations", type=int, default=20)
+    parser.add_argument("--steps", nargs="+", default=[], help="only these, in an earlier copy too")
+    options = parser.parse_args()
+    if unknown := set(options.recipes) - set(known):
+        parser.error(f"there is no recipe {min(unknown)}, only {', '.join(known)}")
+    outcomes = [run_recipe(name, options) for name in options.recipes]
+    sys.exit(not all(outcomes))
+
+
+if __name__ == "__main__":
+    main()
