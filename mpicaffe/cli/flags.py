@@ -10,6 +10,8 @@ from mpicaffe.core.forks import dialect_names
 from mpicaffe.engines import CPU_PRECISIONS, GPU_PRECISIONS
 from mpicaffe.errors import UserError, require
 
+ADDED_FLAGS = "MPICAFFE_FLAGS"  # a variable, for commands that are typed in someone's script
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -88,6 +90,7 @@ class Arguments(SimpleNamespace):
     command: str = ""
     given: dict[str, Any] = field(default_factory=dict)  # the flags that were typed, as text
     rest: list[str] = field(default_factory=list)  # the words after the positional flags
+    added: str = ""  # the text of ADDED_FLAGS, if the command has taken it
     as_caffe: bool = False  # the program was started under one of Caffe's names
 
 
@@ -95,6 +98,7 @@ MODEL = Flag("the net definition")
 WEIGHTS = CommaList("weights to load: files separated by commas")
 ITERATIONS = Integer("the number of batches", "50", least=1)
 SET = Repeated("field=value, to override a field of the solver; may be given several times")
+RANKS = Integer("the number of ranks to start on this host; by default, one for each GPU", least=1)
 # For every command that builds a net.
 NET_FLAGS = {
     "level": Integer("the net's level, for include and exclude rules"),
@@ -105,4 +109,5 @@ NET_FLAGS = {
     "engine": Flag("the implementation on the CPU", "tuned", ("tuned", "portable", "reference")),
     "plugin": CommaList("Python files or modules with layers or solvers, separated by commas"),
     "gpu": Flag('GPU numbers separated by commas, or "all"; each gets a rank'),
+    "cpu": Switch("use no GPU, whatever --gpu and solver_mode say"),
 }

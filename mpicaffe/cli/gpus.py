@@ -1,4 +1,4 @@
-"""--gpu, solver_mode and --precision: which GPU each rank takes, and starting one rank for each."""
+"""--gpu, --cpu, solver_mode and --precision: which GPU each rank takes, and starting the ranks."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mpicaffe.cli.flags import Arguments
+from mpicaffe.cli.flags import ADDED_FLAGS, Arguments
 from mpicaffe.core.communicator import Communicator
 from mpicaffe.engines import CPU_PRECISIONS, devices
 from mpicaffe.errors import UserError, located, require
@@ -18,19 +18,18 @@ from mpicaffe.parallel.job import Job
 
 def listed_gpus(arguments: Arguments) -> list[int]:
     """Those of --gpu, which all exist."""
-    text = arguments.gpu.strip()
-    if not text:
-        return []
-    items = [item.strip() for item in text.split(",")]
-    require(
-        text == "all" or all(item.isdecimal() for item in items),
-        f'--gpu must be "all", or GPU numbers separated by commas, not "{text}"',
-    )
-    with located(f"--gpu {text}"):
-        listed = list(range(devices.device_count()) if text == "all" else map(int, items))
+    listed = _numbers(arguments)
+    with located(f"--gpu {arguments.gpu.strip()}"):
+        listed = list(range(devices.device_count())) if listed is None else listed
         for device in listed:
             devices.properties(device)
     return listed
+
+
+def wanted_ranks(arguments: Arguments) -> int:
+    """A script has divided its batch by the number of its GPUs, so that holds on the CPU too."""
+    listed = _numbers(arguments) if arguments.cpu else _usable_gpus(arguments)
+    return arguments.ranks or len(listed or ()) or 1
 
 
 def start_ranks(count: int, argv: Sequence[str]) -> int:
@@ -39,11 +38,11 @@ def start_ranks(count: int, argv: Sequence[str]) -> int:
     mpirun = shutil.which("mpirun", path=search)
     if mpirun is None:
         raise UserError(
-            f"{count} GPUs need {count} ranks, and there is no mpirun to start them; "
+            f"there is no mpirun to start {count} ranks; "
             "load your cluster's MPI module, or install one with: pip install mpich"
         )
     launcher = [mpirun, "-np", str(count), "-host", f"localhost:{count}", "--bind-to", "none"]
-    log.info("Starting one rank for each GPU: %s", " ".join(launcher))
+    log.info("Starting %d ranks: %s", count, " ".join(launcher))
     if list(argv) == sys.argv[1:]:
         # Signals then reach the launcher, and a script registers its layers on each rank.
         sys.stdout.flush()
@@ -55,7 +54,10 @@ def start_ranks(count: int, argv: Sequence[str]) -> int:
 def choose_gpu(arguments: Arguments, job: Job, solver: SolverParameter | None) -> int | None:
     """This rank's GPU, or None for the CPU. All ranks call this together, and choose alike."""
     place, neighbours = job.communicator.host.rank, job.communicator.host.ranks
-    if listed := listed_gpus(arguments):
+    if arguments.cpu:
+        _note_unused_gpus(arguments, job.communicator.ranks)
+        return None
+    if listed := _usable_gpus(arguments):
         if "engine" in arguments.given:
             log.warning("--engine is ignored: it chooses among the CPU's engines")
         if solver and solver.HasField("device_id"):
@@ -94,6 +96,43 @@ def log_devices(communicator: Communicator, device: int) -> None:
     log.info("Using GPUs %s", ", ".join(str(number) for number, _ in chosen))
     for number, name in dict.fromkeys(chosen):
         log.info("GPU %d: %s", number, name)
+
+
+def _numbers(arguments: Arguments) -> list[int] | None:
+    """Those of --gpu, or None for all."""
+    text = arguments.gpu.strip()
+    if text == "all":
+        return None
+    items = [item.strip() for item in text.split(",")] if text else []
+    require(
+        all(item.isdecimal() for item in items),
+        f'--gpu must be "all", or GPU numbers separated by commas, not "{text}"',
+    )
+    return list(map(int, items))
+
+
+def _usable_gpus(arguments: Arguments) -> list[int]:
+    """As `listed_gpus`, with a way on. The CPU is never taken unasked: a job would take weeks."""
+    try:
+        return listed_gpus(arguments)
+    except UserError as error:
+        _numbers(arguments)  # a mistyped flag needs no such advice
+        advice = "To use the CPU, add --cpu"
+        if arguments.as_caffe:
+            advice += (
+                f". {ADDED_FLAGS} overrides a script's flags without an edit, as in: "
+                f'export {ADDED_FLAGS}=--cpu, or {ADDED_FLAGS}="--gpu 0"'
+            )
+        raise UserError(f"{error}. {advice}") from None
+
+
+def _note_unused_gpus(arguments: Arguments, ranks: int) -> None:
+    if (count := len(_numbers(arguments) or ())) > ranks:
+        log.warning(
+            "--gpu names %d GPUs, but the job has %d rank(s); batch_size is for each, so the "
+            "global batch is smaller, unless you raise iter_size",
+            *(count, ranks),
+        )
 
 
 def _problem() -> str | None:

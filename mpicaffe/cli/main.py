@@ -9,18 +9,19 @@ from mpicaffe import __version__
 from mpicaffe.cli import gpus
 from mpicaffe.cli.caffe_names import caffe_name, with_command
 from mpicaffe.cli.command import find_command
+from mpicaffe.cli.flags import ADDED_FLAGS
 from mpicaffe.cli.job import Job
 from mpicaffe.cli.parsing import GLOG_FLAGS, QUERIES, parse, usage
 from mpicaffe.cli.plugins import load_plugin
 from mpicaffe.errors import require
-from mpicaffe.log import follow_glog, log_to_stderr
+from mpicaffe.log import follow_glog, log, log_to_stderr
 from mpicaffe.parallel import launch
 from mpicaffe.parallel.job import end_job
 
 if TYPE_CHECKING:
     from mpicaffe.parallel.communicator import MpiCommunicator
 
-_ONE_RANK_FOR_EACH_GPU = ("train", "test")
+_START_RANKS = ("train", "test")
 
 
 def run(argv: Sequence[str]) -> int:
@@ -57,9 +58,16 @@ def _dispatch(argv: Sequence[str], communicator: "MpiCommunicator | None") -> in
         require(asked, "give a command")
         return 0
     command = find_command(arguments.command)
-    in_parallel = arguments.command in _ONE_RANK_FOR_EACH_GPU and communicator is None
-    if in_parallel and (count := len(gpus.listed_gpus(arguments))) > 1:
-        return gpus.start_ranks(count, argv)
+    if arguments.command in _START_RANKS:
+        if communicator:
+            require(
+                arguments.ranks in (None, communicator.ranks),
+                f"--ranks is {arguments.ranks}, but the launcher has started {communicator.ranks}",
+            )
+        elif (count := gpus.wanted_ranks(arguments)) > 1:
+            return gpus.start_ranks(count, argv)
+    if arguments.added:
+        log.info("Flags from %s: %s", ADDED_FLAGS, arguments.added)
     if command.root_only and not is_root:
         return 0
     for plugin in getattr(arguments, "plugin", ()):

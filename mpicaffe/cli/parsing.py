@@ -1,13 +1,15 @@
 """From the command line to a command's `Arguments`. absl.flags knows gflags' spellings."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from absl import flags as absl
 
 from mpicaffe.cli.command import Command, all_commands, find_command
-from mpicaffe.cli.flags import Arguments, Flag, Integer, Repeated, Switch
-from mpicaffe.errors import UserError, require, suggestion
+from mpicaffe.cli.flags import ADDED_FLAGS, Arguments, Flag, Integer, Repeated, Switch
+from mpicaffe.errors import UserError, located, require, suggestion
 from mpicaffe.log import log
 
 QUERIES = {"help", "h", "version"}
@@ -16,6 +18,7 @@ GLOG_FLAGS = {
     **dict.fromkeys(("minloglevel", "stderrthreshold"), Integer("", least=0)),
     **dict.fromkeys(("logtostderr", "alsologtostderr"), Switch("")),
 }
+_TAKE_ADDED_FLAGS = ("train", "test", "time")
 _IGNORED_GLOG_FLAGS = {"colorlogtostderr": Switch(""), "v": Flag("")}
 _GENERAL = GLOG_FLAGS | _IGNORED_GLOG_FLAGS | dict.fromkeys(QUERIES, Switch(""))
 
@@ -29,12 +32,16 @@ def parse(argv: Sequence[str]) -> Arguments:
     given, words = _split(others, command.flags, stop_at_word=command.passes_on)
     if given.keys() & QUERIES:
         return Arguments(name, given)
+    added = os.environ.get(ADDED_FLAGS, "").strip() if name in _TAKE_ADDED_FLAGS else ""
+    with located(ADDED_FLAGS):
+        for key, value in _read_added(added, command.flags).items():
+            given[key] = given.get(key, []) + value if isinstance(value, list) else value
     for key in given.keys() & GLOG_FLAGS.keys():
         GLOG_FLAGS[key].convert(given[key], key)  # refuses a bad value
     for key in sorted(given.keys() - command.flags.keys() - GLOG_FLAGS.keys()):
         log.warning("--%s is ignored: %s does not use it", key, name)
         del given[key]
-    arguments = Arguments(name, given, _take_positional(words, given, command))
+    arguments = Arguments(name, given, _take_positional(words, given, command), added)
     surplus = " ".join(arguments.rest)
     require(command.rest or not arguments.rest, f"{name} takes no further argument: {surplus}")
     for key, flag in command.flags.items():
@@ -112,6 +119,18 @@ def _split(
         last = value[-1] if isinstance(value, list) else value
         require(not last.startswith("--"), f"--{name} needs a value")
     return given, words
+
+
+def _read_added(text: str, own: Mapping[str, Flag]) -> dict[str, Any]:
+    try:
+        argv = shlex.split(text)
+    except ValueError as error:
+        raise UserError(str(error).lower()) from None
+    given, words = _split(argv, own, stop_at_word=False)
+    require(not words, f"may hold only flags, not: {' '.join(words)}")
+    for key in given.keys() & own.keys():
+        own[key].convert(given[key], key)  # refuses a bad value
+    return given
 
 
 def _take_positional(words: list[str], given: dict[str, str], command: type[Command]) -> list[str]:

@@ -1,15 +1,17 @@
 """The training net and the test nets that a solver definition names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mpicaffe.core.context import Context
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
-from mpicaffe.formats.schema import NetParameter, NetState, SolverParameter
+from mpicaffe.formats.schema import LayerParameter, NetParameter, NetState, SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net, dialects, read_net
+from mpicaffe.net.build.graph import active_layers
 from mpicaffe.net.places import in_net
 from mpicaffe.solvers.readiness import check_classes
 
@@ -49,6 +51,8 @@ class Definition:
         weights = [path.strip() for entry in self.solver.weights for path in entry.split(",")]
         with in_net(net, place):
             dialects.settle(net, net.layer, self._others(), weights or [resumed_weights])
+            if self.phase == schema.TRAIN and self.solver.HasField("batch_size"):
+                _set_batch_size(net, self.solver.batch_size)
         return net, place
 
     def _others(self) -> Iterator[SolverParameter | NetParameter]:
@@ -57,6 +61,26 @@ class Definition:
             if other.value != self.value:
                 with suppress(UserError):  # which that net's own turn will raise
                     yield other.read()[0]
+
+
+def _set_batch_size(net: NetParameter, size: int) -> None:
+    require(size, "the solver's batch_size must be at least 1")
+    require(
+        _batched(active_layers(net)),
+        "the solver has a batch_size, but no layer of the training net has one to replace",
+    )
+    for options in _batched(net.layer):
+        options.batch_size = size
+
+
+def _batched(layers: Iterable[LayerParameter]) -> list[Any]:
+    """Those of the layers' options that have the field batch_size."""
+    return [
+        options
+        for layer in layers
+        for field, options in layer.ListFields()
+        if field.message_type and "batch_size" in field.message_type.fields_by_name
+    ]
 
 
 def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[Net, list[Net]]:

@@ -1,7 +1,7 @@
 """mpicaffe test"""
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, WEIGHTS
+from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, RANKS, WEIGHTS
 from mpicaffe.formats import schema
 from mpicaffe.log import log
 from mpicaffe.solvers.evaluators import Outputs, create_evaluator
@@ -14,7 +14,12 @@ class Test(Command):
     """score a model"""
 
     positional = required = ("model", "weights")
-    flags = {"model": MODEL, "weights": WEIGHTS, "iterations": ITERATIONS} | NET_FLAGS
+    flags = {
+        "model": MODEL,
+        "weights": WEIGHTS,
+        "iterations": ITERATIONS,
+        "ranks": RANKS,
+    } | NET_FLAGS
 
     def run(self) -> None:
         iterations = self.arguments.iterations

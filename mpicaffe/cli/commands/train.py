@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from mpicaffe import __version__
 from mpicaffe.cli.batch_flags import BATCH_FLAGS, read_batch_options
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag, Number, Switch
+from mpicaffe.cli.flags import NET_FLAGS, RANKS, SET, WEIGHTS, Flag, Number, Switch
 from mpicaffe.errors import located, require
 from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.contents import Snapshot
@@ -30,6 +30,7 @@ _FLAGS_OF_ALL_RANKS = (
     "dtype",
     "precision",
     "engine",
+    "cpu",
     "transport",
     "exchange",
     "sync_batch_norm",
@@ -48,6 +49,7 @@ class Train(Command):
         "snapshot": Flag("a solver state to resume"),
         "weights": WEIGHTS,
         "set": SET,
+        "ranks": RANKS,
         **BATCH_FLAGS,
         "report_minutes": Number("the time between timing reports; 0: at the end", "30", least=0),
         "sync_batch_norm": Switch("take BatchNorm's statistics over all ranks"),
