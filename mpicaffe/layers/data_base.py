@@ -176,7 +176,10 @@ class TransformingLayer(PrefetchingLayer):
         crops, placement = batch["crops"], batch["placement"]
         self.op.apply(crops, placement, self._mean, top[0].values.write(self.op.layout))
         if len(top) > 1:
-            self.copy_to(top[1:], [batch["labels"]])
+            self.copy_to(top[1:], [self.labels_in(batch)])
+
+    def labels_in(self, batch: Batch) -> np.ndarray:
+        return batch["labels"]
 
     def sample_labels(self, top: int) -> Iterable[float | None]:
         return self.source.sample_labels() if top else []

@@ -78,7 +78,10 @@ def test_a_whole_coco_file_gives_what_its_parts_give():
     for index in range(len(cases.SIZES)):
         part = json.loads(Path(f"set/{index}.json").read_text())
         whole["images"].append({**part["image"], "id": 9 - index, "file_name": f"{index}.bmp"})
-        whole["annotations"] += [{**item, "image_id": 9 - index} for item in part["annotation"]]
+        whole["annotations"] += [
+            {**item, "image_id": 9 - index, "category_id": float(item["category_id"])}
+            for item in part["annotation"]
+        ]
     Path("set/all.json").write_text(json.dumps(whole))
     Path("json.txt").write_text("".join(f"{i}.bmp all.json\n" for i in range(len(cases.SIZES))))
     convert("json")
@@ -158,6 +161,7 @@ def test_a_bad_list_or_label_map_is_refused(file, content, message):
         ("ant\nred ant", "2: has 2 field"),
         ("red ant", "--delimiter"),
         ("ant\nant", "a line already"),
+        ("7,1,ant", "parted by ','"),
     ],
 )
 def test_a_bad_list_of_classes_is_refused(content, message):

@@ -3,6 +3,7 @@
 import os
 from random import Random
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class AugmentingTransformer(Transformer):
 
     def __init__(self, param: Any, source: AnnotatedSource, augmentation: Augmentation) -> None:
         self.augmentation = augmentation
+        # "labels" has rows to spare, since a change of shape makes the upload wait for the GPU.
+        self._capacity = 0
+        self.used_rows: WeakKeyDictionary[Batch, int] = WeakKeyDictionary()
         super().__init__(param.transform_param, source, training=param.phase == schema.TRAIN)
         self.is_random = True
         self.geometry |= augmentation.geometry
@@ -56,11 +60,14 @@ class AugmentingTransformer(Transformer):
     def store_objects(self, batch: Batch, found: list[np.ndarray]) -> None:
         """`found` has each image's objects, in the columns of `records`."""
         counts = list(map(len, found))
-        rows = batch.array("labels", (1, 1, max(1, sum(counts)), COLUMNS), np.float32)[0, 0]
+        used = self.used_rows[batch] = max(1, sum(counts))
+        if used > self._capacity:
+            self._capacity = 2 * used
+        table = batch.array("labels", (1, 1, self._capacity, COLUMNS), np.float32)
+        table[...] = -1
         if any(counts):
+            rows = table[0, 0, :used]
             rows[:, 0], rows[:, 1:] = np.repeat(range(len(found)), counts), np.concatenate(found)
-        else:
-            rows[...] = -1
 
 
 class AnnotatedData(Data):
@@ -69,6 +76,7 @@ class AnnotatedData(Data):
     augmentation_type: ClassVar[type[Augmentation]] = Augmentation
     param: Any
     source: AnnotatedSource
+    reader: AugmentingTransformer
 
     def create_transformer(self, source: Source) -> Transformer:
         options = self.param.annotated_data_param
@@ -92,6 +100,10 @@ class AnnotatedData(Data):
 
     def label_shape(self, images: int) -> Shape:
         return (1, 1, 1, COLUMNS) if self.source.has_boxes else (images,)
+
+    def labels_in(self, batch: Batch) -> np.ndarray:
+        used = self.reader.used_rows.get(batch)
+        return batch["labels"][:, :, :used] if used else batch["labels"]
 
     def check_records(self) -> None:
         database = self.source.database

@@ -132,9 +132,10 @@ def _coco_object(item: Any, place: str) -> Object:
         require("category_id" in item, "has no category_id")
         sides = item.get("bbox")
         require(isinstance(sides, list) and len(sides) == 4, "needs a bbox of x, y, width, height")
-        x, y, width, height = (_number(side, "each entry of bbox") for side in sides)
+        x, y, width, height = (_number(side, f"bbox[{i}]") for i, side in enumerate(sides))
         is_crowd = _flag(item.get("iscrowd"), "iscrowd")
-    return Object(place, str(item["category_id"]), [x, y, x + width, y + height], is_crowd)
+    name = str(item["category_id"]).removesuffix(".0")
+    return Object(place, name, [x, y, x + width, y + height], is_crowd)
 
 
 def read_txt(path: str, image: str) -> Annotation:

@@ -8,12 +8,14 @@ from typing import Any
 
 from mpicaffe.data.images import read_image
 from mpicaffe.data.lists import FileList, numbered_lines
-from mpicaffe.errors import located, require
+from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
 from mpicaffe.tools.progress import track
 from mpicaffe.tools.workers import map_in_order
 
 _LABEL = re.compile(r"-?\d{1,9}", re.ASCII)
+_OTHER_DELIMITER = re.compile(r"([,;\t])\s*\d+(\1|$)")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_pairs(source: str, root: str) -> tuple[FileList, FileList]:
@@ -67,12 +69,16 @@ def make_label_map(path: str, delimiters: str, *, background: bool) -> Any:
     separator = f"[{re.escape(delimiters)}]" if delimiters.strip() else r"\s+"
     names, width = {item.name for item in label_map.item}, 0
     for number, line in _entries(path):
-        fields = [field.strip() for field in re.split(separator, line, maxsplit=2)]
+        fields = [
+            field.strip() for field in re.split(separator, line.rstrip(delimiters), maxsplit=2)
+        ]
         name, width = fields[0], width or len(fields)
         label = fields[1] if fields[1:] else str(len(label_map.item))
         with located(f"{path}:{number}"):
             hint = "; for names with spaces, give another --delimiter"
-            require(line.replace("\t", "").isprintable(), "is not plain text; save it as UTF-8")
+            require(not _STRAY_BYTE.search(line), "is not UTF-8; save it as that")
+            if other := _OTHER_DELIMITER.search(name):
+                raise UserError(f"its fields are parted by {other[1]!r}; give that as --delimiter")
             require(
                 len(fields) == width, f"has {len(fields)} field(s), the first line {width}{hint}"
             )

@@ -20,7 +20,8 @@ def as_colour(values: Any, image: np.ndarray, field: str) -> np.ndarray:
     channels = image.shape[2]
     require(
         len(values) in (1, channels),
-        f"there are {len(values)} {field} entries for {channels} channel(s)",
+        f"there are {len(values)} {field} entries for {channels} channel(s) "
+        "(for encoded images, set force_color or force_gray)",
     )
     colour = np.array(values, float)
     return np.rint(colour).clip(0, 255) if image.dtype == np.uint8 else colour
