@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from random import Random
 
+import cv2
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -64,7 +65,7 @@ def test_images_and_boxes_are_the_fork_s(name, db):
 @pytest.mark.parametrize("name", cases.RANDOM)
 def test_random_steps_have_the_fork_s_distribution(name, folder):
     cases.write_flat_database()
-    ((data, labels),) = batches(data_layer(*cases.RANDOM[name], batch=1000))
+    ((data, labels),) = batches(data_layer(*cases.RANDOM[name], batch=1000, data="prefetch: 1"))
     found, expected = cases.statistics(data, labels), recorded("annotated.npz")[f"random/{name}"]
     # The fork's JPEG moves colours, and its boxes are up to a pixel from their objects.
     slack = np.array([1.5] * 3 + [0.02] + [0.003] * 6)
@@ -156,6 +157,16 @@ def test_caffe_s_layers_resize_and_filter_too(kind, db, logged):
     expected = 255 - recorded("annotated.npz")["padded/data"]
     np.testing.assert_allclose(data.ravel(), expected, atol=1)
     assert labels.tolist() == [0, 1, 2, 0, 1, 2] and "distort_param is ignored" in logged.text
+
+
+def test_a_video_is_resized(folder):
+    writer = cv2.VideoWriter("clip.avi", cv2.VideoWriter_fourcc(*"MJPG"), 5, (32, 16))
+    writer.write(np.full((16, 32, 3), 200, np.uint8))
+    writer.release()
+    options = 'video_data_param { video_type: VIDEO video_file: "clip.avi" }'
+    options += f" data_param {{ batch_size: 1 }} transform_param {{ {cases.FIXED['padded']} }}"
+    ((data, _),) = batches(layer("VideoData", "", "data label", options))
+    np.testing.assert_allclose(data[0, 0, :, 5], [1] * 2 + [200] * 8 + [1] * 2, atol=3)
 
 
 def test_faceboxes_crops_squares_and_drops_small_faces(folder):
