@@ -17,7 +17,6 @@ from tests.support import annotated_cases as cases
 from tests.support.annotated_cases import data_layer, record
 from tests.support.cases import layer, learned
 from tests.support.databases import datum, write_lmdb
-from tests.support.marks import slow
 from tests.support.nets import make_net, write_job
 from tests.support.processes import run
 from tests.support.results import assert_close, assert_same_bits, recorded, saved
@@ -110,7 +109,8 @@ def test_a_batch_numbers_its_images_and_ranks_share_it(db):
     assert not np.array_equal(data[1], data[7])  # one record, in two epochs
 
 
-@pytest.mark.parametrize("ranks", [2, *slow(3)])
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_a_job_resumes_exactly_and_is_one_process_s(ranks, db):
     solver = """net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" momentum: 0.9 max_iter: 6
     snapshot: 3 random_seed: 1 solver_mode: CPU"""
