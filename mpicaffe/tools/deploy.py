@@ -1,67 +1,17 @@
 """From a training net or a deploy net to the layers that turn inputs into answers."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from mpicaffe.core.context import Context
-from mpicaffe.data.class_names import stored_class_names
-from mpicaffe.data.databases import open_database
-from mpicaffe.data.datums import DatumSource
-from mpicaffe.data.image_source import ImageSource
-from mpicaffe.data.source import Source
-from mpicaffe.data.transformer import read_mean_image
 from mpicaffe.engines.layout import Shape
-from mpicaffe.errors import UserError, format_shape, located, require, suggestion
+from mpicaffe.errors import located, require, suggestion
 from mpicaffe.formats import schema, snapshot_files
-from mpicaffe.formats.schema import LayerParameter, NetParameter, TransformationParameter
-from mpicaffe.log import log
+from mpicaffe.formats.schema import LayerParameter, NetParameter
 from mpicaffe.net import Net, dialects
 from mpicaffe.net.build import graph
 from mpicaffe.net.weights import load_weights
-
-_IMAGE_LAYERS = ("Data", "ImageData")
-_SAMPLES = 16  # records that show whether a source's images have one size
-
-
-@dataclass
-class Preprocessing:
-    """How an image file becomes a net's input."""
-
-    channels: int = 3
-    size: tuple[int, int] | None = None  # images are resized to this before the transform
-    transform: TransformationParameter = field(default_factory=TransformationParameter)
-    class_names: list[str] = field(default_factory=list)
-    short_side: int = 0  # without `size`, images are scaled to this short side
-
-    @property
-    def crop(self) -> tuple[int, int] | None:
-        options = self.transform
-        crop = options.crop_h or options.crop_size, options.crop_w or options.crop_size
-        return crop if all(crop) else None
-
-    @property
-    def shape(self) -> Shape:
-        size = self.crop or self.size
-        if not size:
-            raise UserError(
-                "its data cannot be read or has no one size, so the size of an image is unknown; "
-                "give --resize_height and --resize_width, or a deploy net"
-            )
-        return (self.channels, *size)
-
-    def describe(self) -> str:
-        options = self.transform
-        values = ", ".join(f"{value:g}" for value in options.mean_value)
-        steps = [
-            "grey values" if self.channels == 1 else "B, G, R values",
-            self.size and f"resized to {format_shape(self.size)}",
-            not self.size and self.short_side and f"scaled to a short side of {self.short_side}",
-            self.crop and f"the central {format_shape(self.crop)}",
-            (options.mean_file or values) and f"minus {options.mean_file or values}",
-            options.scale != 1 and f"times {options.scale:g}",
-        ]
-        return f"{steps[0]} from 0 to 255" + "".join(f", {step}" for step in steps[1:] if step)
+from mpicaffe.tools.detections import DETECTORS, Detector
+from mpicaffe.tools.preprocessing import Preprocessing, preprocessing_of
 
 
 class Deployment:
@@ -81,13 +31,17 @@ class Deployment:
             for layer in self.layers:
                 layer.ClearField("loss_weight")
             self.outputs = list(dict.fromkeys(blobs))
-            data = next((layer for layer in self.layers if layer.type in _IMAGE_LAYERS), None)
-            if data and data.top:
-                self.preprocessing = _read_preprocessing(data)
-                answer = self._drop_training(data)
-                self.outputs = self.outputs or [answer]
+            for data in self.layers:
+                if data.top and (preprocessing := preprocessing_of(data)):
+                    self.preprocessing = preprocessing
+                    answer = self._drop_training(data)
+                    self.outputs = self.outputs or [self._boxes() or answer]
+                    break
             if self.outputs:
                 self.layers = _needed_for(self.outputs, self.layers)
+        self.detectors: dict[str, Detector] = {  # by their tops
+            layer.top[0]: DETECTORS[layer.type](layer) for layer in self._detecting_layers()
+        }
 
     def keep_last_output(self) -> None:
         tops = [top for layer in self.layers if layer.bottom for top in layer.top]
@@ -95,8 +49,10 @@ class Deployment:
         self.outputs = self.outputs or tops[-1:]
         self.layers = _needed_for(self.outputs, self.layers)
 
-    def build(self, context: Context, weights: Sequence[str], batch: int) -> Net:
-        """`batch` is for a training net: a deploy net has its own."""
+    def build(
+        self, context: Context, weights: Sequence[str], batch: int, image: Shape | None = None
+    ) -> Net:
+        """`batch` and an image's shape are for a training net: a deploy net has its own."""
         param = NetParameter(name=self._name, dialect=self._dialect, layer=self.layers)
         param.state.phase = schema.TEST
         for layer in param.layer:
@@ -104,13 +60,26 @@ class Deployment:
             layer.ClearField("exclude")
             if self.preprocessing and layer.type == "Input" and not layer.input_param.shape:
                 with located(self.origin):
-                    layer.input_param.shape.add(dim=[batch, *self.preprocessing.shape])
+                    layer.input_param.shape.add(dim=[batch, *(image or self.preprocessing.shape)])
         net = Net(param, context, origin=self.origin, forward_only=True)
         files = ((path, snapshot_files.read_weights(path)) for path in weights)
         missing = load_weights([net.nodes], files)
         names = ", ".join(missing[:8]) + " ..." * (len(missing) > 8)
         require(not missing, f"{', '.join(weights) or '--weights'}: has no weights for {names}")
         return net
+
+    def _detecting_layers(self) -> list[LayerParameter]:
+        return [layer for layer in self.layers if layer.type in DETECTORS and layer.top]
+
+    def _boxes(self) -> str:
+        """The blob of detections, if the net has one."""
+        layers = self._detecting_layers()
+        require(
+            layers or not (self.preprocessing and self.preprocessing.has_boxes),
+            f"trains a detector, but has no layer that gives boxes ({', '.join(DETECTORS)}); "
+            "give its test net or its deploy net, or name a blob",
+        )
+        return layers[-1].top[0] if layers else ""
 
     def _drop_training(self, data: LayerParameter) -> str:
         """Remove labels and losses. Returns the last loss's prediction blob, or its softmax."""
@@ -165,37 +134,3 @@ def _needed_for(blobs: Sequence[str], layers: Sequence[LayerParameter]) -> list[
             shared |= own
             kept.append(layer)
     return kept[::-1]
-
-
-def _read_preprocessing(layer: LayerParameter) -> Preprocessing:
-    """Images are to be treated as the test net's records were, but never mirrored."""
-    transform, listed = layer.transform_param, layer.image_data_param
-    transform.ClearField("mirror")
-    preprocessing = Preprocessing(
-        1 if transform.force_gray or not listed.is_color else 3, None, transform
-    )
-    try:
-        source: Source
-        if layer.type == "ImageData":
-            source = ImageSource(listed)
-        else:
-            forced = transform.force_color or transform.force_gray
-            database = open_database(layer.data_param.source)
-            source = DatumSource(database, transform.force_color if forced else None)
-            preprocessing.class_names = stored_class_names(database.path)
-        shapes = {source.read(index).pixels.shape for index in range(min(len(source), _SAMPLES))}
-    except UserError as error:
-        mean = read_mean_image(transform) if os.path.exists(transform.mean_file) else None
-        shapes = set() if mean is None else {mean.shape}
-        if listed.new_height and listed.new_width:
-            shapes = {(preprocessing.channels, listed.new_height, listed.new_width)}
-        if not shapes:
-            log.warning("The size of the net's images is unknown: %s", error)
-    for channels, height, width in shapes:
-        preprocessing.channels = channels
-        preprocessing.size = (height, width) if len(shapes) == 1 else None
-    sides = {min(shape[1:]) for shape in shapes}
-    preprocessing.short_side = listed.short_side or (sides.pop() if len(sides) == 1 else 0)
-    if listed.short_side:
-        preprocessing.size = None
-    return preprocessing

@@ -19,13 +19,14 @@ def printable(name: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
 
 
-def print_lines(lines: Iterable[str]) -> None:
-    """To standard output, for as long as someone reads it."""
+def print_lines(lines: Iterable[str]) -> bool:
+    """To standard output, for as long as someone reads it. False if nobody does."""
     encoding = sys.stdout.encoding
     for line in lines:
         text = line.encode(encoding, "backslashreplace").decode(encoding)
         if not _prints(functools.partial(print, text)):
-            return
+            return False
+    return True
 
 
 def print_bytes(content: bytes) -> None:

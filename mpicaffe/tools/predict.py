@@ -1,40 +1,42 @@
-"""Scoring image files with a trained net."""
+"""Running a trained net on image files."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from mpicaffe.data.batch import Batch, BatchRequest
-from mpicaffe.data.images import read_image, resize_image
+from mpicaffe.data.images import read_image
 from mpicaffe.data.source import Record, Source
 from mpicaffe.data.transformer import Transformer, read_mean_image
 from mpicaffe.data.workers import Workers
 from mpicaffe.engines import operations
-from mpicaffe.errors import format_shape, require
+from mpicaffe.engines.layout import Shape
+from mpicaffe.errors import format_shape, located, require
 from mpicaffe.formats.schema import TransformationParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
-from mpicaffe.tools.deploy import Preprocessing
+from mpicaffe.tools.detections import Detection, Frame
 from mpicaffe.tools.features import read_blob
 from mpicaffe.tools.output import printable
+from mpicaffe.tools.preprocessing import Preprocessing
 
 
 class _Files(Source):
     def __init__(self, paths: Sequence[str], preprocessing: Preprocessing) -> None:
         self._paths, self._preprocessing = paths, preprocessing
+        self.frames: dict[int, Frame] = {}  # of the files that have been read
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def read(self, index: int) -> Record:
-        preprocessing = self._preprocessing
-        image = read_image(self._paths[index], color=preprocessing.channels == 3)
-        if preprocessing.size:
-            image = resize_image(image, *preprocessing.size)
-        elif preprocessing.short_side:
-            old = image.shape[:2]
-            height, width = (side * preprocessing.short_side // min(old) for side in old)
-            image = resize_image(image, height, width)
+        original = read_image(self._paths[index], color=self._preprocessing.channels == 3)
+        with located(self._paths[index]):
+            image, corners = self._preprocessing.fit(original)
+        size = self._preprocessing.crop or image.shape[:2]
+        margin = np.subtract(image.shape[:2], size)[::-1] // 2
+        unit = self._preprocessing.box_unit(size)[::-1]
+        self.frames[index] = Frame((corners.reshape(2, 2) - margin) / unit, original.shape[:2])
         return Record(image.transpose(2, 0, 1), 0)
 
     def describe(self, index: int) -> str:
@@ -74,18 +76,39 @@ def deploy_preprocessing(
     return Preprocessing(channels, size, transform)
 
 
+def own_shape(path: str, preprocessing: Preprocessing) -> Shape:
+    """That of one file, for a net whose input has no one size."""
+    return _Files([path], preprocessing).read(0).pixels.shape
+
+
 def scores(
     net: Net, output: str, preprocessing: Preprocessing, paths: Sequence[str]
 ) -> Iterator[np.ndarray]:
     """For each file, one score for each class."""
-    engine, target = net.context.engine, net.blobs[image_input(net)]
-    size, shape = target.shape[0], net.blobs[output].shape
+    size, shape = net.blobs[image_input(net)].shape[0], net.blobs[output].shape
     require(
         shape[:1] == (size,) and sum(axis > 1 for axis in shape[1:]) <= 1,
         f'{net.origin}: "{output}" is {format_shape(shape)}, which is not one score for each '
         "class; --blob names another",
     )
-    transformer = Transformer(preprocessing.transform, _Files(paths, preprocessing), training=False)
+    for frames in _passes(net, preprocessing, paths):
+        yield from read_blob(net, output).reshape(size, -1)[: len(frames)].copy()
+
+
+def detections(
+    net: Net, output: str, preprocessing: Preprocessing, paths: Sequence[str]
+) -> Iterator[list[Detection]]:
+    """For each file, what a detector finds in it."""
+    for frames in _passes(net, preprocessing, paths):
+        rows = read_blob(net, output)[0, 0]
+        yield from [frame.place(rows[rows[:, 0] == image]) for image, frame in enumerate(frames)]
+
+
+def _passes(net: Net, preprocessing: Preprocessing, paths: Sequence[str]) -> Iterator[list[Frame]]:
+    """Runs the net on one batch after another. Copies of the last file fill up the last one."""
+    engine, target = net.context.engine, net.blobs[image_input(net)]
+    size, files = target.shape[0], _Files(paths, preprocessing)
+    transformer = Transformer(preprocessing.transform, files, training=False)
     mean = engine.from_host(transformer.mean.astype(engine.dtype, order="C"))
     op = engine.prepare(operations.TransformSpec(preprocessing.transform.scale))
     batch, workers = Batch(engine), Workers(engine.threads)
@@ -96,10 +119,12 @@ def scores(
             indices = [min(position, len(paths) - 1) for position in positions]
             transformer.fill(batch, BatchRequest(positions, indices, 0, workers))
             batch.send()
+            if batch["crops"].shape != target.shape:
+                target.reshape(*batch["crops"].shape)
             op.apply(batch["crops"], batch["placement"], mean, target.values.write(op.layout))
             batch.release()
             net.forward()
-            yield from read_blob(net, output).reshape(size, -1)[: len(paths) - start].copy()
+            yield [files.frames.pop(index) for index in dict.fromkeys(indices)]
     finally:
         workers.close()
 

@@ -10,6 +10,8 @@ from mpicaffe.core.context import Context
 from mpicaffe.engines import create_engine
 from mpicaffe.errors import import_extra, located
 from mpicaffe.log import log
+from mpicaffe.tools.deploy import Deployment
+from mpicaffe.tools.detections import ROWS
 from mpicaffe.tools.output import new_file
 
 
@@ -49,11 +51,8 @@ class ExportOnnx(Command):
                 model = build_model(net, deployment.outputs)
             if preprocessing:
                 log.info("Give the model %s", preprocessing.describe())
-                model.metadata_props.add(key="input", value=preprocessing.describe())
-                if preprocessing.class_names:
-                    model.metadata_props.add(
-                        key="classes", value=json.dumps(preprocessing.class_names)
-                    )
+            for key, value in _metadata(deployment).items():
+                model.metadata_props.add(key=key, value=value)
             for kind, ends in (("Input", model.graph.input), ("Output", model.graph.output)):
                 for end in ends:
                     sizes = [
@@ -61,3 +60,16 @@ class ExportOnnx(Command):
                     ]
                     log.info('%s "%s": %s', kind, end.name, " x ".join(map(str, sizes)) or "scalar")
             Path(partial).write_bytes(model.SerializeToString())
+
+
+def _metadata(deployment: Deployment) -> dict[str, str]:
+    entries, names, labels = {}, {}, range(0)
+    if preprocessing := deployment.preprocessing:
+        entries["input"], names = preprocessing.describe(), preprocessing.class_names
+        labels = range(len(names))
+    for top, detector in deployment.detectors.items():
+        entries["output"] = f'"{top}" has {ROWS}'
+        names, labels = detector.class_names() or names, range(max(detector.labels) + 1)
+    if names:
+        entries["classes"] = json.dumps([names.get(label, "") for label in labels])
+    return entries

@@ -4,22 +4,29 @@ import math
 from dataclasses import replace
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, CommaList, Flag, Integer, Number
+from mpicaffe.cli.flags import NET_FLAGS, WEIGHTS, CommaList, Flag, Integer, Number, Switch
 from mpicaffe.cli.tool_flags import IMAGE_FLAGS, image_size, load_deployment, warnings_only
 from mpicaffe.data.class_names import read_class_names
+from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats.schema import TransformationParameter
 from mpicaffe.log import log
+from mpicaffe.net import Net
 from mpicaffe.tools.class_folders import find_images
+from mpicaffe.tools.deploy import Deployment
+from mpicaffe.tools.detections import Detector
+from mpicaffe.tools.drawing import Pictures
 from mpicaffe.tools.output import print_lines
-from mpicaffe.tools.predict import deploy_preprocessing, scores, top_classes
+from mpicaffe.tools.predict import deploy_preprocessing, detections, own_shape, scores, top_classes
+from mpicaffe.tools.preprocessing import Preprocessing
 
-_BATCH = 16
+_BATCH, _DETECTION_BATCH = 16, 4  # a detector's images are larger
+_TOP, _THRESHOLD = 5, 0.5
 
 
 @COMMANDS.register("predict")
 class Predict(Command):
-    """print the top classes of image files"""
+    """print the top classes of image files, or the boxes in them"""
 
     positional = required = ("model", "weights")
     rest = "image"
@@ -27,8 +34,13 @@ class Predict(Command):
     flags = {
         "model": Flag("the training net, or a deploy net"),
         "weights": WEIGHTS,
-        "top": Integer("how many classes to print for each image", "5", least=1),
-        "classes": Flag("the class names: a file of them, or a database that was made with them"),
+        "top": Integer(
+            f"how many to print for each image, if not {_TOP} classes or all boxes", None, least=1
+        ),
+        "classes": Flag("the class names: a list, a label map, or a database made with them"),
+        "threshold": Number(f"the score that a box must exceed, if not {_THRESHOLD}", least=0),
+        "draw": Flag("a folder for copies of the images, with their boxes drawn"),
+        "overwrite": Switch("replace the pictures in that folder"),
         "blob": CommaList("the blob with the scores, if not the last"),
         "mean_file": Flag("a mean image to subtract"),
         "mean_value": CommaList("or a value, or one for each of B, G, R, separated by commas"),
@@ -39,22 +51,69 @@ class Predict(Command):
     def run(self) -> None:
         arguments = self.arguments
         require(arguments.rest, "predict needs image files, or folders of them")
-        paths, top = list(find_images(arguments.rest)), arguments.top
+        paths = list(find_images(arguments.rest))
         deployment = load_deployment(arguments, self.job, arguments.blob[:1])
         deployment.keep_last_output()
+        if detector := deployment.detectors.get(deployment.outputs[0]):
+            self._detect(deployment, detector, paths)
+        else:
+            self._classify(deployment, paths)
+
+    def _classify(self, deployment: Deployment, paths: list[str]) -> None:
+        arguments, output = self.arguments, deployment.outputs[0]
+        for flag in ("threshold", "draw", "overwrite"):
+            require(
+                flag not in arguments.given,
+                f'--{flag} is for detectors, but "{output}" of {deployment.origin} holds no boxes',
+            )
+        net, preprocessing = self._build(deployment, min(len(paths), _BATCH))
+        classes = arguments.classes
+        names = read_class_names(classes) if classes else list(preprocessing.class_names.values())
+        rows = scores(net, output, preprocessing, paths)
+        print_lines(top_classes(paths, rows, names, arguments.top or _TOP))
+
+    def _detect(self, deployment: Deployment, detector: Detector, paths: list[str]) -> None:
+        arguments, known = self.arguments, deployment.preprocessing
+        require(arguments.draw or "overwrite" not in arguments.given, "--overwrite needs --draw")
+        if arguments.threshold is not None:
+            require(arguments.threshold < 1, "--threshold must be below 1, as scores are")
+            detector.threshold = arguments.threshold
+        else:
+            detector.threshold = max(detector.threshold, _THRESHOLD)
+        if arguments.classes:
+            names = detector.read_names(arguments.classes)
+        else:
+            names = detector.class_names() or (known.class_names if known else {})
+        pictures = None
+        if arguments.draw:
+            pictures = Pictures(arguments.draw, paths, names, overwrite=arguments.overwrite)
+        if known and not (known.size or known.crop):
+            net, preprocessing = self._build(deployment, 1, own_shape(paths[0], known))
+        else:
+            net, preprocessing = self._build(deployment, min(len(paths), _DETECTION_BATCH))
+        empty, results = 0, detections(net, deployment.outputs[0], preprocessing, paths)
+        for path, found in zip(paths, results, strict=True):
+            best, empty = found[: arguments.top], empty + (not found)
+            if pictures:
+                pictures.write(path, best)
+            if not print_lines(each.line(path, names) for each in best) and not pictures:
+                return
+        if empty:
+            log.info("%d image(s) have no box with a score above %g", empty, detector.threshold)
+
+    def _build(
+        self, deployment: Deployment, batch: int, image: Shape | None = None
+    ) -> tuple[Net, Preprocessing]:
         with warnings_only():
             context = replace(self.job.context(seed=0), visible=deployment.outputs)
-            net = deployment.build(context, arguments.weights, min(len(paths), _BATCH))
+            net = deployment.build(context, self.arguments.weights, batch, image)
         if preprocessing := deployment.preprocessing:
             self._apply_flags(preprocessing.transform)
         else:
             transform = self._apply_flags(TransformationParameter())
-            preprocessing = deploy_preprocessing(net, transform, image_size(arguments))
+            preprocessing = deploy_preprocessing(net, transform, image_size(self.arguments))
         log.info("The input is %s", preprocessing.describe())
-        classes = arguments.classes
-        names = read_class_names(classes) if classes else preprocessing.class_names
-        rows = scores(net, deployment.outputs[0], preprocessing, paths)
-        print_lines(top_classes(paths, rows, names, top))
+        return net, preprocessing
 
     def _apply_flags(self, transform: TransformationParameter) -> TransformationParameter:
         arguments = self.arguments

@@ -9,7 +9,7 @@ declare(
         base="ssd",
         layers={
             "DetectionEvaluate": Meaning("layers:DetectionEvaluate"),
-            "DetectionOutput": Meaning("layers:DetectionOutput"),
+            "DetectionOutput": Meaning("layers:DetectionOutput", export="export:detection_output"),
             "MultiBoxLoss": Meaning("layers:MultiBoxLoss"),
         },
         recognises=lambda net: any(

@@ -21,11 +21,13 @@ declare(
             "ImageData": Meaning("resized_data:ImageData", fits=_transforms),
             "VideoData": Meaning("resized_data:VideoData", fits=_transforms),
             "DetectionEvaluate": Meaning("detection_evaluate:DetectionEvaluate"),
-            "DetectionOutput": Meaning("detection_output:DetectionOutput"),
+            "DetectionOutput": Meaning(
+                "detection_output:DetectionOutput", export="export:detection_output"
+            ),
             "MultiBoxLoss": Meaning("multibox_loss:MultiBoxLoss"),
-            "Normalize": Meaning("normalize:Normalize", blobs=(1,)),
-            "Permute": Meaning("permute:Permute"),
-            "PriorBox": Meaning("prior_box:PriorBox"),
+            "Normalize": Meaning("normalize:Normalize", export="export:normalize", blobs=(1,)),
+            "Permute": Meaning("permute:Permute", export="export:permute"),
+            "PriorBox": Meaning("prior_box:PriorBox", export="export:prior_box"),
             # SSDLite's nets have it too, so it must not count as a sign of MobileNet-YOLO.
             "ReLU6": Meaning(
                 "mpicaffe.forks.yolo.relu6:ReLU6", export="mpicaffe.forks.yolo.export:relu6"
@@ -36,7 +38,9 @@ declare(
             ),
         },
         offers={
+            "detector": {"DetectionOutput": "deploy:DetectionOutput"},
             "evaluator": {"detection": "evaluator:MeanAveragePrecision"},
+            "preprocessing": {"ssd": "deploy:Preprocessing"},
             "record kind": {"AnnotatedDatum": "inspection:ANNOTATED_DATUM"},
         },
     )

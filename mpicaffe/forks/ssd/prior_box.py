@@ -69,7 +69,7 @@ class PriorBox(Layer):
         require(len(options.variance) in (0, 1, 4), "give variance once, or four times")
         for name in ("variance", "aspect_ratio"):
             require(all(value > 0 for value in getattr(options, name)), f"{name} must be positive")
-        self._image_size = _pair(options, "img_size", "img_h", "img_w")
+        self.image_size = _pair(options, "img_size", "img_h", "img_w")
         self._steps = _pair(options, "step", "step_h", "step_w")
         self._cell = np.array(self.cell_priors(options), np.float32).astype(np.float64)
         self._made_for: tuple[float, ...] = ()
@@ -78,7 +78,7 @@ class PriorBox(Layer):
         top[0].reshape(1, 2, bottom[0].height * bottom[0].width * len(self._cell) * 4)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        image = self._image_size or (bottom[1].height, bottom[1].width)
+        image = self.image_size or (bottom[1].height, bottom[1].width)
         if (sizes := (bottom[0].height, bottom[0].width, *image)) != self._made_for:
             self._priors = self.engine.from_host(self.priors(*sizes).astype(self.engine.dtype))
             self._made_for = sizes

@@ -24,11 +24,21 @@ declare(
                 export="export:upsample",
                 fits=lambda layer: len(layer.bottom) == 1,
             ),
-            "YoloDetectionOutput": Meaning("detection_output:YoloDetectionOutput"),
+            "YoloDetectionOutput": Meaning(
+                "detection_output:YoloDetectionOutput", export="export:yolo_detection_output"
+            ),
             "Yolov3": Meaning("yolov3:Yolov3"),
-            "Yolov3DetectionOutput": Meaning("detection_output:Yolov3DetectionOutput"),
+            "Yolov3DetectionOutput": Meaning(
+                "detection_output:Yolov3DetectionOutput", export="export:yolov3_detection_output"
+            ),
         },
         recognises=_has_several_sizes,
-        offers={"lr_policy": {"multifixed": "multifixed:MultiFixed"}},
+        offers={
+            "detector": {
+                "YoloDetectionOutput": "deploy:DetectionOutput",
+                "Yolov3DetectionOutput": "deploy:DetectionOutput",
+            },
+            "lr_policy": {"multifixed": "multifixed:MultiFixed"},
+        },
     )
 )

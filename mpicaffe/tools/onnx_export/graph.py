@@ -41,6 +41,7 @@ class LayerInfo:
     shapes: list[Shape]  # of the bottoms
     top_shapes: list[Shape]
     weights: list[np.ndarray]
+    layer: Any  # the net's own, for what it has worked out from its options
 
     @property
     def x(self) -> str:
@@ -61,6 +62,8 @@ class Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.scope = ""  # the layer being converted
+        # By value: the names of its axes whose size depends on the data.
+        self.varying: dict[str, dict[int, str]] = {}
         self._names = dict.fromkeys(reserved, 0)
 
     def fresh(self, stem: str) -> str:

@@ -123,11 +123,16 @@ def _convert(
             [shapes[name] for name in param.bottom],
             [shapes[name] for name in param.top],
             [node.layer.parameter(index) for index in range(len(node.layer.blobs))],
+            node.layer,
         )
         graph.scope = param.name
         with located(describe(param)):
             convert = _converter(param)
             assert convert, "check_layer_types comes first"
+            require(
+                not graph.varying.keys() & info.inputs,
+                "reads a blob whose size depends on the data; --blobs can end the model there",
+            )
             tops = convert(graph, info)
         values.update(zip(param.top, [tops] if isinstance(tops, str) else tops, strict=True))
 
@@ -136,6 +141,8 @@ def _convert(
             size if free != FREE else "batch" if size == batch else f"{blob}_{axis}"
             for axis, (free, size) in enumerate(zip(shapes[blob], given[blob], strict=True))
         ]
+        for axis, size_name in graph.varying.get(values[blob], {}).items():
+            sizes[axis] = size_name
         return onnx.helper.make_tensor_value_info(name, graphs.FLOAT, sizes)
 
     names = _name_values(graph, values, inputs, outputs)

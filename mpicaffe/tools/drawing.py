@@ -1,0 +1,98 @@
+"""Copies of images, with what a detector found drawn on them."""
+
+import colorsys
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mpicaffe.data.images import opencv, read_image, resize_image
+from mpicaffe.errors import require
+from mpicaffe.log import log
+from mpicaffe.tools.detections import Detection
+from mpicaffe.tools.output import check_free, new_file, printable
+
+_KEPT_SUFFIXES = (".jpg", ".jpeg", ".png")  # others are written as PNG
+_LEGIBLE = 400  # pixels: a smaller image is enlarged by a whole factor, up to this
+_GOLDEN = 0.381966  # of the circle of hues, so that neighbouring labels differ most
+
+
+class Pictures:
+    """Writes them into a folder, laid out like the images below the folder that they all share."""
+
+    def __init__(
+        self, folder: str, paths: Sequence[str], names: Mapping[int, str], *, overwrite: bool
+    ) -> None:
+        """It refuses at once what it could not write later."""
+        require(os.path.isdir(folder) or not os.path.lexists(folder), f"{folder}: is not a folder")
+        self._folder, self._names, self._overwrite = folder, names, overwrite
+        self._captions: dict[int, str] = {}
+        self._root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
+        self._waiting: dict[str, str] = {}  # by a picture that is yet to be written: its image
+        inputs = set(map(os.path.realpath, paths))
+        for path in map(os.path.abspath, paths):
+            target = self._target(path)
+            require(
+                os.path.realpath(target) not in inputs,
+                f"{target}: is one of the images; give --draw another folder",
+            )
+            other = self._waiting.setdefault(target, path)
+            require(other == path, f"{other} and {path} would both be drawn as {target}")
+            check_free(target, overwrite=overwrite)
+
+    def write(self, path: str, found: Sequence[Detection]) -> None:
+        target = self._target(path)
+        if not self._waiting.pop(target, None):  # the file was named twice
+            return
+        image = read_image(path)
+        zoom = max(1, _LEGIBLE // max(image.shape[:2]))
+        image = resize_image(image, zoom * image.shape[0], zoom * image.shape[1], "NEAREST")
+        for each in reversed(found):  # the best on top
+            caption = f"{self._caption(each.label)} {each.score:.2f}"
+            _draw(image, [round(zoom * edge) for edge in each.box], caption, _colour(each.label))
+        is_encoded, content = opencv().imencode("." + target.rpartition(".")[2], image)
+        require(is_encoded, f"{target}: the picture does not fit that format")
+        with new_file(target, overwrite=self._overwrite) as partial:
+            Path(partial).write_bytes(content)
+
+    def _target(self, path: str) -> str:
+        name = os.path.join(self._folder, os.path.relpath(path, self._root))
+        return name if name.lower().endswith(_KEPT_SUFFIXES) else f"{name}.png"
+
+    def _caption(self, label: int) -> str:
+        if label not in self._captions:
+            name = printable(self._names.get(label, ""))
+            if not all(map(_has_glyph, name)):
+                log.warning('OpenCV\'s font cannot write "%s", so pictures say #%d', name, label)
+                name = ""
+            self._captions[label] = name or f"#{label}"
+        return self._captions[label]
+
+
+def _has_glyph(letter: str) -> bool:
+    """OpenCV writes a question mark for a letter that it lacks."""
+    given, unknown = (
+        opencv().putText(np.zeros((40, 40), np.uint8), text, (5, 30), 0, 1, 255)
+        for text in (letter, "?")
+    )
+    return letter.isascii() or not np.array_equal(given, unknown)
+
+
+def _colour(label: int) -> list[int]:
+    """Light, for black text."""
+    return [round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN % 1, 0.6, 1)]
+
+
+def _draw(image: np.ndarray, box: list[int], caption: str, colour: list[int]) -> None:
+    cv2, (left, top, right, bottom) = opencv(), box
+    scale = max(1, max(image.shape) / 800)
+    line = round(2 * scale)
+    cv2.rectangle(image, (left, top), (right - 1, bottom - 1), colour, line)
+    font, stroke = (cv2.FONT_HERSHEY_SIMPLEX, 0.5 * scale), round(scale)
+    (width, height), _ = cv2.getTextSize(caption, *font, stroke)
+    # Above the box, but within the image.
+    width, height = width + 2 * line, height + 3 * line
+    x, y = max(0, min(left, image.shape[1] - width)), max(top, height)
+    cv2.rectangle(image, (x, y - height), (x + width, y), colour, cv2.FILLED)
+    cv2.putText(image, caption, (x + line, y - 2 * line), *font, (0, 0, 0), stroke, cv2.LINE_AA)

@@ -1,0 +1,139 @@
+"""How an image file becomes a net's input: as the test net's records do, but never mirrored."""
+
+import os
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from mpicaffe.core.forks import FORKS
+from mpicaffe.core.registry import Registry
+from mpicaffe.data.class_names import stored_class_names
+from mpicaffe.data.databases import open_database
+from mpicaffe.data.datums import DatumSource
+from mpicaffe.data.image_source import ImageSource
+from mpicaffe.data.images import resize_image
+from mpicaffe.data.source import Source
+from mpicaffe.data.transformer import read_mean_image
+from mpicaffe.engines.layout import Shape
+from mpicaffe.errors import UserError, format_shape
+from mpicaffe.formats.schema import LayerParameter, TransformationParameter
+from mpicaffe.log import log
+
+_SAMPLES = 16  # records that show whether a source's images have one size
+
+
+class Fitted(NamedTuple):
+    image: np.ndarray  # rows, columns, channels
+    frame: np.ndarray  # the original's left, top, right and bottom in it, in its pixels
+
+
+@dataclass
+class Preprocessing:
+    """A fork whose data layers do more offers a subclass as the "preprocessing" of its name."""
+
+    layer_types: ClassVar[tuple[str, ...]] = ("Data", "ImageData")
+
+    channels: int = 3
+    size: tuple[int, int] | None = None  # images are resized to this before the transform
+    transform: TransformationParameter = field(default_factory=TransformationParameter)
+    class_names: dict[int, str] = field(default_factory=dict)
+    short_side: int = 0  # without `size`, images are scaled to this short side
+    has_boxes: bool = False  # as the labels of its records
+
+    @property
+    def crop(self) -> tuple[int, int] | None:
+        options = self.transform
+        crop = options.crop_h or options.crop_size, options.crop_w or options.crop_size
+        return crop if all(crop) else None
+
+    @property
+    def shape(self) -> Shape:
+        size = self.crop or self.size
+        if not size:
+            raise UserError(
+                "its data cannot be read or has no one size, so the size of an image is unknown; "
+                "give --resize_height and --resize_width, or a deploy net"
+            )
+        return (self.channels, *size)
+
+    def fit(self, image: np.ndarray) -> Fitted:
+        """All that comes before the crop."""
+        if self.size:
+            image = resize_image(image, *self.size)
+        elif self.short_side:
+            old = image.shape[:2]
+            height, width = (side * self.short_side // min(old) for side in old)
+            image = resize_image(image, height, width)
+        return Fitted(image, np.array([0, 0, image.shape[1], image.shape[0]]))
+
+    def box_unit(self, input_size: Shape) -> Shape:
+        """The rows and columns of the input that a length of 1 in a detection stands for."""
+        return input_size
+
+    def describe(self) -> str:
+        options = self.transform
+        values = ", ".join(f"{value:g}" for value in options.mean_value)
+        steps = [
+            "grey values" if self.channels == 1 else "B, G, R values",
+            self.describe_fit(),
+            self.crop and f"the central {format_shape(self.crop)}",
+            (options.mean_file or values) and f"minus {options.mean_file or values}",
+            options.scale != 1 and f"times {options.scale:g}",
+        ]
+        return f"{steps[0]} from 0 to 255" + "".join(f", {step}" for step in steps[1:] if step)
+
+    def describe_fit(self) -> str:
+        if self.size:
+            return f"resized to {format_shape(self.size)}"
+        return f"scaled to a short side of {self.short_side}" if self.short_side else ""
+
+    def learn(self, layer: LayerParameter) -> None:
+        """From a data layer, and from its records if they are there."""
+        if error := self.learn_from_records(layer):
+            log.warning("The size of the net's images is unknown: %s", error)
+
+    def learn_from_records(self, layer: LayerParameter) -> UserError | None:
+        """Returns why their size is unknown, if they cannot be read."""
+        transform, listed = self.transform, layer.image_data_param
+        self.channels = 1 if transform.force_gray or not listed.is_color else 3
+        fault = None
+        try:
+            source = ImageSource(listed) if layer.type == "ImageData" else self.open_records(layer)
+            shapes = {source.read(i).pixels.shape for i in range(min(len(source), _SAMPLES))}
+        except UserError as error:
+            mean = read_mean_image(transform) if os.path.exists(transform.mean_file) else None
+            shapes = set() if mean is None else {mean.shape}
+            if listed.new_height and listed.new_width:
+                shapes = {(self.channels, listed.new_height, listed.new_width)}
+            fault = None if shapes else error
+        for channels, height, width in shapes:
+            self.channels = channels
+            self.size = (height, width) if len(shapes) == 1 else None
+        sides = {min(shape[1:]) for shape in shapes}
+        self.short_side = listed.short_side or (sides.pop() if len(sides) == 1 else 0)
+        if listed.short_side:
+            self.size = None
+        return fault
+
+    def open_records(self, layer: LayerParameter, kind: type[DatumSource] = DatumSource) -> Source:
+        forced = self.transform.force_color or self.transform.force_gray
+        database = open_database(layer.data_param.source)
+        source = kind(database, self.transform.force_color if forced else None)
+        self.class_names = dict(enumerate(stored_class_names(database.path)))
+        return source
+
+
+_OF_FORKS = Registry[type[Preprocessing]]("preprocessing")
+
+
+def preprocessing_of(layer: LayerParameter) -> Preprocessing | None:
+    """Of a settled layer, if it is one that reads images."""
+    lineage = FORKS[layer.dialect].lineage if layer.dialect in FORKS else []
+    kind = next((_OF_FORKS[name] for name in lineage if name in _OF_FORKS), Preprocessing)
+    if layer.type not in kind.layer_types:
+        return None
+    layer.transform_param.ClearField("mirror")
+    preprocessing = kind(transform=layer.transform_param)
+    preprocessing.learn(layer)
+    return preprocessing
