@@ -149,6 +149,18 @@ def test_old_numpy():
     assert names["results"] == [(2, [2]), [1], 4, True]
 
 
+def test_a_built_in_function_is_above_every_number():
+    names = ported_names("""
+        from math import *
+        def shadowed(len):
+            return len > 0
+        assert len > 0
+        results = [max <= 1.5, not sum < 0, abs >= 9 and False, shadowed(0)]
+    """)
+    assert names["results"] == [False, True, False, False]
+    assert "return len > 0" in Path("old.py").read_text()
+
+
 def test_a_list_comprehension_leaves_its_variable_where_that_is_used():
     names = ported_names("""
         def last(sizes):

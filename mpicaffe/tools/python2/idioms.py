@@ -1,6 +1,7 @@
 """Python 2's ways with files, bytes, iterators and sorting that fissix does not port safely."""
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
 
@@ -22,6 +23,7 @@ def port_idioms(module: Module) -> None:
         _add_special_methods(module, kind)
     for comparison in module.find(ast.Compare):
         _port_empty_test(module, comparison)
+        _port_built_in_test(module, comparison)
     for test in module.find(ast.If):
         _port_new_folder(module, test)
 
@@ -100,6 +102,20 @@ def _port_empty_test(module: Module, comparison: ast.Compare) -> None:
         case ast.Compare(left=ast.Name(id=name), ops=[ast.Eq()], comparators=[ast.List(elts=[])]):
             if numpy and isinstance(module.parents[comparison], ast.If):
                 module.wrap(comparison, f"not isinstance({name}, {numpy}.ndarray) and ", "")
+
+
+def _port_built_in_test(module: Module, comparison: ast.Compare) -> None:
+    """A slip such as `assert len > 0` went unnoticed: a function was above every number."""
+    match comparison:
+        case ast.Compare(
+            left=ast.Name() as name,
+            ops=[ast.Gt() | ast.GtE() | ast.Lt() | ast.LtE() as order],
+            comparators=[ast.Constant(value=int() | float())],
+        ) if hasattr(builtins, module.full_name(name)):
+            # Still a test of the name, because `from ... import *` may have given it a number.
+            test = f"callable({name.id})"
+            test = f"{test} or" if isinstance(order, ast.Gt | ast.GtE) else f"not {test} and"
+            module.wrap(comparison, f"({test} ", ")")
 
 
 def _port_new_folder(module: Module, test: ast.If) -> None:
