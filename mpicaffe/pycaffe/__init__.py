@@ -2,6 +2,7 @@
 
 from mpicaffe.engines.devices import check_device, find_device
 from mpicaffe.formats.schema import TEST, TRAIN
+from mpicaffe.layers.blob_vec import BlobVec
 from mpicaffe.pycaffe.classifier import Classifier
 from mpicaffe.pycaffe.detector import Detector
 from mpicaffe.pycaffe.nccl import NCCL, Timer, has_nccl
@@ -40,6 +41,7 @@ __all__ = [
     "AdaDeltaSolver",
     "AdaGradSolver",
     "AdamSolver",
+    "BlobVec",
     "Classifier",
     "Detector",
     "NesterovSolver",

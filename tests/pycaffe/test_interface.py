@@ -77,6 +77,10 @@ def test_caffes_modules_are_ours_and_our_private_ones_are_not_caffes():
     assert pickle.loads(pickle.dumps(datum)) == datum
 
 
+def test_a_layers_parameters_have_caffes_type():
+    assert type(random_solver().net.params["score"]) is caffe._caffe.BlobVec
+
+
 def test_a_script_gets_the_weights_that_train_would_whether_it_steps_or_updates_by_hand():
     trained = make_solver(RANDOM_SOLVER, RANDOM_NET, seed=7)
     trained.step(5)
