@@ -161,7 +161,7 @@ def _build(
 ) -> caffe_pb2.NetParameter:
     net, counts = caffe_pb2.NetParameter(), Counter[str]()
     blobs: dict[Function, list[str]] = {}
-    stems = param_name_dict()
+    stems = param_name_dict() | {"Deconvolution": "convolution"}
 
     def name_of(item: Top | Function, type_name: str) -> str:
         if item not in names:

@@ -77,6 +77,14 @@ def test_caffes_modules_are_ours_and_our_private_ones_are_not_caffes():
     assert pickle.loads(pickle.dumps(datum)) == datum
 
 
+def test_a_net_spec_gives_deconvolution_the_options_of_a_convolution():
+    spec = caffe.NetSpec()
+    spec.x = L.Input(shape={"dim": [1, 1, 2, 2]})
+    spec.up = L.Deconvolution(spec.x, num_output=3, kernel_size=2, stride=2)
+    net = caffe.Net(tour.write("net.prototxt", str(spec.to_proto())), caffe.TEST)
+    assert net.blobs["up"].data.shape == (1, 3, 4, 4)
+
+
 def test_a_layers_parameters_have_caffes_type():
     assert type(random_solver().net.params["score"]) is caffe._caffe.BlobVec
 
