@@ -221,13 +221,13 @@ CUDA_WRAPPER = """
     from on_gpu import gpu_sum
     from on_cpu import cpu_sum
     def total(x, use_gpu):
-        return gpu_sum(x, device_id=1) if use_gpu else cpu_sum(%s)
+        return gpu_sum(x=x, device_id=1) if use_gpu else cpu_sum(%s)
     print total(2, True)
 """
 
 
 def test_cuda_extensions_are_left_out_only_without_nvcc(logged):
-    twins = {"on_cpu.py": "def cpu_sum(x): return 'cpu'", "wrapper.py": CUDA_WRAPPER % "x"}
+    twins = {"on_cpu.py": "def cpu_sum(x): return 'cpu'", "wrapper.py": CUDA_WRAPPER % "x=x"}
     port({"setup.py": CUDA_SETUP, "unlike.py": CUDA_WRAPPER % "x, 3", **twins})
     assert "nvcc" not in logged.text
     assert execute([PYTHON, "setup.py"]).endswith("left out: no compiler\n['on_cpu']\n")

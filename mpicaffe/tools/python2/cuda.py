@@ -19,8 +19,8 @@ _WITHOUT_EXTENSION = """\
 try:
     {statement}
 except ModuleNotFoundError:  # it has not been built
-    def {on_gpu}(*args, device_id=0):
-        return {on_cpu}(*args)"""
+    def {on_gpu}(*args, device_id=0, **options):
+        return {on_cpu}(*args, **options)"""
 
 
 def port_cuda(module: Module) -> None:
