@@ -43,10 +43,13 @@ def _layer(name: str, kind: str, bottoms: list[str], options: str = "", top: str
 
 
 def _data(database: str, batch_size: int) -> str:
+    """The published max_scale is 1. Beyond 0.7, rounding can make a crop wider than its image,
+    and then SSD's Caffe aborts.
+    """
     bounds = [f"min_jaccard_overlap: 0.{tenths}" for tenths in range(1, 10, 2)]
     samplers = "".join(
         f"batch_sampler {{ max_sample: 1 max_trials: 50 sample_constraint {{ {bound} }}\n"
-        "  sampler { min_scale: 0.3 min_aspect_ratio: 0.5 max_aspect_ratio: 2 } }\n"
+        "  sampler { min_scale: 0.3 max_scale: 0.7 min_aspect_ratio: 0.5 max_aspect_ratio: 2 } }\n"
         for bound in [*bounds, "max_jaccard_overlap: 1"]
     )
     options = f"""top: "label" transform_param {{ {_AUGMENTATION} }}
