@@ -48,9 +48,12 @@ class Pictures:
         image = read_image(path)
         zoom = max(1, _LEGIBLE // max(image.shape[:2]))
         image = resize_image(image, zoom * image.shape[0], zoom * image.shape[1], "NEAREST")
-        for each in reversed(found):  # the best on top
+        boxes = [([round(zoom * edge) for edge in each.box], each) for each in reversed(found)]
+        for box, each in boxes:
+            _outline(image, box, _colour(each.label))
+        for box, each in boxes:  # captions lie over all lines, and the best on top
             caption = f"{self._caption(each.label)} {each.score:.2f}"
-            _draw(image, [round(zoom * edge) for edge in each.box], caption, _colour(each.label))
+            _write_above(image, box, caption, _colour(each.label))
         is_encoded, content = opencv().imencode("." + target.rpartition(".")[2], image)
         require(is_encoded, f"{target}: the picture does not fit that format")
         with new_file(target, overwrite=self._overwrite) as partial:
@@ -84,15 +87,24 @@ def _colour(label: int) -> list[int]:
     return [round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN % 1, 0.6, 1)]
 
 
-def _draw(image: np.ndarray, box: list[int], caption: str, colour: list[int]) -> None:
-    cv2, (left, top, right, bottom) = opencv(), box
-    scale = max(1, max(image.shape) / 800)
-    line = round(2 * scale)
-    cv2.rectangle(image, (left, top), (right - 1, bottom - 1), colour, line)
+def _scale(image: np.ndarray) -> float:
+    """Of lines and letters."""
+    return max(1, max(image.shape) / 800)
+
+
+def _outline(image: np.ndarray, box: list[int], colour: list[int]) -> None:
+    left, top, right, bottom = box
+    width = round(2 * _scale(image))
+    opencv().rectangle(image, (left, top), (right - 1, bottom - 1), colour, width)
+
+
+def _write_above(image: np.ndarray, box: list[int], caption: str, colour: list[int]) -> None:
+    """But within the image."""
+    cv2, (left, top, _, _), scale = opencv(), box, _scale(image)
+    margin = round(2 * scale)
     font, stroke = (cv2.FONT_HERSHEY_SIMPLEX, 0.5 * scale), round(scale)
     (width, height), _ = cv2.getTextSize(caption, *font, stroke)
-    # Above the box, but within the image.
-    width, height = width + 2 * line, height + 3 * line
+    width, height = width + 2 * margin, height + 3 * margin
     x, y = max(0, min(left, image.shape[1] - width)), max(top, height)
     cv2.rectangle(image, (x, y - height), (x + width, y), colour, cv2.FILLED)
-    cv2.putText(image, caption, (x + line, y - 2 * line), *font, (0, 0, 0), stroke, cv2.LINE_AA)
+    cv2.putText(image, caption, (x + margin, y - 2 * margin), *font, (0, 0, 0), stroke, cv2.LINE_AA)
