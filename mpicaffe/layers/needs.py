@@ -22,6 +22,8 @@ class Needs(enum.Flag):
     LABEL_COUNTS = enum.auto()
     # Its passes call `context.communicator`, so all ranks must be in it at once.
     OTHER_RANKS = enum.auto()
+    # In training its forward rewrites its learned parameters, so ranks cannot share one copy.
+    OWN_WEIGHTS = enum.auto()
 
 
 class LayerState:

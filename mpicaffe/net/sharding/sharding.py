@@ -51,9 +51,9 @@ class Sharding:
     def adopt(self, nodes: Sequence[Node]) -> None:
         self._nodes = nodes if self._is_active else ()
         for node in self._nodes:
-            if needs := node.layer.needs_of_ranks():
+            needs, state = node.layer.needs_of_ranks(), node.layer.create_state()
+            if needs or state:
                 self.needs[node] = needs
-            state = node.layer.create_state()
             if Needs.DEALING in needs:
                 assert isinstance(state, UserState)
                 self._sources[node] = Source(node, state, replace(self._view))
