@@ -23,9 +23,8 @@ _HINTS = {
 }
 # Options of the forks, each with the value that switches it off.
 _SWITCHED_OFF = {
-    *(("torch_pooling", "false"), ("avg_include_pad", "true"), ("larc_turbo", "false")),
+    *(("torch_pooling", "false"), ("avg_include_pad", "true")),
     *(("relu", "false"), ("fuse", "false"), ("debug", "false"), ("label_smoothing", "0")),
-    *(("momentum_policy", "fixed"), ("weight_decay_policy", "fixed")),
     *(("forward_packing", "NCHW"), ("label_smoothing", "0.0")),
 }
 _MISPLACED = {

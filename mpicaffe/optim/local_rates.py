@@ -30,6 +30,7 @@ def local_rate(
     gradient: np.ndarray,
     scale: float,
     rate: float,
+    shift: Any = 0,
 ) -> Any:
     """`gradient` times `scale` is the mean gradient, before weight decay, and `rate` is the
     policy's. On a device the result stays there.
@@ -40,5 +41,5 @@ def local_rate(
     else:  # Intel Caffe leaves decay_mult out of this
         trust, divisor = param.local_gw_ratio, norm + param.weight_decay * weight_norm
     is_defined = (weight_norm > 0) & (norm > 0)
-    local = xp.where(is_defined, trust * weight_norm / (divisor + (divisor == 0)), 1)
+    local = xp.where(is_defined, trust * weight_norm / (divisor + (divisor == 0)), 1) + shift
     return xp.minimum(local, rate) if param.larc and param.larc_policy == "clip" else local * rate

@@ -7,6 +7,7 @@ import numpy as np
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.core.parameters import Span
 from mpicaffe.engines import operations
+from mpicaffe.layers.needs import Needs
 from mpicaffe.net import Net, precision
 from mpicaffe.optim.clipping import Clipper
 from mpicaffe.optim.loss_scale import LossScale
@@ -35,14 +36,15 @@ class Optimizer:
         net.space.add_history(rule.history_size)
         keep_step = param.snapshot_diff or context.visible is EVERYTHING
         rule.prepare(engine, keep_step=keep_step)
-        self.granularity = rule.granularity
+        self.granularity, needs = rule.granularity, net.sharding.needs.values()
         if param.clip_gradients >= 0 or self.loss_scale:
             self.granularity = Granularity.ALL
-        elif keep_step or is_watched:
+        elif keep_step or is_watched or any(Needs.OWN_WEIGHTS in n for n in needs):
             self.granularity = max(rule.granularity, Granularity.PARAMETER)
 
     def set_rate(self) -> None:
         self.rate = self.schedule.rate(self.iteration)
+        self._rule.begin(self.iteration, self.rate)
 
     def update_all(self) -> None:
         space = self._net.space

@@ -4,7 +4,7 @@ import enum
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from mpicaffe.log import log
 from mpicaffe.optim.local_rates import check_local_rates, local_rate
 
 RULES: Registry[Callable[[SolverParameter], "Rule"]] = Registry("solver type")
+# By a solver's field that changes its rule: what makes the rule, if that field is given.
+_VARIANTS: Registry[Callable[[SolverParameter], "Rule"]] = Registry("rule variant")
+
+
+def rule_maker(param: SolverParameter) -> Callable[[SolverParameter], "Rule"]:
+    plain = RULES[param.type]
+    given = (field.name for field, _ in param.ListFields())
+    return next((_VARIANTS[name] for name in given if name in _VARIANTS), plain)
 
 
 class Granularity(enum.IntEnum):
@@ -63,6 +71,9 @@ class Rule(ABC):
         """With `keep_step`, `apply` must leave what it has subtracted in the gradient."""
         self.engine = engine
 
+    def begin(self, iteration: int, rate: float) -> None:  # noqa: B027
+        """Called before an iteration's updates, perhaps more than once."""
+
     def corrected(self, rate: float, iteration: int) -> float:
         """The rate that `op` gets."""
         return rate
@@ -103,7 +114,8 @@ class KernelRule(Rule):
         scale, rate = factors.scale, factors.rate * parameter.lr_mult
         decay = self.param.weight_decay * parameter.decay_mult
         if self._has_local_rates:
-            local = local_rate(self.param, engine, weights, gradient, scale, factors.rate)
+            shift = self.local_rate_shift(arrays)
+            local = local_rate(self.param, engine, weights, gradient, scale, factors.rate, shift)
             if engine.on_device:  # the kernel takes its rate from the host, which would wait for it
                 regularize(engine.xp, weights, gradient, scale, decay, self.is_l1)
                 gradient *= local
@@ -111,6 +123,10 @@ class KernelRule(Rule):
             else:
                 rate = float(local)
         self.op.apply(*arrays, scale, decay, self.corrected(rate, factors.iteration))
+
+    def local_rate_shift(self, arrays: Arrays) -> Any:
+        """What is added to a parameter's local rate, before that meets the schedule's."""
+        return 0
 
 
 @RULES.register("SGD")

@@ -11,7 +11,7 @@ from mpicaffe.log import log
 from mpicaffe.net import report
 from mpicaffe.net.places import in_net
 from mpicaffe.optim.optimizer import Optimizer
-from mpicaffe.optim.rules import RULES, Granularity
+from mpicaffe.optim.rules import RULES, Granularity, rule_maker
 from mpicaffe.optim.schedule import Schedule
 from mpicaffe.parallel.reducers import create_reducer
 from mpicaffe.parallel.signals import Action
@@ -25,7 +25,7 @@ from mpicaffe.solvers.observer import Observer
 from mpicaffe.solvers.passes import Passes, has_user_parameters
 from mpicaffe.solvers.requests import Requests
 from mpicaffe.solvers.snapshots import Snapshots, start_from
-from mpicaffe.solvers.testing import run_test
+from mpicaffe.solvers.testing import is_test_due, run_test
 
 
 class _StopRequested(Exception):
@@ -51,7 +51,7 @@ class Solver:
         self.requests = Requests(self.communicator)
         self._is_checked = False
         with located(origin if param.type in RULES else prototxt.place(origin, "type")):
-            create_rule = RULES[param.type]
+            create_rule = rule_maker(param)
         with located(origin):
             check_options(param)
             rule, schedule = create_rule(param), Schedule(param)
@@ -135,7 +135,7 @@ class Solver:
             for net in (*self.test_nets, self.net):  # they may share a module's variables
                 net.sharding.start()
         for _ in range(iterations):
-            if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
+            if is_test_due(param, self.iter) and (self.iter or param.test_initialization):
                 self._test(listening=True)
             request = self._iterate()
             self._end_iteration()
@@ -166,7 +166,7 @@ class Solver:
         is_updated = passes.run(may_update=not inspectors)
         request = self.requests.outcome(passes.finish(self.requests.votes()))
         # A device's losses are read only before something is shown or saved.
-        pauses = self._is_due(param.snapshot, ahead=1) or self._is_due(param.test_interval, ahead=1)
+        pauses = self._is_due(param.snapshot, ahead=1) or is_test_due(param, self.iter + 1)
         if passes.must_be_read or displaying or request or pauses:
             self._catch_up(self.iter + 1, displaying)
         if inspectors:
@@ -188,7 +188,7 @@ class Solver:
             self.net.debug_info = False
             self._display.record(self.reducer.finish([self.net.forward()])[0])
             log.info("Iteration %d, loss = %g", self.iter, self._display.smoothed_loss)
-        if self._is_due(param.test_interval):
+        if is_test_due(param, self.iter):
             # That forward pass has used up a batch, so a new snapshot would not resume exactly.
             self._test(listening=param.snapshot_after_train)
 

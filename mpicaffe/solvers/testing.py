@@ -4,8 +4,28 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mpicaffe.core.communicator import Communicator
+from mpicaffe.core.registry import Registry
+from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.solvers.evaluators import Evaluation, Evaluator, Outputs, read_outputs
 from mpicaffe.solvers.splitting import Splitting
+
+# By a solver's field: how many iterations after each multiple of `test_interval` it puts the test.
+_OFFSETS: Registry[Callable[[SolverParameter], int]] = Registry("test offset")
+
+
+def is_test_due(param: SolverParameter, iteration: int) -> bool:
+    return param.test_interval > 0 and (iteration - _offset(param)) % param.test_interval == 0
+
+
+def count_tests(param: SolverParameter, iteration: int) -> int:
+    """Those before that iteration's."""
+    interval = param.test_interval or 1
+    first = _offset(param) % interval
+    return len(range(first, iteration, interval)[not (first or param.test_initialization) :])
+
+
+def _offset(param: SolverParameter) -> int:
+    return sum(_OFFSETS[name](param) for name in _OFFSETS if getattr(param, name))
 
 
 def run_test(

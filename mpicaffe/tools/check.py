@@ -23,7 +23,7 @@ from mpicaffe.net.node import Node
 from mpicaffe.net.places import in_layer, in_net, placed
 from mpicaffe.net.plan.fusions import fuse
 from mpicaffe.net.weights import load_weights
-from mpicaffe.optim.rules import RULES
+from mpicaffe.optim.rules import rule_maker
 from mpicaffe.optim.schedule import Schedule
 from mpicaffe.solvers import nets, readiness
 from mpicaffe.solvers.snapshots.folder import check_writable
@@ -45,7 +45,7 @@ class Checker:
 
     def check_solver(self, param: SolverParameter, origin: str) -> None:
         with self._noting(), located(prototxt.place(origin, "type")):
-            create_rule = RULES[param.type]
+            create_rule = rule_maker(param)
             with self._noting(), located(origin):
                 check_options(param)
                 create_rule(param)
@@ -96,6 +96,7 @@ class Checker:
                 self._context,
                 BatchCursor(self._context, 1, "check"),
                 forward_only=lenders is not None,
+                ranks=self._ranks,
                 report=lambda error: self.problems.setdefault(str(placed(error, net, origin))),
             )
         with self._noting(), in_net(net, origin):

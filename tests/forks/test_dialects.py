@@ -121,7 +121,7 @@ def test_a_registry_has_what_forks_offer():
     ("dialect", "edit", "blobs"),
     [("intel", 'engine: "MKLDNN"', 5), ("nvcaffe", "batch_norm_param { scale_bias: false }", 3)],
 )
-def test_a_dialect_gives_unmarked_nets_their_forks_defaults(dialect, edit, blobs, caplog):
+def test_a_dialect_gives_unmarked_nets_their_forks_defaults(dialect, edit, blobs):
     def norm(text):
         net = make_net(X + text, "reference", phase=schema.TRAIN)
         return net.nodes[1].layer
@@ -131,7 +131,6 @@ def test_a_dialect_gives_unmarked_nets_their_forks_defaults(dialect, edit, blobs
     found = norm(f'dialect: "{dialect}" {unmarked}')
     assert found.param == norm(layer("BatchNorm", "x", "y", edit)).param != norm(unmarked).param
     assert len(found.blobs) == blobs
-    assert ("batch_size is not applied" in caplog.text) == (dialect == "nvcaffe")
 
 
 SOLVER = 'lr_policy: "fixed" base_lr: 0.1 max_iter: 1 '

@@ -1,6 +1,7 @@
-"""What Intel's builds assume of a net that does not say."""
+"""What Intel's builds assume of a net that does not say, and when they test."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mpicaffe.formats.schema import LayerParameter, NetParameter
 from mpicaffe.log import log
@@ -12,3 +13,7 @@ def adapt(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
         layer.engine = "MKLDNN"
     if unmarked:
         log.info("Dialect intel (Intel Caffe): layers that name no engine have MKLDNN")
+
+
+def test_offset(solver: Any) -> int:
+    return solver.test_offset

@@ -6,9 +6,10 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import Context
 from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.fixed import FixedList
+from mpicaffe.core.registry import Registry
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats.added_fields import advice
-from mpicaffe.formats.schema import LayerParameter, NetParameter, Phase
+from mpicaffe.formats.schema import TRAIN, LayerParameter, NetParameter, Phase
 from mpicaffe.layers.base import MANY, Layer
 from mpicaffe.layers.data_base import PrefetchingLayer
 from mpicaffe.net import dialects
@@ -20,6 +21,8 @@ from mpicaffe.net.node import Node
 from mpicaffe.net.places import LayerError, in_layer
 
 Report = Callable[[UserError], None]
+# By a dialect whose batch sizes are for all ranks: what makes them those of one, given their count.
+_DIVISIONS: Registry[Callable[[Sequence[LayerParameter], int], None]] = Registry("batch division")
 
 
 def _stop(error: UserError) -> None:
@@ -33,14 +36,18 @@ def wire(
     *,
     forward_only: bool = False,
     report: Report = _stop,
+    ranks: int = 0,
 ) -> tuple[list[Node], dict[str, Blob]]:
     """The layers, set up and shaped, and the blobs by name.
 
-    If `report` returns, the faulty layer is left out, with those that depend on it.
+    If `report` returns, the faulty layer is left out, with those that depend on it. `ranks`
+    are those of a job that is only planned.
     """
     layers = graph.active_layers(net)
     require(layers, f"has no layers in the {Phase.Name(net.state.phase)} phase")
     dialects.settle(net, layers)
+    if net.dialect in _DIVISIONS and net.state.phase == TRAIN:
+        _DIVISIONS[net.dialect](layers, ranks or context.ranks)
     faulty = _check_names(layers, report)
     params = graph.with_splits(layers)
     nodes: list[Node] = []

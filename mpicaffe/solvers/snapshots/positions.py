@@ -15,6 +15,7 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.sharding import saving
+from mpicaffe.solvers.testing import count_tests
 
 
 def own_positions(nets: Sequence[Net]) -> list[NetPosition]:
@@ -73,8 +74,8 @@ def seek(nets: Sequence[Net], param: SolverParameter, iteration: int, saved: Res
     if saved and param.random_seed < 0:
         seed = saved.seed
         log.info("Going on with the snapshot's random seed, %d", seed)
-    tests = range(0, iteration, param.test_interval or 1)[not param.test_initialization :]
-    estimated = [NetPosition(count, {}) for count in [iteration] + [len(tests)] * len(nets[1:])]
+    tests = count_tests(param, iteration)
+    estimated = [NetPosition(count, {}) for count in [iteration] + [tests] * len(nets[1:])]
     known = saved.nets if saved else []
     for net, position in zip(nets, known + estimated[len(known) :], strict=False):
         net.cursor.resize(net.cursor.round_size)
