@@ -84,5 +84,10 @@ class DatumSource(Source):
     def is_encoded(self, index: int) -> bool:
         return self.datum(*self.database.item(index)).encoded
 
+    def floats_beside_pixels(self) -> int:
+        """How many numbers the first record has in `float_data`, if that is not its image."""
+        datum = self.datum(*self.database.item(0))
+        return len(datum.float_data) if datum.data else 0
+
     def datum(self, key: bytes, value: bytes) -> schema.Datum:
         return parse_datum(value, self.database.describe(key))

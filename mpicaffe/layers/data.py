@@ -46,7 +46,17 @@ class Data(TransformingLayer):
         source = self.source_type(database, transform.force_color if is_forced else None)
         if is_forced and not source.is_encoded(0):
             self.report_forced_colors()
+        if len(top) > 1:
+            self.check_labels(source)
         self.read_from(source, top)
+
+    def check_labels(self, source: DatumSource) -> None:
+        """Where PoseNet's labels are, Caffe reads nothing, and would train on labels of 0."""
+        if count := source.floats_beside_pixels():
+            found = f"{self.source_name}: its records have {count} numbers in float_data"
+            advice = "if those are their labels, as in PoseNet, give --dialect posenet"
+            require(any(source.sample_labels()), f"{found}, and no label but 0; {advice}")
+            log.warning("%s, which are ignored; %s", found, advice)
 
 
 @register_layer("ImageData")
