@@ -11,6 +11,15 @@ from mpicaffe.layers.base import Blobs, Layer, Saves
 from mpicaffe.log import log
 
 
+def drop_default_weight(param: Any) -> None:
+    if not param.loss_weight:
+        log.warning(
+            'Layer "%s" trains nothing: as in its fork, %s has no loss_weight unless given one',
+            *(param.name, param.type),
+        )
+        param.loss_weight.extend([0] * max(1, len(param.top)))
+
+
 class SmoothL1Loss(Layer):
     """Its bottoms are predictions, targets, and weights of the errors and then of their losses."""
 
@@ -23,12 +32,7 @@ class SmoothL1Loss(Layer):
     param: Any
 
     def __init__(self, param: Any, *place_in_net: Any) -> None:
-        if not param.loss_weight:
-            log.warning(
-                'Layer "%s" trains nothing: as in its fork, %s has no loss_weight unless given one',
-                *(param.name, param.type),
-            )
-            param.loss_weight.extend([0] * max(1, len(param.top)))
+        drop_default_weight(param)
         super().__init__(param, *place_in_net)
 
     @property
