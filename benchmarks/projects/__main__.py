@@ -5,6 +5,7 @@
 Each file in recipes/ names a project's folder under CHECKOUTS, and lists steps for bash. They run
 in a copy of that folder under WORK, where their logs go too. A step sees $RANKS, $ITERATIONS and
 $HERE, this folder, and its `python`, `mpicaffe` and `mpirun` are those beside this Python.
+A recipe's `setting` runs before each of its steps.
 """
 
 import argparse
@@ -49,7 +50,7 @@ def run_recipe(name: str, options: argparse.Namespace) -> bool:
         shutil.copytree(checkout, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
     for step in options.steps or recipe["steps"]:
         log, start = options.work / f"{name}.{step}.log", time.monotonic()
-        passed = run_step(recipe["steps"][step], copy, log, options)
+        passed = run_step(recipe.get("setting", "") + recipe["steps"][step], copy, log, options)
         outcome = "ok" if passed else f"FAILED, see {log}"
         print(f"{name:16} {step:8} {time.monotonic() - start:5.0f} s  {outcome}", flush=True)
         if not passed:
