@@ -48,7 +48,8 @@ class Layer:
     works_in_place: ClassVar[bool] = False  # its code is right if a top is its bottom
     is_loss: ClassVar[bool] = False  # its first top may go unnamed, and has loss weight 1
     always_reshapes: ClassVar[bool] = False  # before every forward, even for unchanged bottoms
-    statistic_count = 0  # its first so many parameters are written by forward, not learned
+    # So many of its parameters, from that one on, are written by forward and not learned.
+    statistic_count = first_statistic = 0
     valid_labels: Any = None  # in the last batch, if it needs LABEL_COUNTS
 
     op: Operation[Any] | None = None
@@ -117,6 +118,9 @@ class Layer:
 
     def before_replay(self, top: Blobs) -> None:
         """Send the device what changes from pass to pass, which a graph cannot hold."""
+
+    def is_statistic(self, index: int) -> bool:
+        return 0 <= index - self.first_statistic < self.statistic_count
 
     def carried_state(self) -> list[np.ndarray]:
         """Views of what one batch hands to the next, which a snapshot saves for each rank."""

@@ -6,6 +6,7 @@ is 1. Their options have been through net/build/fork_options.py.
 
 from collections.abc import Sequence
 from types import EllipsisType
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,39 +25,42 @@ STATISTICS = 3  # blobs
 Groups = list[tuple[slice | EllipsisType, operations.BatchNorm]]
 
 
-@register_layer("BatchNorm")
-class BatchNorm(Layer):
-    bottoms = tops = (1, 1)
-    reads = ("batch_norm_param",)
+class BatchNormBase(Layer):
+    """The arithmetic and the fusions. A subclass says which blobs hold what."""
+
+    bottoms = (1, 1)
+    tops: ClassVar[tuple[int, float]] = (1, 1)
     op: operations.BatchNorm
     works_in_place = True
     saves = Saves(bottoms=1)
     is_capturable = True
+    eps: float
+    measures: bool  # whether it normalises with the batch's own statistics
+    affine: range  # the indexes of its gain and shift, if it has them
+    group_size = 0  # of the images that are measured together, if that is not all
 
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
-        options = self.param.batch_norm_param
-        if options.HasField("use_global_stats"):
-            self._measures = not options.use_global_stats
-        else:
-            self._measures = self.phase == schema.TRAIN
-        self.statistic_count = STATISTICS * self._measures
-        self.keeps_averages = options.scale_bias
-        self.is_affine = options.scale_bias or options.HasField("use_weight_bias")
-        self._settle_multipliers()
-        channels = _channels(bottom[0])
-        for size in (channels, channels, 1):
-            self.add_parameter(size)
-        if self.is_affine:
-            name = "scale_filler" if options.scale_bias else "filler"
-            ones = schema.FillerParameter(value=1)
-            filler = getattr(options, name) if options.HasField(name) else ones  # type: ignore[arg-type]
-            self.add_parameter(channels, filler=filler)
-            if options.bias_term:
-                self.add_parameter(channels, filler=options.bias_filler)
-        self._mean, self._variance, self._ones, self._zeros = (
+    def allocate(self, bottom: Blob) -> int:
+        """For `setup`. Returns the number of channels."""
+        channels = _channels(bottom)
+        self.mean, self.variance, self._ones, self._zeros = (
             self.engine.zeros(channels) for _ in range(4)
         )
         self._ones += 1
+        return channels
+
+    def row(self, index: int) -> np.ndarray:
+        """A parameter with one axis, whatever its blob's shape."""
+        return self.parameter(index).reshape(-1)
+
+    def recall(self) -> None:
+        """Set `mean` and `variance`, before a pass that does not measure them."""
+
+    def record(self, samples: int) -> None:
+        """Take note of `mean` and `variance`, which were measured on so many values each."""
+
+    @property
+    def is_affine(self) -> bool:
+        return bool(self.affine)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._groups = self.prepare(bottom, relu=False)
@@ -64,18 +68,18 @@ class BatchNorm(Layer):
         top[0].reshape(*bottom[0].shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def prepare(self, bottom: Blobs, *, relu: bool) -> Groups:
-        options, channels = self.param.batch_norm_param, len(self._mean)
+        channels = len(self.mean)
         require(
             bottom[0].count and _channels(bottom[0]) == channels,
             f"{self.describe_bottoms(bottom)}, but the statistics are for {channels} channels",
         )
         images, *rest = bottom[0].shape if len(bottom[0].shape) > 1 else (bottom[0].count, 1)
-        size = options.stats_batch_size * self._measures or images
+        size = self.group_size * self.measures or images
         require(
             images % size == 0,
             f"stats_batch_size {size} must divide the batch, but {self.describe_bottoms(bottom)}",
         )
-        spec = operations.BatchNormSpec((size, *rest), options.eps, self._measures, relu)
+        spec = operations.BatchNormSpec((size, *rest), self.eps, self.measures, relu)
         return [
             (slice(start, start + size) if size < images else ..., self._prepare(spec))
             for start in range(0, images, size)
@@ -90,18 +94,19 @@ class BatchNorm(Layer):
         """`learner` holds gain and shift, if there are any: this layer, or a Scale. With an
         `addend`, which needs one operation that `can_add`, the result is max(0, it + the addend).
         """
-        affine = [learner.parameter(index) for index in self._affine_indexes(learner)]
+        indexes = self._affine_indexes(learner)
+        affine: list[np.ndarray] = [learner.parameter(index).reshape(-1) for index in indexes]
         gain, shift = [*affine, *(self._ones, self._zeros)[len(affine) :]]
         form = self.op.format
-        if not self._measures:
-            self._recall(*(self.parameter(index) for index in range(STATISTICS)))
+        if not self.measures:
+            self.recall()
         x = source.values.read(*form)
         addends = [addend.values.read(*form)] if addend else []
         y = target.values.write(*form)
         for images, op in groups:
-            op.forward(x[images], self._mean, self._variance, gain, shift, y[images], *addends)
-            if self._measures:
-                self._record(source.count // len(groups) // len(gain) * self._ranks)
+            op.forward(x[images], self.mean, self.variance, gain, shift, y[images], *addends)
+            if self.measures:
+                self.record(source.count // len(groups) // len(gain) * self._ranks)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0] or self.is_affine:
@@ -122,10 +127,10 @@ class BatchNorm(Layer):
         for index, parts in zip(indexes, zip(*sums, strict=True), strict=False):
             if learner.param_propagate_down[index]:
                 with learner.parameter_gradient(index) as total:
-                    total[...] = sum(parts[1:], parts[0])
+                    total.reshape(-1)[...] = sum(parts[1:], parts[0])
 
     def _affine_indexes(self, learner: Layer) -> range:
-        return range(STATISTICS if learner is self else 0, len(learner.blobs))
+        return self.affine if learner is self else range(len(learner.blobs))
 
     def needs_of_ranks(self) -> Needs:
         return Needs.OTHER_RANKS if self._ranks > 1 else Needs.NOTHING
@@ -133,7 +138,7 @@ class BatchNorm(Layer):
     @property
     def _ranks(self) -> int:
         """Over which it measures. Test nets never wait, as ranks run unequal numbers of batches."""
-        spans_ranks = self.context.sync_batch_norm and self._measures and self.phase == schema.TRAIN
+        spans_ranks = self.context.sync_batch_norm and self.measures and self.phase == schema.TRAIN
         return self.context.ranks if spans_ranks else 1
 
     def _prepare(self, spec: operations.BatchNormSpec) -> operations.BatchNorm:
@@ -141,15 +146,43 @@ class BatchNorm(Layer):
             return BatchNormOverRanks(spec, self.context)
         return self.engine.prepare(spec)
 
-    def _recall(self, means: np.ndarray, variances: np.ndarray, weight: np.ndarray) -> None:
-        share = (weight != 0) / (weight + (weight == 0))
-        self._mean[...], self._variance[...] = means * share, variances * share
 
-    def _record(self, samples: int) -> None:
+@register_layer("BatchNorm")
+class BatchNorm(BatchNormBase):
+    reads = ("batch_norm_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.batch_norm_param
+        if options.HasField("use_global_stats"):
+            self.measures = not options.use_global_stats
+        else:
+            self.measures = self.phase == schema.TRAIN
+        self.statistic_count = STATISTICS * self.measures
+        self.keeps_averages = options.scale_bias
+        self.eps, self.group_size = options.eps, options.stats_batch_size
+        self._settle_multipliers()
+        channels = self.allocate(bottom[0])
+        for size in (channels, channels, 1):
+            self.add_parameter(size)
+        if options.scale_bias or options.HasField("use_weight_bias"):
+            name = "scale_filler" if options.scale_bias else "filler"
+            ones = schema.FillerParameter(value=1)
+            filler = getattr(options, name) if options.HasField(name) else ones  # type: ignore[arg-type]
+            self.add_parameter(channels, filler=filler)
+            if options.bias_term:
+                self.add_parameter(channels, filler=options.bias_filler)
+        self.affine = range(STATISTICS, len(self.blobs))
+
+    def recall(self) -> None:
+        means, variances, weight = (self.parameter(index) for index in range(STATISTICS))
+        share = (weight != 0) / (weight + (weight == 0))
+        self.mean[...], self.variance[...] = means * share, variances * share
+
+    def record(self, samples: int) -> None:
         running = [self.parameter(index) for index in range(STATISTICS)]
         kept = self.param.batch_norm_param.moving_average_fraction
         correction = samples / max(samples - 1, 1)
-        self.op.track((self._mean, self._variance), running, kept, correction, self.keeps_averages)
+        self.op.track((self.mean, self.variance), running, kept, correction, self.keeps_averages)
 
     def _settle_multipliers(self) -> None:
         specs = self.param.param

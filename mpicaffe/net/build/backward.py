@@ -16,7 +16,7 @@ def mark_backward(nodes: Sequence[Node], *, force: bool) -> None:
             layer = node.layer
             layer.needs_backward = True
             layer.param_propagate_down = [
-                index >= layer.statistic_count for index in range(len(layer.blobs))
+                not layer.is_statistic(index) for index in range(len(layer.blobs))
             ]
             node.propagate_down = [
                 wanted or layer.allows_forced_backward(index)

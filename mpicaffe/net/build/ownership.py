@@ -62,7 +62,7 @@ class _Owners:
                 if spec.name:
                     self._named[spec.name] = parameter, deepcopy(spec)
             parameter.has_gradient |= layer.param_propagate_down[index]
-            parameter.is_statistic |= index < layer.statistic_count
+            parameter.is_statistic |= layer.is_statistic(index)
 
     def _share(self, blob: Blob, spec: ParamSpec, borrowed: bool) -> Parameter:
         parameter, agreed = self._named[spec.name]

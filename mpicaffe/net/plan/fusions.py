@@ -13,7 +13,7 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines.operations import SumSpec
 from mpicaffe.layers.base import Blobs, Saves
-from mpicaffe.layers.batch_norm import BatchNorm
+from mpicaffe.layers.batch_norm import BatchNormBase
 from mpicaffe.layers.convolution import Convolution
 from mpicaffe.layers.eltwise import Eltwise
 from mpicaffe.layers.gradients import pass_on
@@ -34,14 +34,15 @@ def _is_sum(node: Node) -> bool:
 
 
 def _is_norm(node: Node) -> bool:
-    if type(norm := node.layer) is not BatchNorm or not _passes_gradients_on(node):
+    norm = node.layer
+    if not (isinstance(norm, BatchNormBase) and norm.is_built_in and _passes_gradients_on(node)):
         return False
     # With a gain of its own it leaves its top's diff alone, where a ReLU would mask it.
     return not (norm.is_affine and norm.context.visible is EVERYTHING and not node.in_place)
 
 
 def _is_norm_without_gain(node: Node) -> bool:
-    return _is_norm(node) and not cast(BatchNorm, node.layer).is_affine
+    return _is_norm(node) and not cast(BatchNormBase, node.layer).is_affine
 
 
 def _is_channel_scale(node: Node) -> bool:
@@ -107,7 +108,7 @@ class BatchNormChain(Fusion):
     saves = Saves(bottoms=1)
 
     def prepare(self) -> None:
-        self._norm = cast(BatchNorm, self.head.layer)
+        self._norm = cast(BatchNormBase, self.head.layer)
         self._learner = self.nodes[_is_channel_scale(self.nodes[1])].layer
         self._groups = self._norm.prepare(self.head.bottom, relu=_is_relu(self.nodes[-1]))
         self.can_recompute = self._norm.op.can_recompute
@@ -135,7 +136,7 @@ class BatchNormSumReLU(Fusion):
     saves = Saves(bottoms=1, tops=1)
 
     def prepare(self) -> None:
-        self._norm = cast(BatchNorm, self.head.layer)
+        self._norm = cast(BatchNormBase, self.head.layer)
         self._learner = self.nodes[-3].layer
         self._groups = self._norm.prepare(self.head.bottom, relu=False)
         self._sum = self._norm.engine.prepare(SumSpec(relu=True))

@@ -2,9 +2,11 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.tools.onnx_export.graph import FLOAT, Graph, LayerInfo, converts, count, fixed
@@ -130,11 +132,21 @@ def _batch_norm(graph: Graph, info: LayerInfo) -> str:
         y = graph.op("BatchNormalization", x, gain, shift, *statistics, epsilon=options.eps)
     else:
         require(not options.stats_batch_size, "stats_batch_size needs use_global_stats: true")
-        centred, variance = _moments(graph, x, [0, *range(2, len(shape))])
-        y = graph.op("Div", centred, graph.op("Sqrt", graph.op("Add", variance, options.eps)))
-        for kind, array in zip(("Mul", "Add"), affine, strict=False):
-            y = graph.op(kind, y, array.reshape(-1, *[1] * (len(shape) - 2)))
+        y = scale_channels(graph, standardize(graph, x, shape, options.eps), shape, affine)
     return graph.reshape(y, shape, info.shape)
+
+
+def standardize(graph: Graph, x: str, shape: Shape, eps: float) -> str:
+    """Each channel, by the batch's own statistics."""
+    centred, variance = _moments(graph, x, [0, *range(2, len(shape))])
+    return graph.op("Div", centred, graph.op("Sqrt", graph.op("Add", variance, eps)))
+
+
+def scale_channels(graph: Graph, x: str, shape: Shape, affine: Sequence[np.ndarray]) -> str:
+    """`affine` has a gain and a shift, a gain, or nothing."""
+    for kind, array in zip(("Mul", "Add"), affine, strict=False):
+        x = graph.op(kind, x, array.reshape(-1, *[1] * (len(shape) - 2)))
+    return x
 
 
 @converts("MVN")
