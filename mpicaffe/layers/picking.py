@@ -1,4 +1,4 @@
-"""The poolings that no engine has: max with its mask, and stochastic."""
+"""The poolings that an engine may lack: max with its mask, and stochastic."""
 
 import math
 from collections.abc import Callable
@@ -73,6 +73,10 @@ class _OnePick(_GatheredPooling):
 
 class MaxPooling(_OnePick):
     outside = LOWEST
+    can_locate = True
+
+    def locate(self, mask: np.ndarray) -> None:
+        mask[...] = self.places.reshape(mask.shape)
 
     def _choose(self, windows: np.ndarray) -> np.ndarray:
         return windows == windows.max(axis=1, keepdims=True)

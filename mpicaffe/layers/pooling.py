@@ -92,18 +92,17 @@ class Pooling(_Pools):
                 "its last window overhangs the padding, which Intel Caffe's MKL engines count "
                 "in the average; only engine: CAFFE's average is supported there",
             )
-        with_mask = len(top) == 2
-        self.op = (
-            picking.MaxPooling(spec, self.engine) if with_mask else self.prepare(spec, options.pool)
-        )
+        self.op = self.prepare(spec, options.pool)
+        if len(top) == 2 and not self.op.can_locate:
+            self.op = picking.MaxPooling(spec, self.engine)
         for blob in top:
             blob.reshape(*spec.output_shape, layout=self.op.layout, dtype=self.op.format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         form = self.op.format
         self.op.forward(bottom[0].values.read(*form), top[0].values.write(*form))
-        if isinstance(self.op, picking.MaxPooling):
-            top[1].values.write()[...] = self.op.places.reshape(top[1].shape)
+        if len(top) == 2:
+            self.op.locate(top[1].values.write(*form))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

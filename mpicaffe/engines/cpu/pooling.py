@@ -39,6 +39,8 @@ class _Pooling(operations.Pooling):
 
 
 class MaxPooling(_Pooling):
+    can_locate = True
+
     @cached_property
     def _winners(self) -> ndarray:
         """Where in its window each maximum lay, counting from 1."""
@@ -60,6 +62,12 @@ class MaxPooling(_Pooling):
     def backward(self, dy: ndarray, dx: ndarray) -> None:
         tables = (*self._windows, self._offsets, self._winners)
         _max_backward(self._parts, flat(dy), dx.shape, *tables, flat(dx))
+
+    def locate(self, mask: ndarray) -> None:
+        _, channels, _, width = self.spec.input_shape
+        corners = (self._starts(0)[:, None] * width + self._starts(1)).ravel()
+        offsets = self._offsets // channels
+        _locate(self._parts, self._winners, channels, corners, offsets, flat(mask))
 
 
 class AveragePooling(_Pooling):
@@ -173,6 +181,24 @@ def _max_backward(
                     if places[c]:
                         dx[np.uintp(corner + offsets[places[c]] + c)] += values[c]
                 at += channels
+
+
+@kernel
+def _locate(
+    part: int,
+    parts: int,
+    winners: ndarray,
+    channels: int,
+    corners: ndarray,
+    offsets: ndarray,
+    mask: ndarray,
+) -> None:
+    first, stop = share(len(mask) // channels, part, parts)
+    for pixel in range(first, stop):
+        corner, at = corners[pixel % len(corners)], pixel * channels
+        places, target = winners[at : at + channels], mask[at : at + channels]
+        for c in range(len(places)):
+            target[c] = corner + offsets[places[c]] if places[c] else -1
 
 
 @kernel

@@ -32,6 +32,12 @@ class PoolingSpec(Spec["Pooling"]):
 
 
 class Pooling(Operation[PoolingSpec]):
+    can_locate = False
+
+    def locate(self, mask: ndarray) -> None:
+        """Where in its channel each of the last forward's maxima lay, or -1. If `can_locate`."""
+        raise NotImplementedError
+
     def forward(self, x: ndarray, y: ndarray) -> None:
         spec, xp = self.spec, self.engine.xp
         padded = self._padded(-np.inf if spec.method == "max" else 0)

@@ -10,7 +10,7 @@ from mpicaffe.errors import require
 from mpicaffe.formats.schema import TEST, PoolingParameter
 from mpicaffe.layers.lrn import reads_k
 from mpicaffe.layers.window_options import per_axis
-from mpicaffe.tools.onnx_export.graph import Graph, LayerInfo, converts, count, fixed
+from mpicaffe.tools.onnx_export.graph import FLOAT, Graph, LayerInfo, converts, count, fixed
 
 
 @converts("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "Im2col")
@@ -42,16 +42,18 @@ def _convolution(graph: Graph, info: LayerInfo) -> list[str]:
 
 
 @converts("Pooling")
-def _pooling(graph: Graph, info: LayerInfo) -> str:
+def _pooling(graph: Graph, info: LayerInfo) -> str | list[str]:
     options = info.param.pooling_param
-    require(len(info.top_shapes) == 1, "its second top, the places of the maxima, has no match")
-    if options.global_pooling and options.pool != options.STOCHASTIC:
+    has_mask = len(info.top_shapes) == 2
+    if options.global_pooling and options.pool != options.STOCHASTIC and not has_mask:
         kind = "GlobalMaxPool" if options.pool == options.MAX else "GlobalAveragePool"
         return graph.op(kind, info.x)
     is_global = options.global_pooling
     kernel = info.shape[2:] if is_global else per_axis(options, "kernel_size", 2, None, least=1)
     stride = per_axis(options, "stride", 2, 1, least=1)
     pad = per_axis(options, "pad", 2, 0, least=0)
+    if has_mask:
+        return _pool_with_mask(graph, info, (kernel, stride, pad))
     return _pool(graph, info, options.pool, (kernel, stride, pad), info.top_shapes[0][2:])
 
 
@@ -68,13 +70,29 @@ def _spp(graph: Graph, info: LayerInfo) -> str:
     return graph.op("Concat", *(graph.op("Flatten", level) for level in levels), axis=1)
 
 
+def _end_padding(info: LayerInfo, window: tuple[Shape, Shape, Shape], outputs: Shape) -> np.ndarray:
+    """Runtimes disagree about ceil_mode, so the padding at the end is spelt out."""
+    kernel, stride, pad = map(np.array, window)
+    return np.maximum((np.array(outputs) - 1) * stride + kernel - fixed(info.shape[2:]) - pad, 0)
+
+
+def _pool_with_mask(graph: Graph, info: LayerInfo, window: tuple[Shape, Shape, Shape]) -> list[str]:
+    kernel, stride, pad = window
+    end = _end_padding(info, window, info.top_shapes[0][2:])
+    require((end < kernel).all(), "its last window holds no input, and so has no place in a mask")
+    sliding = {"kernel_shape": kernel, "strides": stride, "pads": [*pad, *end.tolist()]}
+    y, places = graph.several(2, "MaxPool", info.x, **sliding)
+    # ONNX counts places through the whole batch, and Caffe within a channel.
+    places = graph.op("Mod", places, graph.integers(count(info.shape[2:])))
+    return [y, graph.op("Cast", places, to=FLOAT)]
+
+
 def _pool(
     graph: Graph, info: LayerInfo, method: int, window: tuple[Shape, Shape, Shape], outputs: Shape
 ) -> str:
-    """Runtimes disagree about ceil_mode, so the padding at the end is spelt out."""
     kernel, stride, pad = map(np.array, window)
     sizes = np.array(fixed(info.shape[2:]))
-    end = np.maximum((np.array(outputs) - 1) * stride + kernel - sizes - pad, 0)
+    end = _end_padding(info, window, outputs)
 
     def slide(kind: str, x: str, filling: float, **attributes: int) -> str:
         pads = [*pad.tolist(), *end.tolist()]
