@@ -13,6 +13,7 @@ from mpicaffe.log import log
 
 _MAX_STREAM_BYTES = 256 << 20  # a pipe or a device might never end
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_WORD = re.compile(r'"[^"]+"|\S+')
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how read_text keeps bytes that are not UTF-8
 _PIECE = 1 << 20  # characters that are split into lines at a time
 
@@ -133,6 +134,27 @@ def read_image_list(source: str, root: str = "") -> ImageList:
     if unlabelled and images.has_labels:
         raise UserError(f"{source}:{unlabelled[0]}: expected a path, a space and a label")
     return images
+
+
+def read_pair_list(source: str, root: str, second: str) -> tuple[FileList, FileList]:
+    """Lines of an image's path and one more word, which `second` describes. If it is empty, that
+    word may be missing, and the second list is empty.
+    """
+    images, others = FileList(source, root), FileList(source, root)
+    for number, line in _entries(source, root):
+        words = _WORD.findall(line)
+        if len(words) > 2:
+            words = re.split(r" *\t\s*", line)
+        if len(words) > 2 or (len(words) < 2 and (second or len(_WORD.findall(line)) > 2)):
+            raise UserError(
+                f"{source}:{number}: expected an image's path{second and f', a space and {second}'}"
+                "; put a path that has spaces in double quotes"
+            )
+        images.append(words[0], number)
+        if second:
+            others.append(words[1], number)
+    require(images, f"{source}: names no images")
+    return images, others
 
 
 def _count_labels(line: str) -> int:

@@ -1,5 +1,7 @@
 """Accuracy, overall and for each class."""
 
+import numpy as np
+
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.labels import LabelledLayer, count_labels
@@ -29,7 +31,7 @@ class Accuracy(LabelledLayer):
         # A tie counts against the label. A NaN score gets place 0, which is no hit.
         place = (scores >= scores[picks][:, None]).sum(axis=1)
         hit = counted & (place >= 1) & (place <= options.top_k)
-        hits, seen = hit.sum()[None], counted.sum()[None]
+        hits, seen = hit.sum()[None], self.total(counted)[None]
         if len(top) > 1:
             is_class = picks[1][..., None] == xp.arange(top[1].count)
             hits = xp.concatenate([hits, (is_class & hit[..., None]).sum(axis=(0, 1))])
@@ -41,6 +43,10 @@ class Accuracy(LabelledLayer):
         top[0].values.write()[...] = shares[0]
         if len(top) > 1:
             top[1].values.write()[...] = shares[1:]
+
+    def total(self, counted: np.ndarray) -> np.ndarray:
+        """What the first top divides the hits by."""
+        return counted.sum()
 
     def needs_of_ranks(self) -> Needs:
         counts_vary = self.param.accuracy_param.HasField("ignore_label") or len(self.param.top) > 1

@@ -1,6 +1,7 @@
 """What all data layers share: sharding, exact resume, shuffling and prefetching."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import ClassVar
 
 import numpy as np
 from google.protobuf.message import Message
@@ -149,7 +150,7 @@ class PrefetchingLayer(DataLayer):
 class TransformingLayer(PrefetchingLayer):
     """Images and labels, through transform_param."""
 
-    tops = (1, 2)
+    tops: ClassVar[tuple[int, float]] = (1, 2)
     op: operations.Transform
     source: Source
 

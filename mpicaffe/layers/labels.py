@@ -10,6 +10,9 @@ from mpicaffe.errors import UserError, require
 from mpicaffe.formats.schema import AccuracyParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer
 
+# An index that picks each label's score, and which labels count.
+Picks = tuple[tuple[np.ndarray, ...], np.ndarray]
+
 
 def as_indices(layer: Layer, values: np.ndarray, count: int, noun: str, of: str) -> np.ndarray:
     """Whole numbers below `count`. As in Caffe, fractions are cut off."""
@@ -67,13 +70,20 @@ class LabelledLayer(Layer):
 
     def read_labels(
         self, bottom: Blobs, options: LossParameter | AccuracyParameter | None = None
-    ) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        """An index that picks each label's score, and which labels count."""
-        xp, (outer, classes, inner) = self.xp, self.score_shape
-        labels = bottom[1].values.read().reshape(outer, inner)
-        counted = xp.ones(labels.shape, bool)
+    ) -> Picks:
+        labels = self.labels(bottom)
         if options is not None and options.HasField("ignore_label"):
-            counted = xp.trunc(labels) != options.ignore_label
+            return self.pick(labels, self.xp.trunc(labels) != options.ignore_label)
+        return self.pick(labels)
+
+    def labels(self, bottom: Blobs) -> np.ndarray:
+        return bottom[1].values.read().reshape(self.score_shape[::2])
+
+    def pick(self, labels: np.ndarray, counted: np.ndarray | None = None) -> Picks:
+        xp, (outer, classes, inner) = self.xp, self.score_shape
+        if counted is None:
+            counted = xp.ones(labels.shape, bool)
+        else:
             labels = xp.where(counted, labels, 0)
         labels = as_indices(self, labels, classes, "label", f'"{self.param.bottom[0]}"')
         return (xp.arange(outer)[:, None], labels, xp.arange(inner)), counted

@@ -88,16 +88,24 @@ class SoftmaxWithLoss(_ClassLoss):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._probabilities = softmax(self.xp, self.scores(bottom))
-        self._picks, self._counted = self.read_labels(bottom, self.param.loss_param)
-        self._divisor = divisor(self, self.fixed_divisor, self._counted)
-        total = (self._likelihoods(bottom) * self._counted).sum()
+        self._picks, counted = self.read_labels(bottom, self.param.loss_param)
+        self._label_weights = self.weigh(self._picks[1], counted)
+        self._divisor = self.find_divisor(counted, self._label_weights)
+        total = (self._likelihoods(bottom) * self._label_weights).sum()
         top[0].values.write()[...] = 0 - total / self._divisor
         if len(top) > 1:
             top[1].values.write()[...] = self._probabilities.reshape(top[1].shape)
 
     def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
         self._errors(dx)
-        dx *= (self._counted * (weight / self._divisor))[:, None]
+        dx *= (self._label_weights * (weight / self._divisor))[:, None]
+
+    def weigh(self, classes: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """How much each label counts."""
+        return counted
+
+    def find_divisor(self, counted: np.ndarray, weights: np.ndarray) -> np.ndarray | int:
+        return divisor(self, self.fixed_divisor, counted)
 
     def _likelihoods(self, bottom: Blobs) -> np.ndarray:
         """A logarithm for each label."""

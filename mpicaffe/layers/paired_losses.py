@@ -101,7 +101,7 @@ class ContrastiveLoss(EuclideanLoss):
 
 @register_layer("SigmoidCrossEntropyLoss")
 class SigmoidCrossEntropyLoss(_PairedLoss):
-    reads = ("loss_param",)
+    reads: ClassVar[tuple[str, ...]] = ("loss_param",)
     saves = Saves(bottoms=MANY)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

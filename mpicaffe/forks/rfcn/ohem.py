@@ -67,7 +67,7 @@ class SoftmaxWithLossOHEM(SoftmaxWithLoss):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         super().forward(bottom, top)
         if len(top) > 2:
-            losses = 0 - self._likelihoods(bottom) * self._counted
+            losses = 0 - self._likelihoods(bottom) * self._label_weights
             top[2].values.write()[...] = losses.reshape(top[2].shape)
 
 

@@ -1,0 +1,84 @@
+"""Images that are labelled pixel by pixel, from a list of pairs of files."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpicaffe.data.batch import Batch
+from mpicaffe.data.images import decode_any_depth, read_image, read_image_file, resize_image
+from mpicaffe.data.lists import read_pair_list
+from mpicaffe.data.source import Record, Source
+from mpicaffe.data.transformer import Transformer
+from mpicaffe.engines.layout import Shape
+from mpicaffe.errors import format_shape, located, require
+
+
+class LabelMap(NamedTuple):
+    """The label of a record."""
+
+    values: np.ndarray  # rows x columns
+    stored_size: Shape  # of the image in its file
+
+
+class LabelMapSource(Source):
+    interpolation = "NEAREST"  # any other would make up classes
+
+    def __init__(self, options: Any, second: str = "its label map's path", shrink: int = 1) -> None:
+        """`options` has ImageData's source, root_folder, is_color, new_height and new_width.
+        `second` is as in `read_pair_list`. Label maps are `shrink` times smaller than images.
+        """
+        require(
+            bool(options.new_height) == bool(options.new_width),
+            "give both new_height and new_width, or neither",
+        )
+        self._options, self._shrink = options, shrink
+        self.images, self.labels = read_pair_list(options.source, options.root_folder, second)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, index: int) -> Record:
+        options = self._options
+        with located(self.images.place(index)):
+            image = read_image(self.images.path(index), color=options.is_color)
+            stored = image.shape[:2]
+            labels = self.read_map(index, stored)
+            wanted = tuple(side // self._shrink for side in stored)
+            if options.new_height:
+                image = resize_image(image, options.new_height, options.new_width)
+                height, width = (side // self._shrink for side in image.shape[:2])
+                require(height and width, "its label map would be shrunk to nothing")
+                labels = resize_image(labels, height, width, self.interpolation)
+            else:
+                require(
+                    labels.shape[:2] == wanted,
+                    f"the image has {format_shape(stored)} pixels, so its label map needs "
+                    f"{format_shape(wanted)}, but has {format_shape(labels.shape[:2])}",
+                )
+        return Record(image.transpose(2, 0, 1), LabelMap(labels[..., 0], stored))
+
+    def read_map(self, index: int, image_size: Shape) -> np.ndarray:
+        """Rows x columns x 1."""
+        path = self.labels.path(index)
+        values = decode_any_depth(read_image_file(path), path)
+        colours = values[..., :3]
+        require(
+            colours.shape[2] == 1 or (colours == colours[..., :1]).all(),
+            f"{path}: has colours or a palette, but a label map holds its classes as grey values",
+        )
+        return values[..., :1]
+
+    def describe(self, index: int) -> str:
+        return f"{self.images.place(index)}: {self.images.path(index)}"
+
+
+class LabelMapTransformer(Transformer):
+    """Crops and mirrors each label map as its image. Adds the images' stored "sizes"."""
+
+    def store_labels(self, batch: Batch, labels: list[LabelMap], placement: np.ndarray) -> None:
+        height, width = self._crop or labels[0].values.shape
+        maps = batch.array("labels", (len(labels), 1, height, width), np.float32)
+        for target, label, (row, column, mirror) in zip(maps, labels, placement, strict=True):
+            part = label.values[row : row + height, column : column + width]
+            target[0] = part[:, ::-1] if mirror else part
+        batch.array("sizes", (len(labels), 2), np.int64)[:] = [each.stored_size for each in labels]
