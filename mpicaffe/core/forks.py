@@ -16,6 +16,7 @@ class Meaning:
     export: str = ""  # its ONNX converter
     # In place of those two: a function that respells the LayerParameter as one that we have.
     rewrite: str = ""
+    looks_back: bool = False  # whether that function also gets the layers before this one
     # Whether a LayerParameter can be this fork's. It is asked whatever the dialect.
     fits: Callable[[Any], bool] = lambda layer: True
     blobs: tuple[int, ...] = ()  # how many it has in a weights file, where that tells forks apart

@@ -98,7 +98,9 @@ def settle(
     forked = {kind for fork in FORKS.values() for kind in fork.layers}
     evidence = _Evidence(net, others, weights)
     taken: dict[tuple[str, str], dict[str, None]] = {}
-    for layer in (layer for layer in layers if layer.type in forked or layer.dialect):
+    for index, layer in enumerate(layers):
+        if layer.type not in forked and not layer.dialect:
+            continue
         with in_layer(layer):
             check_dialect(layer.dialect)
             asked, rewritten = layer.dialect or net.dialect, set[tuple[str, str]]()
@@ -110,12 +112,13 @@ def settle(
                     break
                 if layer.dialect != name:
                     taken.setdefault((name, reason), {})[layer.type] = None
-                if not (rewrite := FORKS[name].layers[layer.type].rewrite):
+                if not (found := FORKS[name].layers[layer.type]).rewrite:
                     layer.dialect = name
                     break
                 rewritten.add((name, layer.type))
                 _ = evidence.signs  # before this takes one away
-                FORKS[name].load(rewrite)(layer)
+                earlier = [layers[:index]] if found.looks_back else []
+                FORKS[name].load(found.rewrite)(layer, *earlier)
     for (name, reason), kinds in taken.items():
         log.info("Dialect %s (%s) for %s: %s", name, FORKS[name].title, ", ".join(kinds), reason)
 

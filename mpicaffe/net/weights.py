@@ -102,12 +102,18 @@ def assign(layer: Layer, index: int, array: np.ndarray) -> None:
     # Old files pad every shape to four axes with leading ones.
     padded = (1,) * (4 - len(blob.shape)) + blob.shape
     require(
-        array.shape in (blob.shape, padded),
+        array.shape in (blob.shape, padded) or (array.size == blob.count and _is_lax(layer, index)),
         f"parameter {index} is {format_shape(blob.shape)}, but the saved one is "
         f"{format_shape(array.shape)}; to train this layer afresh, rename it",
     )
     with layer.engine.filling(blob.values.write()) as values:
         values.reshape(array.shape)[...] = array
+
+
+def _is_lax(layer: Layer, index: int) -> bool:
+    """PERMISSIVE on a parameter that is not shared is how forks ask that only the count agree."""
+    specs = layer.param.param[index : index + 1]
+    return any(spec.share_mode == spec.PERMISSIVE and not spec.name for spec in specs)
 
 
 def _borrowed(nodes: Sequence[Node]) -> Iterator[frozenset[int]]:
