@@ -113,7 +113,64 @@ def wider(folder: Path) -> None:
         write(truth, "".join(f"{line}\n" for line in lines))
 
 
-LAYOUTS = {layout.__name__: layout for layout in (voc, selective_search, wider)}
+def label_maps(split: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Names, images and each pixel's class, at a quarter of the size. 0 is the background."""
+    for scene in scenes(split):
+        classes = np.zeros(scene.image.shape[:2], np.uint8)
+        for (left, top, right, bottom), label in zip(scene.boxes, scene.labels, strict=True):
+            classes[top - 1 : bottom, left - 1 : right] = 1 + label
+        yield scene.name, scene.image[::4, ::4], classes[::4, ::4]
+
+
+def voc_segmentation(folder: Path) -> None:
+    """One year of a VOCdevkit, with DeepLab's SegmentationClassAug."""
+    for split in COUNTS:
+        for name, image, classes in label_maps(split):
+            write(folder / "JPEGImages" / f"{name}.jpg", image)
+            for kind in ("SegmentationClass", "SegmentationClassAug"):
+                write(folder / kind / f"{name}.png", classes)
+        names = "".join(f"{scene.name}\n" for scene in scenes(split))
+        write(folder / "ImageSets" / "Segmentation" / f"{split}.txt", names)
+
+
+def sbd(folder: Path) -> None:
+    """The Semantic Boundaries Dataset, whose label maps are in MATLAB's structures."""
+    from scipy.io import savemat
+
+    (folder / "cls").mkdir(parents=True, exist_ok=True)
+    for name, image, classes in label_maps("trainval"):
+        write(folder / "img" / f"{name}.jpg", image)
+        savemat(folder / "cls" / f"{name}.mat", {"GTcls": {"Segmentation": classes}})
+    write(folder / "train.txt", "".join(f"{scene.name}\n" for scene in scenes("trainval")))
+
+
+def cityscapes(folder: Path) -> None:
+    """With its 19 classes for training, and 255 for the rest; and pairs.txt, which lists them."""
+    lines = []
+    for name, image, classes in label_maps("trainval"):
+        photo = folder / "leftImg8bit" / "train" / "town" / f"{name}_leftImg8bit.png"
+        truth = folder / "gtFine" / "train" / "town" / f"{name}_gtFine_labelTrainIds.png"
+        write(photo, image)
+        write(truth, np.where(classes < 19, classes, 255).astype(np.uint8))
+        lines.append(f"{photo} {truth}\n")
+    write(folder / "pairs.txt", "".join(lines))
+
+
+def bsds(folder: Path) -> None:
+    """HED-BSDS: images, and pictures of their edges."""
+    lines = []
+    for name, image, classes in label_maps("trainval"):
+        photo, truth = f"train/aug_data/0.0_1_0/{name}.jpg", f"train/aug_gt/0.0_1_0/{name}.png"
+        write(folder / photo, image)
+        write(folder / truth, cv2.Canny(classes, 1, 1))
+        lines.append(f"{photo} {truth}\n")
+    write(folder / "train_pair.lst", "".join(lines))
+
+
+LAYOUTS = {
+    layout.__name__: layout
+    for layout in (voc, selective_search, wider, voc_segmentation, sbd, cityscapes, bsds)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
