@@ -10,6 +10,7 @@ import pytest
 from mpicaffe.errors import UserError
 from mpicaffe.forks.ctc.alignments import ctc
 from mpicaffe.formats import schema
+from mpicaffe.net import read_model
 from mpicaffe.tools.onnx_export import build_model
 from tests.forks.face_text_cases import CASES, draw, results
 from tests.support import gpu_checks
@@ -78,6 +79,24 @@ def test_a_bare_normalize_needs_a_sign_of_its_fork():
         (layer("Permute", "y", "z"), 1),
     ):
         assert len(make_net(bare + sign, "reference").nodes[1].layer.blobs) == gains
+
+
+def test_weights_without_a_gain_are_amsoftmaxs(tmp_path):
+    net, weights = tmp_path / "net", tmp_path / "w.caffemodel"
+    net.write_text(inputs(x=(2, 3)) + layer("Normalize", "x", "y"))
+    stored = schema.NetParameter(layer=[{"name": "y", "type": "Normalize"}])
+    stored.layer.add(name="other").blobs.add(data=[1], shape={"dim": [1]})
+    weights.write_bytes(stored.SerializeToString())
+    assert read_model(str(net), "", [str(weights)]).layer[1].dialect == "amsoftmax"
+
+
+@needs_compiler
+def test_the_centres_take_the_loss_scale():
+    net = gpu_checks.build(text_of(CASES["centres"]), gpu_checks.engine("float16"))
+    net.loss_scale = 8
+    found = results("centres", net, net.nodes[-1].layer.blobs)
+    for key in ("x", "gradient 0"):
+        assert_close(found[key], 8 * recorded("faces_text.npz", "centres/")[key], 1e-2)
 
 
 def test_fix_gradient_leaves_the_norm_out():

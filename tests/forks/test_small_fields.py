@@ -9,6 +9,7 @@ from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.layers.fillers import fill
 from mpicaffe.solvers.testing import count_tests
+from mpicaffe.tools.preprocessing import preprocessing_of
 from tests.forks.face_text_cases import draw
 from tests.support.cases import layer, learned
 from tests.support.data_files import encoded_datum, noise
@@ -104,6 +105,8 @@ def test_intels_pad_surrounds_the_rounded_crop():
     net.forward()
     crop = np.rint((image[1:5, 1:5].transpose(2, 0, 1).astype("f4") - 100) * np.float32(0.33))
     assert_close(net.blobs["data"].data[3], np.pad(crop, ((0, 0), (2, 2), (2, 2))))
+    with pytest.raises(UserError, match="pad in transform_param works only in its data layer"):
+        preprocessing_of(net.nodes[0].layer.param)
 
 
 @pytest.mark.parametrize(("count", "size"), [(32, 5), (64, 3), (64, 7), (96, 11)])

@@ -20,6 +20,7 @@ declare(
         adapt="defaults:adapt",
         offers={
             "filler": {"gabor": "gabor:fill"},
+            "preprocessing": {"intel": "padded_data:Preprocessing"},
             "test offset": {"test_offset": "defaults:test_offset"},
         },
     )

@@ -6,9 +6,11 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.source import Source
+from mpicaffe.errors import require
 from mpicaffe.layers import data
 from mpicaffe.layers.base import Blobs
 from mpicaffe.layers.data_base import TransformingLayer
+from mpicaffe.tools import preprocessing
 
 
 class _Padding(TransformingLayer):
@@ -46,3 +48,13 @@ class Data(_Padding, data.Data):
 
 class ImageData(_Padding, data.ImageData):
     pass
+
+
+class Preprocessing(preprocessing.Preprocessing):
+    def learn(self, layer: Any) -> None:
+        require(
+            not layer.transform_param.pad,
+            "pad in transform_param works only in its data layer; give a deploy net, "
+            "with that pad in the first convolution",
+        )
+        super().learn(layer)
