@@ -55,18 +55,19 @@ def choose_gpu(arguments: Arguments, job: Job, solver: SolverParameter | None) -
     """This rank's GPU, or None for the CPU. All ranks call this together, and choose alike."""
     place, neighbours = job.communicator.host.rank, job.communicator.host.ranks
     if arguments.cpu:
-        _note_unused_gpus(arguments, job.communicator.ranks)
+        _note_unused_gpus("--gpu", _numbers(arguments) or (), job.communicator.ranks)
         return None
     if listed := _usable_gpus(arguments):
         if "engine" in arguments.given:
             log.warning("--engine is ignored: it chooses among the CPU's engines")
-        if solver and solver.HasField("device_id"):
+        if solver and (solver.HasField("device_id") or solver.device_ids):
             log.warning("device_id is ignored: --gpu chooses")
         if len(listed) > neighbours:
             log.warning("Only %d of the GPUs is used: each needs a rank of its own", neighbours)
         return listed[place % len(listed)]
     if solver is None:
         return None
+    _note_unused_gpus("device_id", solver.device_ids, job.communicator.ranks)
     if solver.HasField("solver_mode") and solver.solver_mode == SolverParameter.GPU:
         problem = "--engine names a CPU engine" if "engine" in arguments.given else _problem()
         if not (problem := next(filter(None, job.communicator.all_gather(problem)), None)):
@@ -75,7 +76,7 @@ def choose_gpu(arguments: Arguments, job: Job, solver: SolverParameter | None) -
             "%s asks for solver_mode: GPU, but none can be used; training on the CPU: %s",
             *(arguments.solver, problem),
         )
-    if solver.HasField("device_id"):
+    if solver.HasField("device_id") or solver.device_ids:
         log.warning("device_id is ignored on the CPU")
     return None
 
@@ -126,12 +127,12 @@ def _usable_gpus(arguments: Arguments) -> list[int]:
         raise UserError(f"{error}. {advice}") from None
 
 
-def _note_unused_gpus(arguments: Arguments, ranks: int) -> None:
-    if (count := len(_numbers(arguments) or ())) > ranks:
+def _note_unused_gpus(option: str, gpus: Sequence[int], ranks: int) -> None:
+    if len(gpus) > ranks:
         log.warning(
-            "--gpu names %d GPUs, but the job has %d rank(s); batch_size is for each, so the "
+            "%s names %d GPUs, but the job has %d rank(s); batch_size is for each, so the "
             "global batch is smaller, unless you raise iter_size",
-            *(count, ranks),
+            *(option, len(gpus), ranks),
         )
 
 
@@ -144,6 +145,11 @@ def _problem() -> str | None:
 
 
 def _solver_gpu(solver: SolverParameter, place: int, neighbours: int) -> int:
+    if solver.device_ids and not solver.HasField("device_id"):
+        device = solver.device_ids[place % len(solver.device_ids)]
+        with located("device_id"):
+            devices.properties(device)
+        return device
     if neighbours == 1 and not solver.HasField("device_id"):
         return max(devices.find_device(), 0)  # if all are taken, the engine says so of the first
     with located("device_id"):

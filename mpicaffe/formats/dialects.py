@@ -15,6 +15,7 @@ SCHEMA_HINTS = ("engine", "force_nd_im2col")
 _HINTS = {
     *SCHEMA_HINTS,
     *("cache", "precache", "threads", "parser_threads", "use_gpu_transform"),
+    *("richness", "mem_param"),
     *("eltwise_mem_sharing", "store_blobs_in_old_format", "split_param", "multinode"),
     *("conv_algorithm", "conv_algos_override", "default_conv_algos_override"),
     *("cudnn_convolution_algo_seeker", "cudnn_math_override", "default_cudnn_math_override"),
@@ -57,6 +58,15 @@ def reconcile(text: str, path: str, root: Descriptor, layer_types: Collection[st
             "%s: these hints are ignored where they change no result: %s", path, ", ".join(hints)
         )
     return outline.without(text, dropped)
+
+
+def respell_device_list(text: str, path: str) -> str:
+    """TSN's solvers list several values for `device_id`, which in Caffe's schema has one."""
+    entries = [entry for entry in outline.scan(text, path).entries if entry.name == "device_id"]
+    if len(entries) > 1 or (entries and entries[0].value is None):
+        for entry in reversed(entries):
+            text = text[: entry.start] + text[entry.start :].replace(entry.name, "device_ids", 1)
+    return text
 
 
 def _walk(parent: Entry, owner: Descriptor) -> Iterator[tuple[Descriptor, Entry]]:

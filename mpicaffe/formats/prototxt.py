@@ -59,6 +59,8 @@ def parse(path: str, message: M, layer_types: Collection[str] = ()) -> M:
     """The file as it is written, but for the forks' hints."""
     text = read_text(path, SIZE_LIMIT)
     require("\0" not in text, f"{path}: is a binary file, not a prototxt")
+    if isinstance(message, schema.SolverParameter) and "device_id" in text:
+        text = dialects.respell_device_list(text, path)
     failure = None
     if not any(hint in text for hint in dialects.SCHEMA_HINTS):
         failure = _fill(message, text)

@@ -126,7 +126,7 @@ class ScriptSolver:
         on_gpu = param.solver_mode == SolverParameter.GPU
         if param.HasField("solver_mode") and on_gpu != settings.wants_gpu():
             log.warning("%s: solver_mode is ignored: a script calls set_mode_gpu() or not", path)
-        if param.HasField("device_id"):
+        if param.HasField("device_id") or param.device_ids:
             log.warning("%s: device_id is ignored: a script calls set_device()", path)
         self._job: SolverJob | None = None  # under `mpicaffe run`
         if batch := BatchJob.current():

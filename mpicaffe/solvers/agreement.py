@@ -15,7 +15,7 @@ from mpicaffe.net.places import describe
 # These may differ: paths, nets (which are compared as built), and what only rank 0 reads.
 _OWN_FIELDS = (
     *("net", "train_net", "test_net", "net_param", "train_net_param", "test_net_param"),
-    *("snapshot_prefix", "weights", "random_seed", "device_id"),
+    *("snapshot_prefix", "weights", "random_seed", "device_id", "device_ids"),
 )
 _LONGEST_VALUE = 60  # characters
 

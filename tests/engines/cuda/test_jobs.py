@@ -172,6 +172,7 @@ def test_without_cupy_gpu_says_what_to_install():
     [
         ("", "solver_mode: GPU", [], ["Using GPUs 1", "GPU 1: Stand-in", "cuda engine, float32"]),
         ("", "solver_mode: GPU device_id: 2", ["--precision=tf32"], ["Using GPUs 2", "tf32"]),
+        ("", "solver_mode: GPU device_id: [2, 1]", [], ["Using GPUs 2", "device_id names 2 GPUs"]),
         ("", "solver_mode: CPU device_id: 2", ["--gpu=1"], ["GPUs 1", "device_id is ignored"]),
         ("", "solver_mode: GPU", ["--engine=reference"], ["training on the CPU", "Use CPU."]),
         ("", "", ["--precision=float64", "--transport=host"], ["float64", "--transport is ign"]),
