@@ -31,6 +31,10 @@ class Batch:
             array = self._arrays[name] = self._allocate(shape, dtype)
         return array
 
+    def filled(self, name: str) -> np.ndarray:
+        """The NumPy array that `array` gave last."""
+        return self._arrays[name]
+
     def send(self) -> None:
         sent = self._uploader.send(*self._arrays.values())
         self._sent = dict(zip(self._arrays, sent, strict=True))

@@ -10,13 +10,23 @@ from mpicaffe.data.source import Record, Source
 from mpicaffe.errors import UserError, require
 
 
+def open_video(path: str, absolute_path: str = "") -> Any:
+    """A cv2.VideoCapture. It is given an absolute path, which it cannot take for a URL."""
+    absolute_path = absolute_path or os.path.abspath(path)
+    require(os.path.isfile(absolute_path), f"{path}: there is no such video file")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet
+    cv2 = opencv()
+    capture = cv2.VideoCapture(absolute_path, cv2.CAP_FFMPEG)
+    require(capture.isOpened(), f"{path}: is not a readable video")
+    return capture
+
+
 class VideoSource(Source):
     """Frames are counted and reached by decoding, because containers only estimate both."""
 
     def __init__(self, path: str, skip_frames: int) -> None:
-        require(os.path.isfile(path), f"{path}: there is no such video file")
         self._path = path
-        self._absolute_path = os.path.abspath(path)  # which OpenCV cannot take for a URL
+        self._absolute_path = os.path.abspath(path)
         self._stride = skip_frames + 1
         self._lock = threading.Lock()
         self._capture = self._open()
@@ -45,8 +55,4 @@ class VideoSource(Source):
         return sum(1 for _ in iter(self._open().grab, False)) // self._stride
 
     def _open(self) -> Any:
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet
-        cv2 = opencv()
-        capture = cv2.VideoCapture(self._absolute_path, cv2.CAP_FFMPEG)
-        require(capture.isOpened(), f"{self._path}: is not a readable video")
-        return capture
+        return open_video(self._path, self._absolute_path)

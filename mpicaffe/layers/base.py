@@ -46,6 +46,7 @@ class Layer:
     tops: ClassVar[tuple[int, float]] = (0, MANY)
     reads: ClassVar[tuple[str, ...] | None] = None  # its *_param fields; None: any
     works_in_place: ClassVar[bool] = False  # its code is right if a top is its bottom
+    keeps_bottoms_apart: ClassVar[bool] = False  # each top is made from its own bottom alone
     is_loss: ClassVar[bool] = False  # its first top may go unnamed, and has loss weight 1
     always_reshapes: ClassVar[bool] = False  # before every forward, even for unchanged bottoms
     # So many of its parameters, from that one on, are written by forward and not learned.

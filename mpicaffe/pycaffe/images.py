@@ -61,7 +61,17 @@ def resize_image(im: np.ndarray, new_dims: Size, interp_order: int = 1) -> np.nd
     return resized
 
 
-def oversample(images: Sequence[np.ndarray] | np.ndarray, crop_dims: Size) -> np.ndarray:
+def flip_image(im: np.ndarray, scale: float = 128, is_flow: bool = False) -> np.ndarray:
+    """LRCN's: a mirror image. A flow image's first channel is also subtracted from `scale`."""
+    flipped = im[:, ::-1].copy()
+    if is_flow:
+        flipped[:, :, 0] = scale - flipped[:, :, 0]
+    return flipped
+
+
+def oversample(
+    images: Sequence[np.ndarray] | np.ndarray, crop_dims: Size, flow: bool = False
+) -> np.ndarray:
     """Ten crops of each image: the corners and the centre, and then their mirror images."""
     height, width = crop_dims
     crops: list[np.ndarray] = []
@@ -69,7 +79,7 @@ def oversample(images: Sequence[np.ndarray] | np.ndarray, crop_dims: Size) -> np
         rows, columns = (0, image.shape[0] - height), (0, image.shape[1] - width)
         five = [image[y : y + height, x : x + width] for y in rows for x in columns]
         five.append(centre_crop(image, crop_dims))
-        crops += five + [crop[:, ::-1] for crop in five]
+        crops += five + [flip_image(crop, 1, flow) for crop in five]
     return np.array(crops, np.float32)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mpicaffe.proto import caffe_pb2
-from mpicaffe.pycaffe.images import load_image, oversample, resize_image
+from mpicaffe.pycaffe.images import flip_image, load_image, oversample, resize_image
 from mpicaffe.pycaffe.transformer import Transformer
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "blobprotovector_str_to_arraylist",
     "caffe_pb2",
     "datum_to_array",
+    "flip_image",
     "load_image",
     "oversample",
     "resize_image",

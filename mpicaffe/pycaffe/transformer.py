@@ -18,6 +18,7 @@ class Transformer:
         self.raw_scale: dict[str, float] = {}
         self.mean: dict[str, np.ndarray] = {}
         self.input_scale: dict[str, float] = {}
+        self.is_flow: dict[str, bool] = {}
 
     def preprocess(self, in_: str, data: np.ndarray) -> np.ndarray:
         """Resize, transpose, swap channels, apply raw_scale, subtract the mean, and scale."""
@@ -76,6 +77,11 @@ class Transformer:
     def set_input_scale(self, in_: str, scale: float) -> None:
         self._item_shape(in_)
         self.input_scale[in_] = scale
+
+    def set_is_flow(self, in_: str, is_flow: bool) -> None:
+        """LRCN's. As there, it is only kept: `flip_image` and `oversample` must be told too."""
+        self._item_shape(in_)
+        self.is_flow[in_] = is_flow
 
     def set_mean(self, in_: str, mean: np.ndarray) -> None:
         """One value for each channel, or an image, which is resized to the input's size."""

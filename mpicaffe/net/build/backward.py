@@ -1,6 +1,7 @@
 """Which layers, bottoms and parameters need a gradient, and how much work that is."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.net.node import Node
@@ -45,7 +46,9 @@ def _mark_downstream_of_parameters(nodes: Sequence[Node]) -> None:
         inherited = [blob in learned for blob in node.bottom]
         node.propagate_down = list(layer.param.propagate_down) or inherited
         layer.needs_backward = any(inherited) or any(layer.param_propagate_down)
-        if layer.needs_backward:
+        if layer.keeps_bottoms_apart and not any(layer.param_propagate_down):
+            learned.update(compress(node.top, inherited))
+        elif layer.needs_backward:
             learned.update(node.top)
 
 

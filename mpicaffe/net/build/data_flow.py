@@ -62,6 +62,9 @@ def trace(nodes: Sequence[Node]) -> DataFlow:
         elif node.bottom and kind != "Silence":
             bottoms = node.bottom[:1] if kind in _READS_SHAPE_OF_SECOND else node.bottom
             inputs = [flows[blob] for blob in bottoms]
+            if layer.keeps_bottoms_apart and not layer.blobs:
+                flows.update(zip(node.top, inputs, strict=True))
+                continue
             if kind == "Concat" and _changes_batch(node):
                 rows = (row for blob in bottoms for row in flows[blob].resampled(blob.shape[0]))
                 flows[node.top[0]] = replace(_merged(inputs), rows=tuple(rows))
