@@ -120,12 +120,13 @@ class SigmoidCrossEntropyLoss(_PairedLoss):
         costs = xp.empty_like(x)
         self._softplus.forward(x, costs)
         costs -= x * targets
-        self._counted = targets
+        self._weights: np.ndarray | None = None  # of the gradients, unless they are all 1
+        counted = targets
         if options.HasField("ignore_label"):
-            self._counted = xp.trunc(targets) != options.ignore_label
-            costs *= self._counted
+            self._weights = counted = xp.trunc(targets) != options.ignore_label
+            costs *= counted
         fixed = fixed_divisor(options, len(x), x.size, LossParameter.BATCH_SIZE)
-        self._divisor = divisor(self, fixed, self._counted)
+        self._divisor = divisor(self, fixed, counted)
         top[0].values.write()[...] = costs.sum() / self._divisor
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
@@ -135,6 +136,6 @@ class SigmoidCrossEntropyLoss(_PairedLoss):
             dx = bottom[0].grads.write().reshape(self._shape)
             self._sigmoid.forward(x, dx)
             dx -= targets
-            if self.param.loss_param.HasField("ignore_label"):
-                dx *= self._counted
+            if self._weights is not None:
+                dx *= self._weights
             dx *= top[0].grads.read() / self._divisor

@@ -17,7 +17,7 @@ _KEEP_PLACES = frozenset(
     """AbsVal BN BNLL BatchNorm Bias Clip Concat Dropout ELU Eltwise Exp LRN Log MVN PReLU Power
     ReLU Scale Sigmoid Softmax Split Swish TanH Threshold""".split()  # noqa: SIM905
 )
-_ADVICE = "give its offset in crop_param"
+_ADVICE = "give its offset in crop_param, or --dialect bvlc for an offset of 0"
 
 
 def add_offsets(layer: LayerParameter, earlier: Sequence[LayerParameter]) -> None:
@@ -37,7 +37,7 @@ def add_offsets(layer: LayerParameter, earlier: Sequence[LayerParameter]) -> Non
     require(
         all(offset >= 0 and offset.denominator == 1 for offset in offsets),
         f"HED's Crop would start at ({', '.join(map(str, offsets))}), which is no pixel of "
-        f'"{layer.bottom[0]}"; change the padding, or {_ADVICE}',
+        f'"{layer.bottom[0]}"; change the padding, {_ADVICE}',
     )
     layer.crop_param.offset.extend(map(int, offsets))
 

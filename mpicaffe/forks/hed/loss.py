@@ -1,9 +1,6 @@
 """HED's cross-entropy, in which the edges of an image count as much as all the rest of it."""
 
-from collections.abc import Sequence
-
 from mpicaffe.layers.base import MANY, Blobs, Saves
-from mpicaffe.layers.labels import refuse_gradient
 from mpicaffe.layers.needs import Needs
 from mpicaffe.layers.paired_losses import SigmoidCrossEntropyLoss
 
@@ -24,15 +21,7 @@ class BalancedLoss(SigmoidCrossEntropyLoss):
         costs = xp.empty_like(x)
         self._softplus.forward(x, costs)
         costs -= x * targets
-        top[0].values.write()[...] = (costs * weights).sum() / self._batch
+        self._divisor = self._batch
+        top[0].values.write()[...] = (costs * weights).sum() / self._divisor
         # As in the fork, any other target adds no loss, but has the plain gradient.
         self._weights = weights + ~(is_edge | is_plain)
-
-    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        refuse_gradient(self, propagate_down, 1)
-        if propagate_down[0]:
-            x, targets = self.pair(bottom)
-            dx = bottom[0].grads.write().reshape(self._shape)
-            self._sigmoid.forward(x, dx)
-            dx -= targets
-            dx *= self._weights * (top[0].grads.read() / self._batch)
