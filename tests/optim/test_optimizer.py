@@ -1,5 +1,7 @@
 """What the optimiser derives from its granularity."""
 
+from dataclasses import replace
+
 import pytest
 
 from mpicaffe.formats.prototxt import read_solver
@@ -29,7 +31,8 @@ def test_only_an_update_that_needs_the_whole_gradient_waits_for_it(
     text = f'net: "net.prototxt" lr_policy: "fixed" base_lr: 0.01 {options}'
     write_job(text, cases.training_net(2))
     monkeypatch.setattr(Job, "latest", None)
-    solver, late = Solver(read_solver("solver.prototxt"), Job(None).create_context("reference")), []
+    context = replace(Job(None).create_context("reference"), visible=())
+    solver, late = Solver(read_solver("solver.prototxt"), context), []
     monkeypatch.setattr(solver.optimizer, "update_all", lambda: late.append(solver.iter))
     solver.step(1)
     assert solver.optimizer.granularity is granularity

@@ -8,6 +8,7 @@ import pytest
 
 from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto, contents, hdf5, schema, snapshot_files
+from mpicaffe.solvers.snapshots import start_from
 from tests.support import cases
 from tests.support.caffe_runs import assert_weights_match, solver_text
 from tests.support.cases import inputs, layer, learned
@@ -202,9 +203,9 @@ def test_the_wrong_file_is_explained(suffix):
     with pytest.raises(UserError, match=r"holds weights.*--weights"):
         solver.snapshots.restore(weights)
     with pytest.raises(UserError, match=r"is a solver state.*--snapshot"):
-        solver.snapshots.start_from([state])
+        start_from([solver.net], [state])
     with pytest.raises(UserError, match=r"net\.prototxt: is not a Caffe weights"):
-        solver.snapshots.start_from(["net.prototxt"])
+        start_from([solver.net], ["net.prototxt"])
     with pytest.raises(UserError, match=r"has 11 history blobs.*need 22"):
         make_solver(BASIC + 'type: "Adam"').snapshots.restore(state)
     with pytest.raises(UserError, match=r'"score" .*is 5x6, but the saved one is 3x6'):
