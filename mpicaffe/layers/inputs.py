@@ -6,7 +6,7 @@ from typing import TypeVar
 from mpicaffe.core.blob import Blob
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
-from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
+from mpicaffe.layers.base import MANY, Blobs, Layer, register_layer
 from mpicaffe.layers.fillers import fill
 
 T = TypeVar("T")
@@ -16,7 +16,6 @@ class SourceLayer(Layer):
     """A layer without bottoms, and so without gradients."""
 
     bottoms = (0, 0)
-    saves = Saves()  # a private copy of an Input's top would lack what the caller put there
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         pass

@@ -10,6 +10,8 @@ from mpicaffe.layers.shapes import Rearrangement
 from mpicaffe.net.plan import fusions, make_plan
 from mpicaffe.net.plan.routines import Fusion
 from tests.support.cases import AFFINE, inputs, layer, learned
+from tests.support.data_cases import image_data
+from tests.support.data_files import noise, write_image_list
 from tests.support.layer_trials import spoiling
 from tests.support.nets import make_net, parameters
 
@@ -177,6 +179,40 @@ def test_a_layer_that_declares_nothing_is_right_though_its_blobs_are_overwritten
     net = make_net(START + layer(kind, "c", top, name="p") + rest, dtype="float64", visible=visible)
     power = layer("Power", "c", top, "power_param { power: 3 }", name="p")
     assert_same_results(net, make_net(START + power + rest, "reference", "float64"))
+
+
+class Positives(Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(1)
+
+    def forward(self, bottom, top):
+        x = bottom[0].values.read()
+        top[0].reshape(np.count_nonzero(x > 0))
+        top[0].values.write()[...] = x[x > 0]
+
+
+DOUBLE = "power_param { scale: 2 }"
+
+
+def test_a_top_that_is_overwritten_may_get_its_shape_in_forward(monkeypatch):
+    monkeypatch.setattr(LAYERS, "_entries", LAYERS._entries | {"Positives": Positives})
+    text = layer("Positives", "x", "p") + layer("Power", "p", "p", DOUBLE, name="double")
+    net = make_net("force_backward: true " + inputs(x=(4,)) + text)
+    net.blobs["x"].data[...] = [1, -2, 3, 4]
+    net.forward()
+    assert net.blobs["p"].data.tolist() == [2, 6, 8]
+
+
+@pytest.mark.usefixtures("folder")
+def test_images_of_several_sizes_may_be_overwritten_under_force_backward():
+    images = [noise(4, 4, 3), noise(6, 5, 3), noise(1, 1, 3)]
+    write_image_list("list.txt", images)
+    text = image_data("list.txt", "batch_size: 1") + layer("Power", "data", "data", DOUBLE, "p")
+    net = make_net("force_backward: true " + text)
+    assert net.steps[0].top is net.steps[0].writes
+    for image in images:
+        net.forward()
+        assert np.array_equal(net.blobs["data"].data[0], 2.0 * image.transpose(2, 0, 1))
 
 
 @pytest.mark.usefixtures("cubes")

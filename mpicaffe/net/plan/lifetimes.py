@@ -19,6 +19,8 @@ def with_private_copies(steps: Sequence[Step]) -> list[Step]:
         # A user's layer gets its own blobs, overwritten as they are in Caffe.
         if not step.saved or isinstance(step.head.layer, python.Python | python.Layer):
             return step
+        if not step.reads:  # a source's tops may hold what the caller put there
+            return step
         saves = step.routine.saves
         inputs, outputs = saves.select(step.reads, step.writes)
         bottom = _with_copies(step.reads, [blob for blob in inputs if blob in step.writes])

@@ -61,6 +61,8 @@ class Step:
                 _assign(copy, blob)
         self.routine.forward(self.bottom, self.top)
         for blob, copy in outputs:
+            if blob.shape != copy.shape:  # the size of a result may depend on the values
+                blob.reshape_like(copy)
             _assign(blob, copy)
 
     def backward(self) -> None:
