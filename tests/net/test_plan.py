@@ -203,6 +203,15 @@ def test_a_top_that_is_overwritten_may_get_its_shape_in_forward(monkeypatch):
     assert net.blobs["p"].data.tolist() == [2, 6, 8]
 
 
+def test_an_input_may_be_overwritten_under_force_backward():
+    net = make_net("force_backward: true " + inputs(x=(2,)) + layer("AbsVal", "x", "x"))
+    net.blobs["x"].data[...] = [3, -2]
+    net.forward()
+    net.blobs["x"].diff[...] = 1
+    net.backward()
+    assert net.blobs["x"].data.tolist() == [3, 2] and net.blobs["x"].diff.tolist() == [1, -1]
+
+
 @pytest.mark.usefixtures("folder")
 def test_images_of_several_sizes_may_be_overwritten_under_force_backward():
     images = [noise(4, 4, 3), noise(6, 5, 3), noise(1, 1, 3)]
