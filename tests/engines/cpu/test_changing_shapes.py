@@ -45,6 +45,8 @@ def test_new_shapes_leave_nothing_behind():
     net, used = make_net(NET, visible=()), []
     for size in (50, 32):  # compiles the kernels of both Winograd tiles
         step(net, size, size)
+    for width in range(28, 37):  # grows the shared scratch memory to the most that is needed below
+        step(net, 33, width)
     tracemalloc.start()
     try:
         for height in (30, 31, 32):
