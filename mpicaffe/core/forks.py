@@ -20,6 +20,9 @@ class Meaning:
     # Whether a LayerParameter can be this fork's. It is asked whatever the dialect.
     fits: Callable[[Any], bool] = lambda layer: True
     blobs: tuple[int, ...] = ()  # how many it has in a weights file, where that tells forks apart
+    is_rare: bool = False  # if so, it rivals other forks' only on a sign of its fork
+    # For one of Caffe's types: whether `Fork.recognises` alone may choose it, or leaves it open.
+    follows_form: bool = True
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class _Evidence:
                     signs[kind] = {name for name, fork in FORKS.items() if kind in fork.layers}
                 for name, fork in FORKS.items():
                     if fork.recognises(message):
-                        signs[f"the form of {fork.title}'s nets"] = {name}
+                        signs[_form(name)] = {name}
         return signs
 
     @cached_property
@@ -141,10 +141,21 @@ def _choose(
         if fitting:
             signs = {} if asked == BVLC else evidence.signs
             fitting = [name for name in fitting if _is_marked(name, own, signs)]
+            for name in fitting:
+                firm = {sign: owners for sign, owners in signs.items() if sign != _form(name)}
+                require(
+                    FORKS[name].layers[kind].follows_form or _is_marked(name, own, firm),
+                    f"is one thing in Caffe and another in {_list([name])}, and the net's form "
+                    f"fits both; choose with --dialect {name} or --dialect {BVLC}, "
+                    "or caffe.set_dialect() in a script",
+                )
         if not fitting:
             return BVLC, ""
     elif len(having) == 1:
         return having[0], "no other fork has it"  # whose layer says what does not fit
+    for name in [name for name in fitting if FORKS[name].layers[kind].is_rare]:
+        if not _is_marked(name, own, evidence.signs):
+            fitting.remove(name)
     require(fitting, f"its bottoms and fields fit none of the forks that have it: {_list(having)}")
     fitting, by_own = _narrow(fitting, own, kind in LAYERS)
     by_weights = ""
@@ -181,9 +192,15 @@ def _narrow(names: list[str], signs: Signs, against_caffe: bool = False) -> tupl
 
 
 def _is_marked(name: str, own: Signs, signs: Signs) -> bool:
-    """Whether there is reason to take a fork's layer in place of Caffe's own."""
-    lineage = FORKS[name].lineage
-    return any(owners.intersection(lineage) for owners in own.values()) or {name} in signs.values()
+    """Whether there is reason to take a fork's layer in place of the usual one."""
+    if any(owners.intersection(FORKS[name].lineage) for owners in own.values()):
+        return True
+    family = {other for other, fork in FORKS.items() if name in fork.lineage}
+    return any(owners and owners <= family for owners in signs.values())
+
+
+def _form(name: str) -> str:
+    return f"the form of {FORKS[name].title}'s nets"
 
 
 def _code(name: str, kind: str) -> Any:

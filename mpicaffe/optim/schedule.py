@@ -4,7 +4,8 @@ import math
 from typing import ClassVar
 
 from mpicaffe.core.registry import Registry
-from mpicaffe.errors import require, suggestion
+from mpicaffe.errors import UserError, require
+from mpicaffe.formats.added_fields import advice
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 
@@ -40,10 +41,9 @@ class Schedule:
         policy = param.lr_policy
         require(policy, "lr_policy is missing")
         known = _POLICIES | {name: RATE_POLICIES[name].fields for name in RATE_POLICIES}
-        require(
-            policy in known,
-            f'unknown lr_policy "{policy}"{suggestion(policy, known)}; known: {", ".join(known)}',
-        )
+        if policy not in known:
+            hint = f"{advice(policy, known)}; known: {', '.join(known)}"
+            raise UserError(f'unknown lr_policy "{policy}"{hint}')
         self._added = None if policy in _POLICIES else RATE_POLICIES[policy](param)
         unused = {field for fields in known.values() for field in fields}.difference(known[policy])
         if self._added and max(param.rampup_interval, param.warmup_iter) <= 0:

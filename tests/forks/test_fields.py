@@ -147,6 +147,7 @@ def test_weights_load_whatever_their_layers_options_are(number):
         (layer("GSTiling", "x", "y"), r'"GSTiling" \(from the fork Vitis-AI, and not supported\)'),
         (layer("Lstm", "x", "y", "lstm_param {}"), r'"Lstm" \(from .* "lstm_param" \(from .*ocr'),
         ("layers { type: DENSE_CRF }", r'n:1: unknown layer type "DENSE_CRF" \(from .* DeepLab'),
+        ("layers { type: CONVOLUTION3D }", r"\(from the fork C3D 1.0"),
         ("layers { type: POOLIN }", 'did you mean "POOLING"'),
     ],
 )

@@ -36,6 +36,7 @@ class Normalize(_OverChannels):
     tops = (1, 2)
     reads = ("normalize_param",)
     saves = Saves(bottoms=1)
+    eps = EPS
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.options = self.param.normalize_param
@@ -51,7 +52,7 @@ class Normalize(_OverChannels):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         xp, x = self.xp, self.read(bottom[0].values)
-        sums = (xp.abs(x) if self._is_l1 else x * x).sum(axis=1, keepdims=True) + EPS
+        sums = (xp.abs(x) if self._is_l1 else x * x).sum(axis=1, keepdims=True) + self.eps
         self._norms = sums if self._is_l1 else xp.sqrt(sums)
         xp.divide(x, self._norms, out=self.write(top[0].values))
         for blob in top[1:]:

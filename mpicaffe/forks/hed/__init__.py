@@ -11,9 +11,11 @@ def _lacks_offsets(layer: Any) -> bool:
 
 def _pads_for_bare_crops(net: Any) -> bool:
     """A deploy net has no other sign. Its first convolution pads beyond its own reach, which
-    serves only to leave a margin to crop; and a crop at 0 would keep that margin.
+    serves only to leave a margin to crop; and a crop at 0 would keep that margin. The fork has
+    no crop_param, so a net that has one anywhere was written for another Caffe.
     """
-    if not any(layer.type == "Crop" and _lacks_offsets(layer) for layer in net.layer):
+    crops = [layer for layer in net.layer if layer.type == "Crop"]
+    if not crops or not all(map(_lacks_offsets, crops)):
         return False
     windows = (layer.convolution_param for layer in net.layer if layer.type == "Convolution")
     first = next(windows, None)
@@ -30,7 +32,8 @@ declare(
         layers={
             "Crop": Meaning(rewrite="crop:add_offsets", looks_back=True, fits=_lacks_offsets),
             "ImageLabelmapData": Meaning("data:ImageLabelmapData"),
-            "SigmoidCrossEntropyLoss": Meaning("loss:BalancedLoss"),
+            # The first FCN models have the same form, and Caffe's own loss.
+            "SigmoidCrossEntropyLoss": Meaning("loss:BalancedLoss", follows_form=False),
         },
         recognises=_pads_for_bare_crops,
     )

@@ -16,6 +16,13 @@ declare(
                 "mpicaffe.forks.pspnet.bn:BN", export="mpicaffe.forks.pspnet.export:bn", blobs=(4,)
             ),
             "Gather": _COLLECTIVE,
+            "Normalize": Meaning(
+                "normalize:Normalize",
+                export="export:normalize",
+                fits=lambda layer: not any(map(layer.HasField, ("norm_param", "normalize_param"))),
+                blobs=(0,),
+                is_rare=True,
+            ),
             "Scatter": _COLLECTIVE,
         },
     )
