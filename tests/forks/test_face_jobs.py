@@ -44,6 +44,7 @@ def write(folder, batch):
     return folder
 
 
+@pytest.mark.slow
 def test_two_ranks_are_one_process_and_resume_to_the_bit(tmp_path):
     one, two, again = write(tmp_path / "1", 8), write(tmp_path / "2", 4), write(tmp_path / "3", 4)
     run_jobs([(one, "log", TRAIN)], 1, tmp_path)

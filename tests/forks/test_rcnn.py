@@ -60,6 +60,7 @@ def test_layers_match_the_forks_on_a_device(name):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_graphs_are_recorded_around_the_pooling():
     ones = "data_filler { value: 1 } data_filler { value: 0 } data_filler { value: 1 }"
     shapes = "shape { dim: [1, 2, 4, 4] } shape { dim: [3, 5] } shape { dim: [3, 4] }"

@@ -13,7 +13,6 @@ from mpicaffe.tools.runs import read_runs
 from tests.support import fake_gpu
 from tests.support.cases import layer
 from tests.support.gpu_fixtures import needs_compiler
-from tests.support.marks import slow
 from tests.support.processes import run
 from tests.support.results import saved
 
@@ -95,7 +94,8 @@ def train(folder, ranks, test_iter, *flags, **options):
 
 
 # With two test batches, a rank has none, and it takes two tests to see all images.
-@pytest.mark.parametrize("job", [(2, TEST_ITER), *slow((3, 2))], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("job", [(2, TEST_ITER), (3, 2)], ids=str)
 def test_ranks_give_one_process_s_weights_scores_and_files(job, tmp_path):
     ranks, test_iter = job
     scores, weights, found = train(tmp_path / "ranks", ranks, test_iter)

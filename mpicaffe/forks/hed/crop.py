@@ -17,7 +17,7 @@ _KEEP_PLACES = frozenset(
     """AbsVal BN BNLL BatchNorm Bias Clip Concat Dropout ELU Eltwise Exp LRN Log MVN PReLU Power
     ReLU Scale Sigmoid Softmax Split Swish TanH Threshold""".split()  # noqa: SIM905
 )
-_ADVICE = "give its offset in crop_param, or --dialect bvlc for an offset of 0"
+_ADVICE = "give every Crop its offset in crop_param, or --dialect bvlc for an offset of 0"
 
 
 def add_offsets(layer: LayerParameter, earlier: Sequence[LayerParameter]) -> None:

@@ -6,7 +6,6 @@ from mpicaffe.layers.base import Blobs
 
 class Normalize(norms.Normalize):
     tops = (1, 1)
-    reads = ()
     eps = 1e-30  # the fork has none, and makes NaN of a sample of zeros
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
