@@ -137,7 +137,7 @@ class BatchNormBase(Layer):
 
     @property
     def _ranks(self) -> int:
-        """Over which it measures. Test nets never wait, as ranks run unequal numbers of batches."""
+        """How many ranks pool their statistics. In a test, ranks run unequal numbers of batches."""
         spans_ranks = self.context.sync_batch_norm and self.measures and self.phase == schema.TRAIN
         return self.context.ranks if spans_ranks else 1
 

@@ -23,7 +23,7 @@ class _Pools(Rearrangement):
 
     @property
     def is_capturable(self) -> bool:  # type: ignore[override]
-        # A graph would freeze that one's random key.
+        # A graph would repeat one set of STOCHASTIC pooling's random numbers.
         return not isinstance(self.op, picking.StochasticPooling)
 
     def image_shape(self, bottom: Blobs) -> Shape:
