@@ -146,7 +146,7 @@ def _resolve_paths(net: schema.NetParameter, named_in: str) -> None:
 def _resolve_options(field: Any, value: Any, named_in: str) -> None:
     if not field.message_type:
         return
-    for options in value if field.is_repeated else [value]:
+    for options in [value] if isinstance(value, Message) else value:
         for option, inner in options.ListFields():
             if isinstance(inner, str) and (
                 option.name in _PATH_FIELDS or option.full_name in PATHS

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from google.protobuf.message import Message
+
 from mpicaffe.core.forks import BVLC, FORKS, Meaning, dialect_names
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats import snapshot_files
@@ -218,9 +220,9 @@ def _fork_fields(message: Any) -> Iterator[tuple[str, set[str]]]:
         if field.full_name in OWNERS:
             yield field.name, OWNERS[field.full_name]
         if field.message_type and field.name != "blobs":
-            for inner in value if field.is_repeated else [value]:
+            for inner in [value] if isinstance(value, Message) else value:
                 yield from _fork_fields(inner)
-        elif field.enum_type and not field.is_repeated:
+        elif field.enum_type and isinstance(value, int):
             name = field.enum_type.values_by_number[value].name
             if owners := OWNERS.get(f"{field.enum_type.full_name}.{name}"):
                 yield f"{field.name}: {name}", owners
