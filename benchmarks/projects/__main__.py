@@ -71,10 +71,8 @@ def summarize(outcomes: dict[str, Outcome], options: argparse.Namespace) -> None
     for name, (passed, failure) in outcomes.items():
         print(f"{name:16} {' '.join(passed):28} {f'FAILED: {failure}' if failure else 'ok'}")
     count = sum(not outcome.failure for outcome in outcomes.values())
-    print(
-        f"{count} of {len(outcomes)} passed: {options.iterations} iterations on {options.ranks} "
-        f"ranks, at {'full' if options.full_size else 'small'} size"
-    )
+    settings = f"--iterations {options.iterations} --ranks {options.ranks}"
+    print(f"{count} of {len(outcomes)} passed, with {settings}{' --full-size' * options.full_size}")
 
 
 def main() -> None:
