@@ -42,7 +42,7 @@ def measure(name: str, folder: Path, spins: list[str], steps: int, rounds: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("nets", nargs="+", choices=net_names())
-    parser.add_argument("--spins", nargs="+", default=["300000", "10000", "3000"])
+    parser.add_argument("--spins", nargs="+", default=["300000", "10000", "1000"])
     parser.add_argument("--steps", type=int, default=10, help="in each turn")
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()

@@ -44,7 +44,7 @@ class Update(operations.BucketUpdate):
         spec = self.spec
         numbers = (spec.momentum, spec.square_decay, spec.delta)
         rule = (_RULES.index(spec.rule), *numbers, spec.l1, spec.keep_step)
-        # On a thread of its own it segments beside backward, which has the other cores.
+        # On a thread of its own it runs beside backward, which has the other cores.
         alone = threading.current_thread() is threading.main_thread()
         parts = parts_for(self.engine, len(weights)) if alone else 1
         addend = gradient[:0] if addend is None else addend
