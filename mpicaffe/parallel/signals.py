@@ -62,16 +62,35 @@ class SignalRequests:
     def _receive(self, number: int, _: object) -> None:
         if number == signal.SIGTERM and os.getpid() == self._process:
             self._terminated[0] = time.monotonic()
-        elif number == signal.SIGTERM:
-            threading.Thread(target=self._end_worker, args=(time.monotonic(),), daemon=True).start()
         self._pending.append(signal.Signals(number))
         self._is_stopping |= Action.STOP in self._effects[signal.Signals(number)]
 
-    def _end_worker(self, received: float) -> None:
+    def _end_worker(self, wakeups: int) -> None:
         """A forked worker inherits the handler. A TERM for it alone must end it, but after one for
         the whole job the rank still needs its data, until it has stopped.
         """
+        for number in iter(lambda: os.read(wakeups, 1), b""):
+            if number[0] == signal.SIGTERM and signal.getsignal(signal.SIGTERM) == self._receive:
+                break
+        else:
+            return  # the worker has closed the pipe
+        received = time.monotonic()
         time.sleep(TOGETHER)
         while self._terminated[0] > received - TOGETHER and os.getppid() == self._process:
             time.sleep(0.05)
         os._exit(128 + signal.SIGTERM)
+
+
+def _listen_in_worker() -> None:
+    """Python's handlers wait for the main thread, which in a Pool's worker may be stuck on a lock
+    for good. So a thread hears of signals through a pipe.
+    """
+    requests = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    if isinstance(requests, SignalRequests):
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        threading.Thread(target=requests._end_worker, args=(reader,), daemon=True).start()
+
+
+os.register_at_fork(after_in_child=_listen_in_worker)
