@@ -87,7 +87,9 @@ def properties(device: int) -> dict[str, Any]:
 
 
 def describe(device: int) -> list[str]:
-    found = properties(device)
+    found, runtime = properties(device), load_cupy().cuda.runtime
+    # CuPy's properties have this one only on AMD's GPUs.
+    found["memPitch"] = runtime.deviceGetAttribute(runtime.cudaDevAttrMaxPitch, device)
     found["name"] = found["name"].decode()
     for key in _YES_OR_NO:
         found[key] = "Yes" if found[key] else "No"

@@ -13,8 +13,13 @@ class LibraryError(RuntimeError):
 def open_library(name: str) -> Any:
     """From NVIDIA's wheels, a conda environment or the system, as CuPy finds its own."""
     try:
-        loaded = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
-        return ctypes.CDLL(loaded.abs_path)
+        finder = importlib.import_module("cuda.pathfinder")
+        if name == "cudnn" and tuple(map(int, finder.__version__.split(".")[:2])) < (1, 7):
+            raise ImportError(
+                f"cuda-pathfinder {finder.__version__} is too old to find it; "
+                'run: pip install "cuda-pathfinder>=1.7"'
+            )
+        return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
     except (ImportError, OSError, RuntimeError) as error:
         raise LibraryError(f"{name} cannot be loaded: {str(error).splitlines()[0]}") from None
 

@@ -156,6 +156,13 @@ def test_cudnns_refusals_are_explained():
         cudnn.Descriptors(cudnn.Cudnn(), spec, "float32")
 
 
+def test_a_pathfinder_that_does_not_know_cudnn_is_named(monkeypatch):
+    monkeypatch.setattr("cuda.pathfinder.__version__", "1.6.0")
+    assert open_library("cublas")
+    with pytest.raises(LibraryError, match=r"cuda-pathfinder 1\.6\.0 is too old .* pip install"):
+        open_library("cudnn")
+
+
 def public(thing):
     return {name for name in vars(thing) if not name.startswith("_")}
 

@@ -45,7 +45,6 @@ def _properties(device):
         "sharedMemPerBlock": 49152,
         "regsPerBlock": 65536,
         "warpSize": 32,
-        "memPitch": 2**31 - 1,
         "maxThreadsPerBlock": 1024,
         "maxThreadsDim": (1024, 1024, 64),
         "maxGridSize": (2**31 - 1, 65535, 65535),
@@ -67,6 +66,8 @@ _runtime = _module(
     free=_free,
     memGetInfo=lambda: ((1 << 33) - timeline.MemoryPool().total_bytes(), 1 << 33),
     getDeviceProperties=_properties,
+    cudaDevAttrMaxPitch=11,
+    deviceGetAttribute=lambda attrib, device: {11: 2**31 - 1}[attrib],
     deviceGetPCIBusId=lambda device: f"0000:{machine.visible()[device]:02X}:00.0",
 )
 _cuda = _module(
