@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 BVLC = "bvlc"  # the dialect of the core's own layers
 
@@ -21,8 +21,15 @@ class Meaning:
     fits: Callable[[Any], bool] = lambda layer: True
     blobs: tuple[int, ...] = ()  # how many it has in a weights file, where that tells forks apart
     is_rare: bool = False  # if so, it rivals other forks' only on a sign of its fork
-    # For one of Caffe's types: whether `Fork.recognises` alone may choose it, or leaves it open.
+    # For one of Caffe's types: whether `Fork.recognises` or `Fork.weighs` alone may choose it.
     follows_form: bool = True
+
+
+class Verdict(NamedTuple):
+    """On a net that runs both in Caffe and in a fork, with different results."""
+
+    is_forks: bool | None  # None if nothing tells
+    words: str  # the sign that tells, or else how the results differ
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,9 @@ class Fork:
     offers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # Whether a NetParameter is this fork's, for a sign that is neither a field nor a layer type.
     recognises: Callable[[Any], bool] = lambda net: False
+    # Likewise, where the weights may tell too. It also gets a function that reads their
+    # `Definitions`, and is None for a net that can be only one thing.
+    weighs: Callable[[Any, Callable[[], Any]], Verdict | None] = lambda net, saved: None
     # A function of a net and its layers that gives them the fork's defaults, if it is asked for.
     # It may be called again on the same layers.
     adapt: str = ""

@@ -13,6 +13,7 @@ from mpicaffe.formats import contents, wire
 from mpicaffe.formats.contents import LayerWeights, Resume, SolverState, Weights
 from mpicaffe.formats.files import read_bytes, reading
 from mpicaffe.formats.saved_schema import SavedBlob, SavedLayer, SavedNet, SavedState, Seal
+from mpicaffe.formats.schema import LayerParameter
 
 M = TypeVar("M", bound=Message)
 
@@ -56,6 +57,17 @@ def read_checksum(path: str) -> int | None:
         file.seek(-_FIELD_SIZE, os.SEEK_END)
         trailer = _try_parse(Seal, file.read())
         return trailer.checksum if trailer and trailer.HasField("checksum") else None
+
+
+def read_definitions(path: str) -> list[LayerParameter]:
+    """The layers of the net that saved these weights, without their blobs. The forks' field
+    numbers clash, so trust only the options of the types that are Caffe's.
+    """
+    net = _try_parse(SavedNet, read_bytes(path)) or SavedNet()
+    for layer in net.layer:
+        layer.ClearField("blobs")
+    layers = (_try_parse(LayerParameter, layer.SerializeToString()) for layer in net.layer)
+    return [layer for layer in layers if layer is not None]
 
 
 def read_blob(path: str) -> np.ndarray:

@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats import binaryproto, hdf5
 from mpicaffe.formats.contents import Resume, Snapshot, SolverState, Weights
 from mpicaffe.formats.files import describe_os_error, flush, partial_file, read_bytes, writing
+from mpicaffe.formats.schema import LayerParameter
 from mpicaffe.log import log
 
 _NAME = r"_iter_(0|[1-9][0-9]*)\.(?:caffemodel|solverstate)(\.h5)?"
@@ -69,6 +71,18 @@ def read_weights(path: str) -> Weights:
     if isinstance(content, SolverState):
         raise UserError(f"{path}: is a solver state, not weights; resume it with --snapshot")
     return content
+
+
+class Definitions(NamedTuple):
+    """What a weights file says of the net that saved it. HDF5 files say nothing."""
+
+    layers: list[LayerParameter]
+    is_ours: bool  # whether mpicaffe wrote it
+
+
+def read_definitions(path: str) -> Definitions:
+    layers = [] if _is_hdf5(path) else binaryproto.read_definitions(path)
+    return Definitions(layers, read_checksum(path) is not None)
 
 
 def read_state(path: str) -> SolverState:

@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from mpicaffe.core.forks import BVLC, FORKS, Meaning, dialect_names
+from mpicaffe.core.forks import BVLC, FORKS, Meaning, Verdict, dialect_names
 from mpicaffe.errors import UserError, require, suggestion
 from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.added_fields import OWNERS
@@ -72,7 +72,25 @@ class _Evidence:
                 for name, fork in FORKS.items():
                     if fork.recognises(message):
                         signs[_form(name)] = {name}
+        signs |= {each.words: {name} for name, each in self.verdicts.items() if each.is_forks}
         return signs
+
+    @cached_property
+    def verdicts(self) -> dict[str, Verdict]:
+        found = {name: fork.weighs(self._net, self._definitions) for name, fork in FORKS.items()}
+        return {name: verdict for name, verdict in found.items() if verdict}
+
+    def firm_signs(self, name: str) -> Signs:
+        """All but those that a fork reads from the net's form or its weights."""
+        weak = _form(name), name in self.verdicts and self.verdicts[name].words
+        return {sign: owners for sign, owners in self.signs.items() if sign not in weak}
+
+    def _definitions(self) -> list[snapshot_files.Definitions]:
+        found = []
+        for path in filter(None, self._weights):
+            with suppress(UserError):  # which loading the file will raise
+                found.append(snapshot_files.read_definitions(path))
+        return found
 
     @cached_property
     def blob_counts(self) -> dict[str, int]:
@@ -100,6 +118,7 @@ def settle(
     forked = {kind for fork in FORKS.values() for kind in fork.layers}
     evidence = _Evidence(net, others, weights)
     taken: dict[tuple[str, str], dict[str, None]] = {}
+    passed_over: dict[tuple[str, str], Verdict] = {}
     for index, layer in enumerate(layers):
         if layer.type not in forked and not layer.dialect:
             continue
@@ -109,7 +128,9 @@ def settle(
             while True:
                 name, reason = _choose(layer, asked, evidence, rewritten)
                 if name == BVLC:
-                    if layer.dialect in FORKS:
+                    rivals = {} if asked or rewritten else _rivals(layer, evidence)
+                    passed_over |= rivals
+                    if rivals or layer.dialect in FORKS:
                         layer.dialect = BVLC
                     break
                 if layer.dialect != name:
@@ -123,6 +144,27 @@ def settle(
                 FORKS[name].load(found.rewrite)(layer, *earlier)
     for (name, reason), kinds in taken.items():
         log.info("Dialect %s (%s) for %s: %s", name, FORKS[name].title, ", ".join(kinds), reason)
+    for (name, kind), verdict in passed_over.items():
+        if verdict.is_forks is None:
+            log.warning(
+                f"Nothing tells whether this net's {kind} is Caffe's or {_list([name])}'s, so it "
+                f"is Caffe's: %s. Choose with --dialect {name} or --dialect {BVLC}, "
+                "or caffe.set_dialect() in a script",
+                verdict.words,
+            )
+        else:
+            log.info("Dialect %s for %s: by %s", BVLC, kind, verdict.words)
+
+
+def _rivals(layer: LayerParameter, evidence: _Evidence) -> dict[tuple[str, str], Verdict]:
+    """By fork and type: the verdicts of those in which a layer of Caffe's would differ."""
+    return {
+        (name, layer.type): verdict
+        for name, verdict in evidence.verdicts.items()
+        if (found := FORKS[name].layers.get(layer.type))
+        and found.follows_form
+        and not verdict.is_forks
+    }
 
 
 def _choose(
@@ -144,7 +186,7 @@ def _choose(
             signs = {} if asked == BVLC else evidence.signs
             fitting = [name for name in fitting if _is_marked(name, own, signs)]
             for name in fitting:
-                firm = {sign: owners for sign, owners in signs.items() if sign != _form(name)}
+                firm = evidence.firm_signs(name) if signs else {}
                 require(
                     FORKS[name].layers[kind].follows_form or _is_marked(name, own, firm),
                     f"is one thing in Caffe and another in {_list([name])}, and the net's form "

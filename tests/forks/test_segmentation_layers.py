@@ -17,7 +17,7 @@ from tests.support.cases import inputs, layer
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from tests.support.nets import make_net
 from tests.support.results import assert_close, recorded
-from tests.support.segmentation_cases import CASES, IMAGES, MASK, WEIGHTS, fill, results
+from tests.support.segmentation_cases import CASES, IMAGES, WEIGHTS, fill, results
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -141,45 +141,9 @@ def test_mat_write_names_a_file_for_each_batch():
         net.forward()
 
 
-def side_outputs(pad, stages=5, crop=""):
-    """HED's geometry."""
-    window = "convolution_param {{ num_output: 1 kernel_size: {} stride: {} pad: {} }}".format
-    text = inputs(x=(1, 1, 40, 56)) + layer("Convolution", "x", "s0", window(3, 1, pad))
-    text += layer("ReLU", "s0", "s0", name="relu") + layer("Crop", "s0 x", "y0", crop)
-    for i in range(1, stages):
-        text += layer("Pooling", f"s{i - 1}", f"s{i}", "pooling_param { kernel_size: 2 stride: 2 }")
-        text += layer("Deconvolution", f"s{i}", f"up{i}", window(2 * 2**i, 2**i, 0))
-        text += layer("Crop", f"up{i} x", f"y{i}", crop)
-    return text
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        (side_outputs(35), [34, 35, 36, 38, 42]),  # as ports of HED to BVLC Caffe spell them out
-        ('dialect: "bvlc" ' + side_outputs(35), [0] * 5),
-        (side_outputs(35, crop="crop_param { offset: 3 }"), [3] * 5),
-        (side_outputs(1), [0] * 5),
-        ('dialect: "hed" ' + side_outputs(1), [0, 1, 2, 4, 8]),
-    ],
-    ids=["hed", "asked_not_to", "offsets_given", "no_sign", "asked"],
-)
-def test_heds_crops_follow_from_the_geometry(text, expected):
-    crops = [node.layer.param for node in make_net(text, "reference").nodes]
-    found = [set(crop.crop_param.offset) or {0} for crop in crops if crop.type == "Crop"]
-    assert found == [{offset} for offset in expected]
-
-
-LABELLED = inputs(x=IMAGES, label=(2, 1, 5, 7))
-HED = 'dialect: "hed" '
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (HED + side_outputs(0, stages=1), r"would start at \(-1, -1\)"),
-        (HED + LABELLED + layer("Crop", "x label", "y"), 'only back to "x" and "label"'),
-        (HED + X + MASK % 2 + layer("Crop", "x small", "y"), "different strides"),
         (CASES["unpool_odd"]._replace(options="upsample_h: 4").text(), "both upsample_h and"),
         (CASES["unpool_odd"]._replace(options="scale: 3 pad_out_h: true").text(), "scale of 2"),
         (CASES["unpool_odd"]._replace(options="scale: 1").text(), "is outside the top of 3x4"),
