@@ -18,6 +18,7 @@ from mpicaffe.layers.fillers import register_filler
 from mpicaffe.layers.python import Layer
 from mpicaffe.layers.python_modules import find_fork_module as _find_fork_module
 from mpicaffe.log import reserve_standard_descriptors as _reserve_standard_descriptors
+from mpicaffe.optim.schedule import register_lr_policy
 from mpicaffe.optim.user_rules import UserSolver as Solver
 from mpicaffe.optim.user_rules import register_solver
 from mpicaffe.parallel import launchers as _launchers
@@ -62,6 +63,7 @@ __all__ = [
     "register_fields",
     "register_filler",
     "register_layer",
+    "register_lr_policy",
     "register_solver",
     "root_solver",
     "set_device",

@@ -78,6 +78,7 @@ class ParameterSpace:
         self.statistics = engine.zeros(self._size - frozen.stop)
         self.gradients = engine.zeros(gradient_size)
         self.history: list[np.ndarray] = []  # the solver's, with room for every parameter
+        self.average = engine.zeros(0)  # of the learned weights, if the solver keeps one
         for parameter in parameters:
             if not parameter.blob.values.is_cleared:
                 self._home(parameter)[...] = parameter.blob.values.read().reshape(-1)
@@ -122,11 +123,17 @@ class ParameterSpace:
             for parameter in self.parameters
         ]
 
-    def _home(self, parameter: Parameter) -> np.ndarray:
+    def part_of(
+        self, parameter: Parameter, values: np.ndarray, statistics: np.ndarray
+    ) -> np.ndarray:
+        """The parameter's place in two arrays that are laid out as this space's."""
         start = parameter.offset - len(self.values)
         if start < 0:
-            return self.values[parameter.span]
-        return self.statistics[start : start + parameter.blob.count]
+            return values[parameter.span]
+        return statistics[start : start + parameter.blob.count]
+
+    def _home(self, parameter: Parameter) -> np.ndarray:
+        return self.part_of(parameter, self.values, self.statistics)
 
     def _settle(self) -> None:
         for parameter in self.parameters:

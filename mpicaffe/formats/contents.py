@@ -29,7 +29,7 @@ class Weights:
     net_name: str
     layers: list[LayerWeights]
     in_order: bool = True  # whether the layers are in the net's order
-    is_edited: bool = False  # the user has marked the file as edited by deleting its checksum
+    is_edited: bool = False  # since the snapshot, on purpose
 
 
 @dataclass
@@ -61,6 +61,7 @@ class Resume:
     iter_size: int = 0
     clip_iter_size: int = 0  # see Clipper
     loss_scale: list[float] | None = None
+    is_averaged: bool = False  # the weights file has the average, and the last history the weights
     settings: dict[str, str] = field(default_factory=dict)  # for logging what changes
 
     def to_json(self) -> str:

@@ -63,6 +63,7 @@ def read_snapshot(path: str, *, is_edited: bool = False) -> Snapshot:
             "(in a script: restore(state, edited=True))",
         )
         log.info("%s has been edited since the snapshot", state.weights_path)
+        weights.is_edited = True
     return Snapshot(path, state, weights)
 
 

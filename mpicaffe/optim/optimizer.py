@@ -1,5 +1,7 @@
 """An update rule, with its rate, clipping and loss scale, at work on a net's parameters."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -9,6 +11,7 @@ from mpicaffe.core.parameters import Span
 from mpicaffe.engines import operations
 from mpicaffe.layers.needs import Needs
 from mpicaffe.net import Net, precision
+from mpicaffe.optim.average import WeightAverage
 from mpicaffe.optim.clipping import Clipper
 from mpicaffe.optim.loss_scale import LossScale
 from mpicaffe.optim.rules import Arrays, Factors, Granularity, Rule
@@ -34,6 +37,7 @@ class Optimizer:
         self._batches = context.ranks * param.iter_size
         self._tables: dict[tuple[int, int], operations.Table] = {}  # by a span's start and stop
         net.space.add_history(rule.history_size)
+        self.average = WeightAverage(param.ema_decay, net) if param.ema_decay else None
         keep_step = param.snapshot_diff or context.visible is EVERYTHING
         rule.prepare(engine, keep_step=keep_step)
         self.granularity, needs = rule.granularity, net.sharding.needs.values()
@@ -56,11 +60,27 @@ class Optimizer:
 
     def update(self, span: Span, addend: np.ndarray | None, clip_factor: float = 1.0) -> None:
         """Of a part of the space, to whose gradient `addend` has yet to be added."""
-        rule, net = self._rule, self._net
+        rule = self._rule
         factors = Factors(self.iteration, self.rate, clip_factor / self._batches)
         if rule.granularity is Granularity.ELEMENT and isinstance(rule.op, operations.BucketUpdate):
             self._update_in_one_call(rule.op, span, addend, factors)
-            return
+        else:
+            self._update_each(span, addend, factors)
+        if self.average:
+            with self._net.context.trace.span("update", "moving average"):
+                self.average.follow(span)
+
+    def end_iteration(self) -> None:
+        if self.average:
+            self.average.end_iteration()
+        self.iteration += 1
+
+    def averaged(self, nets: Sequence[Net]) -> AbstractContextManager[None]:
+        """Meanwhile those nets have the average, if there is one. Gather its shards first."""
+        return self.average.used_by(nets) if self.average else nullcontext()
+
+    def _update_each(self, span: Span, addend: np.ndarray | None, factors: Factors) -> None:
+        rule, net = self._rule, self._net
         if self.loss_scale and self.loss_scale.overflowed[0]:
             return
         if addend is not None:
@@ -78,8 +98,8 @@ class Optimizer:
                 for each, part in span.learned_parts()
             ]
             self._tables[key] = op.tabulate(rows)
-        rate = self._rule.corrected(factors.rate, factors.iteration)
-        numbers = factors.scale, self._rule.param.weight_decay, rate
+        decay, rate = self._rule.param.weight_decay, factors.rate
+        numbers = factors.scale, *self._rule.corrected(decay, rate, factors.iteration)
         arrays = self._arrays(slice(span.start, span.stop))
         overflowed = self.loss_scale.overflowed if self.loss_scale else None
         with self._net.context.trace.span("update", f"{span.stop - span.start} values"):

@@ -1,9 +1,11 @@
-"""The update rules, by the solver's `type`. The arithmetic of Caffe's six is in the engines."""
+"""The update rules, by the solver's `type`. The built-in ones' arithmetic is in the engines."""
 
+import copy
 import enum
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -74,9 +76,9 @@ class Rule(ABC):
     def begin(self, iteration: int, rate: float) -> None:  # noqa: B027
         """Called before an iteration's updates, perhaps more than once."""
 
-    def corrected(self, rate: float, iteration: int) -> float:
-        """The rate that `op` gets."""
-        return rate
+    def corrected(self, decay: float, rate: float, iteration: int) -> tuple[float, float]:
+        """The weight decay and the rate that `op` gets."""
+        return decay, rate
 
     @abstractmethod
     def apply(self, parameter: Parameter, arrays: Arrays, factors: Factors) -> None:
@@ -122,7 +124,7 @@ class KernelRule(Rule):
                 scale, decay, rate = 1.0, 0.0, 1.0
             else:
                 rate = float(local)
-        self.op.apply(*arrays, scale, decay, self.corrected(rate, factors.iteration))
+        self.op.apply(*arrays, scale, *self.corrected(decay, rate, factors.iteration))
 
     def local_rate_shift(self, arrays: Arrays) -> Any:
         """What is added to a parameter's local rate, before that meets the schedule's."""
@@ -163,7 +165,7 @@ class AdaDelta(KernelRule):
 
 @RULES.register("Adam")
 class Adam(KernelRule):
-    kernel = "adam"
+    kernel: ClassVar[operations.UpdateRule] = "adam"
     reads = ("momentum", "momentum2", "delta")
     decays = ("momentum2",)
     history_size = 2
@@ -172,6 +174,29 @@ class Adam(KernelRule):
         super().__init__(param)
         require(abs(param.momentum) < 1, "momentum must be above -1 and below 1")
 
-    def corrected(self, rate: float, iteration: int) -> float:
+    def corrected(self, decay: float, rate: float, iteration: int) -> tuple[float, float]:
         param, steps = self.param, iteration + 1
-        return rate * math.sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps)
+        return decay, rate * math.sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps)
+
+
+@RULES.register("AdamW")
+class AdamW(Adam):
+    """As PyTorch's: the decay shrinks the weights directly, and never enters the history."""
+
+    kernel = "adamw"
+
+    def __init__(self, param: SolverParameter) -> None:
+        if not param.HasField("momentum"):
+            param = copy.deepcopy(param)
+            param.momentum = 0.9
+        super().__init__(param)
+
+    def begin(self, iteration: int, rate: float) -> None:
+        """The kernel adds `delta` before the squares' bias correction, and PyTorch after it."""
+        delta = self.param.delta * math.sqrt(1 - self.param.momentum2 ** (iteration + 1))
+        self.op.spec = replace(self.op.spec, delta=delta)
+
+    def corrected(self, decay: float, rate: float, iteration: int) -> tuple[float, float]:
+        """The kernel multiplies the decay by the rate, whose correction is not meant for it."""
+        _, correction = super().corrected(decay, 1, iteration)
+        return decay / correction, rate * correction

@@ -1,6 +1,8 @@
 """The learning rate policies."""
 
 import math
+from collections.abc import Callable
+from numbers import Real
 from typing import ClassVar
 
 from mpicaffe.core.registry import Registry
@@ -8,6 +10,8 @@ from mpicaffe.errors import UserError, require
 from mpicaffe.formats.added_fields import advice
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
+
+RateFunction = Callable[[SolverParameter, int], float]
 
 # Each policy, and the fields that it reads.
 _POLICIES = {
@@ -17,14 +21,15 @@ _POLICIES = {
     "inv": ("gamma", "power"),
     "multistep": ("gamma", "stepvalue"),
     "poly": ("power",),
+    "cosine": (),
     "sigmoid": ("gamma", "stepsize"),
 }
 
 
 class RatePolicy:
-    """One that a fork adds. It gives the rate itself, and not a factor of `base_lr`."""
+    """One that a fork or a plugin adds. It gives the rate itself, not a factor of `base_lr`."""
 
-    fields: ClassVar[tuple[str, ...]] = ()  # of the solver, which it reads
+    fields: ClassVar[tuple[str, ...] | None] = ()  # of the solver, which it reads; None: any
 
     def __init__(self, param: SolverParameter) -> None:
         """Check those fields."""
@@ -36,6 +41,32 @@ class RatePolicy:
 RATE_POLICIES: Registry[type[RatePolicy]] = Registry("lr_policy")
 
 
+def register_lr_policy(name: str) -> Callable[[RateFunction], RateFunction]:
+    """Public: see docs/extending.md."""
+    require(name not in _POLICIES, f'lr_policy "{name}" is already registered')
+
+    def add(function: RateFunction) -> RateFunction:
+        @RATE_POLICIES.register(name)
+        class UserPolicy(RatePolicy):
+            fields = None
+
+            def __init__(self, param: SolverParameter) -> None:
+                self._param = param
+
+            def rate(self, iteration: int) -> float:
+                rate = function(self._param, iteration)
+                require(
+                    isinstance(rate, Real) and 0 <= float(rate) < math.inf,
+                    f'the lr_policy "{name}" gives {rate!r} at iteration {iteration}, '
+                    "but a rate must be a finite number, and at least 0",
+                )
+                return float(rate)
+
+        return function
+
+    return add
+
+
 class Schedule:
     def __init__(self, param: SolverParameter) -> None:
         policy = param.lr_policy
@@ -45,9 +76,12 @@ class Schedule:
             hint = f"{advice(policy, known)}; known: {', '.join(known)}"
             raise UserError(f'unknown lr_policy "{policy}"{hint}')
         self._added = None if policy in _POLICIES else RATE_POLICIES[policy](param)
-        unused = {field for fields in known.values() for field in fields}.difference(known[policy])
-        if self._added and max(param.rampup_interval, param.warmup_iter) <= 0:
-            unused.add("base_lr")
+        self._warmup = max(0, param.rampup_interval, param.warmup_iter)
+        unused: set[str] = set()
+        if (read := known[policy]) is not None:
+            unused = {field for fields in known.values() for field in fields or ()} - set(read)
+            if self._added and not self._warmup:
+                unused.add("base_lr")
         require(policy != "step" or param.stepsize > 0, '"step" needs a stepsize above 0')
         require(
             policy not in ("step", "exp", "multistep") or param.gamma >= 0,
@@ -74,12 +108,12 @@ class Schedule:
     def rate(self, iteration: int) -> float:
         """Call once for each iteration, in order."""
         param = self._param
-        if iteration < max(param.rampup_interval, param.warmup_iter):
+        if iteration < self._warmup:
             rate = self._rising(iteration)
         elif self._added:
             rate = self._added.rate(iteration)
         else:
-            floor = param.min_lr if param.lr_policy == "poly" else 0
+            floor = param.min_lr if param.lr_policy in ("poly", "cosine") else 0
             try:
                 rate = (param.base_lr - floor) * self._factor(iteration) + floor
             except (OverflowError, ZeroDivisionError):
@@ -114,6 +148,11 @@ class Schedule:
                 return max(0.0, 1 + param.gamma * iteration) ** -param.power
             case "poly":
                 return max(0.0, 1 - iteration / param.max_iter) ** param.power
+            case "cosine":
+                require(param.max_iter, 'the lr_policy "cosine" needs max_iter, at which it ends')
+                length = param.max_iter - self._warmup
+                progress = min(1, (iteration - self._warmup) / length) if length > 0 else 1
+                return (1 + math.cos(math.pi * progress)) / 2
             case "sigmoid":
                 return (1 + math.tanh(param.gamma * (iteration - param.stepsize) / 2)) / 2
         return 1.0

@@ -1,6 +1,6 @@
 """The ways of summing a bucket of gradients over the ranks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -26,7 +26,7 @@ class Exchange(Protocol):
 
     def reduce(self, bucket: Span, on_summed: OnSummed | None) -> None: ...
 
-    def gather_history(self) -> None: ...
+    def gather(self, arrays: Sequence[np.ndarray]) -> None: ...
 
 
 def choose_exchange(context: Context, space: ParameterSpace, *, may_shard: bool) -> Exchange:
@@ -62,7 +62,7 @@ class AllReduce:
         if on_summed:
             on_summed(bucket, None)
 
-    def gather_history(self) -> None:
+    def gather(self, arrays: Sequence[np.ndarray]) -> None:
         pass
 
 
@@ -103,12 +103,12 @@ class SharedOnHost:
         neighbours = world.host.ranks
         if set(world.all_gather(neighbours)) != {neighbours} or neighbours == 1:
             return None
-        sizes = [len(array) for array in (space.values, *space.history)]
+        sizes = [len(array) for array in (space.values, space.average, *space.history)]
         gradient_sizes = [len(space.gradients)] * neighbours
         arrays = share_zeros(world.host, sizes + gradient_sizes, space.values.dtype)
         if not all(world.all_gather(arrays is not None)) or arrays is None:
             return None
-        values, *history = arrays[: len(sizes)]
+        values, space.average, *history = arrays[: len(sizes)]
         gradients = arrays[len(sizes) :]
         if world.host.rank == 0:
             values[...] = space.values
@@ -133,9 +133,9 @@ class SharedOnHost:
                 self._sum(piece, self._neighbours[:-1])
                 on_summed(piece, self._neighbours[-1][piece.start : piece.stop])
 
-    def gather_history(self) -> None:
+    def gather(self, arrays: Sequence[np.ndarray]) -> None:
         if self._sharded:
-            self._sharded.gather_history()
+            self._sharded.gather(arrays)
             self._host.barrier()
 
     def _sum(self, piece: Span, neighbours: list[np.ndarray]) -> np.ndarray:

@@ -46,9 +46,9 @@ class MpiReducer(Reducer):
         statistics[...] = message[: len(statistics)]
         return message[len(statistics) :].tolist()
 
-    def gather_history(self) -> None:
-        with self._trace.span("wait", "snapshot"):
-            self._exchange.gather_history()
+    def gather(self, arrays: Sequence[np.ndarray]) -> None:
+        with self._trace.span("wait", "exchange"):
+            self._exchange.gather(arrays)
 
     def _start(self, bucket: Span) -> None:
         self._thread.submit(partial(self._reduce, bucket))

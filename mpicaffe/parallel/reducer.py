@@ -47,8 +47,8 @@ class Reducer:
         """Wait for all that was submitted. Average the running statistics, and `figures`."""
         return list(figures)
 
-    def gather_history(self) -> None:
-        """Fetch the parts of the optimiser's history that other hosts keep."""
+    def gather(self, arrays: Sequence[np.ndarray]) -> None:
+        """Fetch the parts that other hosts keep of the space's histories, or of its average."""
 
     def _start(self, bucket: Span) -> None:
         if self._on_summed:

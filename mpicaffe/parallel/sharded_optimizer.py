@@ -2,14 +2,14 @@
 
 Each rank is sent one shard of the gradient, sums and updates it, and sends the new weights to the
 others. That takes an all-reduce's bytes, but each value is summed and updated only once.
-Only a shard's owner knows its history.
+Only a shard's owner knows its history, and its moving average.
 
 A rank always sends before it receives. Otherwise the other rank's data could start first, the reply
 that lets this one's start would wait behind it, and the link would carry one direction at a time.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -89,12 +89,12 @@ class ShardedOptimizer:
         for requests in gathering:
             self._group.wait(requests)
 
-    def gather_history(self) -> None:
+    def gather(self, arrays: Sequence[np.ndarray]) -> None:
         group = self._group
         group.barrier()
-        for history in self._space.history:
+        for array in arrays:
             for piece in chain.from_iterable(map(pieces_of, self._sharded.values())):
-                group.wait(self._all_gather(history, piece))
+                group.wait(self._all_gather(array, piece))
 
     def _scatter(self, piece: Span) -> _Transfer:
         group, space, shards = self._group, self._space, self._shards(piece)

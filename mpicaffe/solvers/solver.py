@@ -10,6 +10,7 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import report
 from mpicaffe.net.places import in_net
+from mpicaffe.optim.average import check_average
 from mpicaffe.optim.optimizer import Optimizer
 from mpicaffe.optim.rules import RULES, Granularity, rule_maker
 from mpicaffe.optim.schedule import Schedule
@@ -38,6 +39,7 @@ def check_options(param: SolverParameter) -> None:
         require(getattr(param, field) >= 1, f"{field} must be at least 1")
     for field in ("max_iter", "display", "snapshot"):
         require(getattr(param, field) >= 0, f"{field} must not be negative")
+    check_average(param)
 
 
 class Solver:
@@ -100,11 +102,14 @@ class Solver:
             self._train(iterations)
 
     def test_all(self, pause: Callable[[], None] | None = None) -> None:
+        if self.optimizer.average:
+            self.reducer.gather([self.net.space.average])
         for index, evaluator in enumerate(self._evaluators):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
             if not self.param.test_iter[index]:
                 continue
-            evaluation = run_test(evaluator, pause=pause)
+            with self.optimizer.averaged([evaluator.net]):
+                evaluation = run_test(evaluator, pause=pause)
             if self.param.test_compute_loss:
                 log.info("Test loss: %g", evaluation.loss)
             for line in evaluation.details:
@@ -255,7 +260,7 @@ class Solver:
 
     def _end_iteration(self) -> None:
         self.net.sharding.end_round()
-        self.optimizer.iteration += 1
+        self.optimizer.end_iteration()
 
     def _is_due(self, interval: int, ahead: int = 0) -> bool:
         return interval > 0 and (self.iter + ahead) % interval == 0

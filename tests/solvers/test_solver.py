@@ -129,7 +129,7 @@ def test_unused_fields_are_reported(logged):
         (BASIC + 'train_net: "net.prototxt"', "exactly one of"),
         (BASIC + 'snapshot_prefix: "net.prototxt/x"', "cannot be written to net.prototxt"),
         (BASIC.replace("fixed", "step"), "needs a stepsize"),
-        (BASIC.replace("fixed", "cosine"), 'unknown lr_policy "cosine"'),
+        (BASIC.replace("fixed", "cyclic"), 'unknown lr_policy "cyclic"'),
     ],
 )
 def test_mistakes_name_the_solver_file(text, message):

@@ -8,13 +8,14 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
+from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share, subroutine
 from mpicaffe.engines.cpu.simd import LANES, fma, splat, sqrt, store, where
 from mpicaffe.engines.cpu.streaming import read
 from mpicaffe.engines.operations import Segment, Table
 
 _RULES = get_args(operations.UpdateRule)
-_SGD, _NESTEROV, _ADAGRAD, _RMSPROP, _ADADELTA, _ADAM = range(len(_RULES))
+_SGD, _NESTEROV, _ADAGRAD, _RMSPROP, _ADADELTA, _ADAM, _ADAMW = range(len(_RULES))
 
 
 Rule = tuple[int, float, float, float, bool, bool]  # an UpdateSpec's fields
@@ -44,12 +45,31 @@ class Update(operations.BucketUpdate):
         spec = self.spec
         numbers = (spec.momentum, spec.square_decay, spec.delta)
         rule = (_RULES.index(spec.rule), *numbers, spec.l1, spec.keep_step)
-        # On a thread of its own it runs beside backward, which has the other cores.
-        alone = threading.current_thread() is threading.main_thread()
-        parts = parts_for(self.engine, len(weights)) if alone else 1
         addend = gradient[:0] if addend is None else addend
         arrays = (weights, gradient, addend, history[0], history[-1])
-        _update(parts, *table, *arrays, rule, scale, decay, rate)
+        _update(_parts(self.engine, weights), *table, *arrays, rule, scale, decay, rate)
+
+
+class Average(operations.Average):
+    name = "compiled"
+
+    def apply(self, average: ndarray, values: ndarray) -> None:
+        _average(_parts(self.engine, values), average, values, 1 - self.spec.decay)
+
+
+def _parts(engine: Engine, weights: ndarray) -> int:
+    """On a thread of its own an update runs beside backward, which has the other cores."""
+    alone = threading.current_thread() is threading.main_thread()
+    return parts_for(engine, len(weights)) if alone else 1
+
+
+@kernel
+def _average(part: int, parts: int, average: ndarray, values: ndarray, weight: float) -> None:
+    low, high = share(-(-len(values) // LANES), part, parts)
+    for i in range(low * LANES, high * LANES, LANES):
+        rest = len(values) - i
+        old = read(average, i, rest)
+        store(average, i, fma(read(values, i, rest) - old, weight, old), rest)
 
 
 @kernel
@@ -95,7 +115,7 @@ def _update_segment(
         g = read(gradient, i, rest)
         if len(addend):
             g += read(addend, i, rest)
-        g = fma(penalty, decay, g * scale)
+        g = g * scale if rule == _ADAMW else fma(penalty, decay, g * scale)
         if rule == _SGD:
             h = step = fma(h, momentum, g * rate)
         elif rule == _NESTEROV:
@@ -108,11 +128,13 @@ def _update_segment(
             change = g * sqrt((moved + delta) / (h + delta))
             store(second, i, fma(moved, momentum, change * change * (1 - momentum)), rest)
             step = change * rate
-        elif rule == _ADAM:
+        elif rule >= _ADAM:
             h = fma(h, momentum, g * (1 - momentum))
             squares = fma(read(second, i, rest), square_decay, g * g * (1 - square_decay))
             store(second, i, squares, rest)
             step = h * rate / (sqrt(squares) + delta)
+            if rule == _ADAMW:
+                step = fma(penalty, decay * rate, step)
         else:
             h = (
                 fma(g, g, h)

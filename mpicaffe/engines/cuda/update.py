@@ -1,4 +1,4 @@
-"""The update of a whole bucket in one kernel."""
+"""The update of a whole bucket in one kernel, and its moving average in another."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cuda.launcher import THREADS
+from mpicaffe.engines.cuda.launcher import THREADS, vector_width
 from mpicaffe.engines.cuda.operation import OnDevice
 from mpicaffe.engines.operations import Segment, Table
 
@@ -46,3 +46,9 @@ class Update(OnDevice, operations.BucketUpdate):
         arrays = overflowed, weights, gradient, history[0], history[-1]
         if blocks:
             self.kernels.launch("update", (blocks,), (THREADS,), *rule, *numbers, *table, *arrays)
+
+
+class Average(OnDevice, operations.Average):
+    def apply(self, average: ndarray, values: ndarray) -> None:
+        weight, width = 1 - self.spec.decay, vector_width(len(values), values, average)
+        self.kernels.each("moving_average", len(values), weight, values, average, width=width)

@@ -20,6 +20,8 @@ from mpicaffe.engines.operations.normalization import LRN, BatchNorm, BatchNormS
 from mpicaffe.engines.operations.pooling import Pooling, PoolingSpec
 from mpicaffe.engines.operations.softmax_loss import SoftmaxLoss, SoftmaxLossSpec
 from mpicaffe.engines.operations.update import (
+    Average,
+    AverageSpec,
     BucketUpdate,
     Segment,
     Table,

@@ -1,4 +1,4 @@
-"""Caffe's six update rules."""
+"""The update rules, Caffe's six and AdamW, and the moving average of the weights."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from mpicaffe.engines.base import Operation, Spec
 
-UpdateRule = Literal["sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam"]
+UpdateRule = Literal["sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam", "adamw"]
 Segment = tuple[int, int, float, float]  # a parameter's start, size, lr_mult and decay_mult
 Table = tuple[ndarray, ndarray]  # for each piece of work: its start and stop, and its multipliers
 
@@ -36,8 +36,12 @@ class Update(Operation[UpdateSpec]):
         rate: float,
     ) -> None:
         """Scale the gradient, add weight decay, and take one step, which replaces the gradient."""
-        regularize(self.engine.xp, weights, gradient, scale, decay, self.spec.l1)
-        gradient[...] = step(self.spec, gradient, history, rate)
+        xp, spec = self.engine.xp, self.spec
+        is_decoupled = spec.rule == "adamw"
+        regularize(xp, weights, gradient, scale, 0 if is_decoupled else decay, spec.l1)
+        gradient[...] = step(spec, gradient, history, rate)
+        if is_decoupled:
+            regularize(xp, weights, gradient, 1, decay * rate, spec.l1)
         weights -= gradient
 
 
@@ -84,6 +88,17 @@ class BucketUpdate(Update, ABC):
         return {}
 
 
+@dataclass(frozen=True)
+class AverageSpec(Spec["Average"]):
+    decay: float
+
+
+class Average(Operation[AverageSpec]):
+    def apply(self, average: ndarray, values: ndarray) -> None:
+        """In this form, the average of a value that stays the same is exactly that value."""
+        average += (1 - self.spec.decay) * (values - average)
+
+
 def regularize(
     xp: Any, weights: ndarray, gradient: ndarray, scale: float, decay: float, l1: bool
 ) -> None:
@@ -114,7 +129,7 @@ def step(spec: UpdateSpec, gradient: ndarray, history: Sequence[ndarray], rate: 
             change = gradient * ((second + spec.delta) / (first + spec.delta)) ** 0.5
             _blend(second, change**2, spec.momentum)
             return rate * change
-        case "adam":
+        case "adam" | "adamw":
             _blend(first, gradient, spec.momentum)
             _blend(second, gradient**2, spec.square_decay)
             return rate * first / (second**0.5 + spec.delta)
@@ -124,4 +139,5 @@ def _blend(average: ndarray, value: ndarray, decay: float) -> None:
     average[...] = decay * average + (1 - decay) * value
 
 
+AverageSpec.register("reference", Average)
 UpdateSpec.register("reference", Update)

@@ -68,9 +68,8 @@ class Snapshots:
         self._held: list[NetPosition] | None = None
         binary = param.snapshot_format == SolverParameter.BINARYPROTO
         self._hdf5 = not (binary and param.HasField("snapshot_format"))
-        self._size = self._net.space.values.nbytes * (
-            1 + len(self._net.space.history) + param.snapshot_diff
-        )
+        self._history_count = len(self._net.space.history) + bool(optimizer.average)
+        self._size = self._net.space.values.nbytes * (1 + self._history_count + param.snapshot_diff)
         if self._communicator.rank == 0 and (param.snapshot or param.snapshot_after_train):
             self._check_before_training()
 
@@ -107,7 +106,9 @@ class Snapshots:
         require_same_weights(self._net, self._optimizer.iteration)
         own = self._held or positions.own_positions(self._nets)
         gathered = positions.gather_positions(own, self._communicator)
-        self._reducer.gather_history()
+        self._reducer.gather(self._net.space.history)
+        if self._optimizer.average:
+            self._reducer.gather([self._net.space.average])
         if self._communicator.rank == 0:
             self._start_writing(gathered)
         self._saved_iteration = self._optimizer.iteration
@@ -150,6 +151,10 @@ class Snapshots:
         for array in (space.values, space.statistics, *space.history):
             net.context.broadcast_array(array)
         space.publish()
+        if average := optimizer.average:
+            average.has_begun = bool(state.resume and state.resume.is_averaged)
+            for array in average.arrays:
+                net.context.broadcast_array(array)
         optimizer.iteration, optimizer.schedule.current_step = state.iteration, state.current_step
         positions.seek(self._nets, self._param, state.iteration, state.resume)
         self._saved_iteration = state.iteration if is_own else None
@@ -189,13 +194,18 @@ class Snapshots:
             iter_size=param.iter_size,
             clip_iter_size=optimizer.clipper.iter_size,
             loss_scale=optimizer.loss_scale.save() if optimizer.loss_scale else None,
+            is_averaged=bool(optimizer.average and optimizer.average.has_begun),
             settings=self._settings(),
         )
-        history = [to_host(array).copy() for array in net.space.history_blobs()]
+        arrays = net.space.history_blobs()
+        if resume.is_averaged:
+            arrays += [parameter.blob.values.read() for parameter in net.space.parameters]
+        history = [to_host(array).copy() for array in arrays]
         state = SolverState(
             optimizer.iteration, optimizer.schedule.current_step, weights_path, history, resume
         )
-        weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff, copy=True)
+        with optimizer.averaged([net]):
+            weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff, copy=True)
         return Snapshot(path, state, weights)
 
     def _settings(self) -> dict[str, str]:
@@ -222,6 +232,11 @@ class Snapshots:
         """Load weights and history on this rank, and return the rest of the state."""
         net, state, path = self._net, snapshot.state, snapshot.path
         history = net.space.history_blobs()
+        trained = []  # the weights that training goes on from, if the weights file has others
+        if state.resume and state.resume.is_averaged:
+            blobs = (parameter.blob for parameter in net.space.parameters)
+            trained = [net.context.engine.zeros(blob.count).reshape(blob.shape) for blob in blobs]
+        history += trained
         if snapshot.weights:
             state.history = with_gains(state.history, net.nodes, net.space, snapshot.weights)
         if state.resume and state.resume.settings:
@@ -255,7 +270,19 @@ class Snapshots:
                 f"{state.weights_path}: has no weights for {', '.join(missing)}, "
                 "so it is the snapshot of another net",
             )
+        if trained:
+            self._set_apart_average(trained, snapshot)
         return replace(state, history=[])
+
+    def _set_apart_average(self, trained: list[np.ndarray], snapshot: Snapshot) -> None:
+        """The net has been loaded with the average, and gets the `trained` weights instead."""
+        if self._optimizer.average:
+            self._optimizer.average.take_present_values()
+        if snapshot.weights and snapshot.weights.is_edited:
+            log.warning("Training goes on from the edited weights, which held the moving average")
+            return
+        for parameter, values in zip(self._net.space.parameters, trained, strict=True):
+            parameter.blob.values.write()[...] = values
 
     def _check_before_training(self) -> None:
         check_writable(self._param.snapshot_prefix)
@@ -267,7 +294,7 @@ class Snapshots:
             )
         if self._hdf5:
             hdf5.warn_of_encoded_names(self._layer_names())
-        copies = max(len(self._net.space.history), 1 + self._param.snapshot_diff)
+        copies = max(self._history_count, 1 + self._param.snapshot_diff)
         require(
             self._hdf5 or self._fits_binary(copies),
             "this net's snapshots exceed the 2 GiB of BINARYPROTO; use snapshot_format: HDF5",

@@ -1,4 +1,4 @@
-enum { SGD, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM };  // in the order of UpdateRule
+enum { SGD, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMW };  // in the order of UpdateRule
 
 // One block for each piece of a parameter: `bounds` holds its start and stop, and `multipliers`
 // its lr_mult and decay_mult. Nothing changes if `overflowed` is given and set.
@@ -11,7 +11,8 @@ KERNEL update(int rule, int l1, int keep_step, real momentum, real square_decay,
   const long long stop = bounds[2 * blockIdx.x + 1];
   for (long long i = bounds[2 * blockIdx.x] + threadIdx.x; i < stop; i += THREADS) {
     real w = weights[i], h = first[i], step;
-    real g = gradient[i] * scale + decay * (l1 ? (real)((w > 0) - (w < 0)) : w);
+    real penalty = l1 ? (real)((w > 0) - (w < 0)) : w;
+    real g = gradient[i] * scale + (rule == ADAMW ? 0 : decay * penalty);
     if (rule == SGD) {
       step = h = momentum * h + rate * g;
     } else if (rule == NESTEROV) {
@@ -23,10 +24,11 @@ KERNEL update(int rule, int l1, int keep_step, real momentum, real square_decay,
       real change = g * sqrt((second[i] + delta) / (h + delta));
       second[i] = momentum * second[i] + (1 - momentum) * change * change;
       step = rate * change;
-    } else if (rule == ADAM) {
+    } else if (rule == ADAM || rule == ADAMW) {
       h = momentum * h + (1 - momentum) * g;
       second[i] = square_decay * second[i] + (1 - square_decay) * g * g;
       step = rate * h / (sqrt(second[i]) + delta);
+      if (rule == ADAMW) step += rate * decay * penalty;
     } else {
       h = rule == ADAGRAD ? h + g * g : square_decay * h + (1 - square_decay) * g * g;
       step = rate * g / (sqrt(h) + delta);
@@ -35,6 +37,13 @@ KERNEL update(int rule, int l1, int keep_step, real momentum, real square_decay,
     weights[i] = w - step;
     if (keep_step) gradient[i] = step;
   }
+}
+
+KERNEL moving_average(int count, real weight, const real* values, real* average) {
+  ITEM(i, count);
+  Vector old = load(average, i), value = load(values, i);
+  EACH(k) old.at[k] += weight * (value.at[k] - old.at[k]);
+  store(average, i, old);
 }
 
 enum { FACTOR, OVERFLOWED, CALM_STEPS, SKIPPED_STEPS };  // the state of the loss scale
