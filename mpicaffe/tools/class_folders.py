@@ -3,21 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from mpicaffe.data.folders import entries_of, files_under, is_image
 from mpicaffe.data.lists import ImageList
 from mpicaffe.errors import require, suggestion
-from mpicaffe.formats.files import reading
 from mpicaffe.log import log
-
-_IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"),
-    *(".jp2", ".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
-)
-_CLUTTER = (".", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")  # left by file managers
 
 
 def list_classes(root: str, names: Sequence[str] = ()) -> tuple[ImageList, list[str]]:
     """The images and the class names. `names` fixes the numbering, which is otherwise by name."""
-    entries = _entries(root)
+    entries = entries_of(root)
     folders = [entry.name for entry in entries if entry.is_dir()]
     require(folders, f"{root}: has no folder for each class; for other layouts, give a list file")
     if all(name.isdecimal() for name in folders):
@@ -31,8 +25,8 @@ def list_classes(root: str, names: Sequence[str] = ()) -> tuple[ImageList, list[
         require(
             name in labels, f"{path}: is not one of the given classes{suggestion(name, labels)}"
         )
-        for file in _files(path):
-            if _is_image(file):
+        for file in files_under(path):
+            if is_image(file):
                 images.append(folder + file[len(path) :], len(images) + 1)
                 images.labels.append(labels[name])
             else:
@@ -48,24 +42,6 @@ def list_classes(root: str, names: Sequence[str] = ()) -> tuple[ImageList, list[
 def find_images(paths: Sequence[str]) -> Iterator[str]:
     """The files that are named, and the images in the folders that are."""
     for path in paths:
-        found = list(filter(_is_image, _files(path))) if os.path.isdir(path) else [path]
+        found = list(filter(is_image, files_under(path))) if os.path.isdir(path) else [path]
         require(found, f"{path}: holds no images")
         yield from found
-
-
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(_IMAGE_SUFFIXES)
-
-
-def _files(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # a link back to a parent
-        return
-    for entry in _entries(folder):
-        yield from _files(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with reading(folder), os.scandir(folder) as entries:
-        wanted = [entry for entry in entries if not entry.name.startswith(_CLUTTER)]
-    return sorted(wanted, key=lambda entry: entry.name)
