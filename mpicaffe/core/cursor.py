@@ -6,6 +6,7 @@ Data order and random numbers are functions of round and slot, never of the rank
 """
 
 import hashlib
+from fractions import Fraction
 
 from mpicaffe.core.context import Context
 
@@ -27,6 +28,8 @@ class BatchCursor:
         # Whether the ranks' batches are the parts of one, whose labels are counted together.
         self.pools_counts = False
         self.has_pooled = False  # in this pass
+        # In an exact test, how many batches its records make. The last slot may be short.
+        self.extent: Fraction | None = None
         self._rank, self._ranks = context.rank, context.ranks
         self.resize(round_size)
         self._stream = stream  # keeps the random numbers of different nets apart
@@ -34,6 +37,19 @@ class BatchCursor:
     @property
     def slot(self) -> int:
         return self.slots[self.turn]
+
+    @property
+    def share(self) -> Fraction:
+        """This slot's part of a full batch."""
+        return self.share_of(self.slot)
+
+    def share_of(self, slot: int) -> Fraction:
+        return min(Fraction(1), (self.extent or self.round_size) - Fraction(slot))
+
+    def records_before(self, batch_size: int) -> int:
+        """How many all ranks have had before this batch, given how many it has itself."""
+        batches = self.rounds * (self.extent or self.round_size) + self.slot
+        return int(batches * batch_size / self.share)
 
     def resize(self, round_size: int) -> None:
         """Go to the start of a round of this size. The data layers must seek afterwards."""

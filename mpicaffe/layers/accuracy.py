@@ -4,22 +4,29 @@ import numpy as np
 
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Saves, register_layer
-from mpicaffe.layers.labels import LabelledLayer, count_labels
+from mpicaffe.layers.confusion import ClassCounts, ClassScorer
+from mpicaffe.layers.labels import count_labels
 from mpicaffe.layers.needs import Needs
 
 
 @register_layer("Accuracy")
-class Accuracy(LabelledLayer):
+class Accuracy(ClassScorer):
     tops = (1, 2)
     reads = ("accuracy_param",)
     saves = Saves()
     is_capturable = True
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        options = self.param.accuracy_param
+        self.per_class, self.top_k = options.per_class, options.top_k
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.accuracy_param
         self.match_labels(bottom, options.axis)
         classes = self.score_shape[1]
         require(1 <= options.top_k <= classes, f"top_k must be from 1 to {classes}, the classes")
+        if options.class_names and not self.class_names:
+            self.name_classes(options.class_names)
         top[0].reshape()
         if len(top) > 1:
             top[1].reshape(classes)
@@ -38,11 +45,30 @@ class Accuracy(LabelledLayer):
             seen = xp.concatenate([seen, (is_class & counted[..., None]).sum(axis=(0, 1))])
         if self.needs_of_ranks():
             (hits, seen), _ = count_labels(self, xp.stack([hits, seen]))
-            self.valid_labels = seen[0]
+        self.valid_labels = seen[0]
         shares = hits / xp.maximum(seen, 1)
         top[0].values.write()[...] = shares[0]
         if len(top) > 1:
             top[1].values.write()[...] = shares[1:]
+        if self.batch_cursor.is_test and self.is_counted:
+            self.cells = self.find_cells(picks[1], self._guess(scores, picks, hit), counted)
+
+    def _guess(
+        self, scores: np.ndarray, picks: tuple[np.ndarray, ...], hit: np.ndarray
+    ) -> np.ndarray:
+        """The label where it is a hit, and elsewhere the best of the other classes."""
+        xp, labels, others = self.xp, picks[1], scores.copy()
+        others[picks] = -np.inf
+        best = others.argmax(axis=1)
+        best = xp.where(best == labels, (labels + 1) % scores.shape[1], best)  # all are -inf
+        return xp.where(hit, labels, best)
+
+    @property
+    def is_counted(self) -> bool:
+        return self.per_class or len(self.param.top) > 1
+
+    def tops_from(self, counts: ClassCounts) -> dict[int, np.ndarray]:
+        return {1: counts.hits / np.maximum(counts.labels, 1)} if len(self.param.top) > 1 else {}
 
     def total(self, counted: np.ndarray) -> np.ndarray:
         """What the first top divides the hits by."""

@@ -1,22 +1,28 @@
 """Evaluators turn the outputs of a net's batches into named scores."""
 
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from mpicaffe.core.blob import Blob
 from mpicaffe.core.registry import Registry
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import SolverParameter
-from mpicaffe.layers.needs import Needs
+from mpicaffe.layers.confusion import ClassScorer, Confusion
 from mpicaffe.net import Net
+from mpicaffe.solvers.batch_weights import weigh
+from mpicaffe.solvers.class_scores import ClassScores, class_names
 
 Part = TypeVar("Part")
 Outputs = dict[str, np.ndarray]
 
 EVALUATORS: Registry[type["Evaluator"]] = Registry("evaluator")
+_MOST_LOGGED_CLASSES = 40  # in each of a solver's tests
 
 
 @dataclass
@@ -27,9 +33,19 @@ class Evaluation:
     scores: dict[str, np.ndarray]  # each is flat, and has a line in the log for each element
     loss_weights: dict[str, float] = field(default_factory=dict)  # of the scores that are losses
     details: Sequence[str] = ()  # lines for the log, which go before those of the scores
+    unlogged: Collection[str] = ()  # scores that have no line, because the details show them
+    classes: Sequence[ClassScores] = ()
+
+    def add_classes(self, scores: ClassScores, most_lines: int | None) -> None:
+        by_class = scores.by_class()
+        self.scores |= scores.means() | by_class
+        self.details = [*self.details, *scores.table(most_lines)]
+        self.unlogged, self.classes = {*self.unlogged, *by_class}, [*self.classes, scores]
 
     def lines(self) -> Iterator[str]:
         for name, values in self.scores.items():
+            if name in self.unlogged:
+                continue
             weight = self.loss_weights.get(name)
             for value in values:
                 share = f" (* {weight:g} = {weight * value:g} loss)" if weight else ""
@@ -62,6 +78,10 @@ class Evaluator(ABC, Generic[Part]):
         shapes, which may differ between batches.
         """
 
+    def measure_short(self, outputs: Outputs, share: Fraction) -> Part:
+        """Likewise for the last batch of an exact test, which is that part of a full one."""
+        return self.measure(outputs)
+
     @abstractmethod
     def evaluate(self, parts: Sequence[Part], loss: float) -> Evaluation:
         """`parts` are in the order of the batches, and `loss` is the mean over them."""
@@ -78,54 +98,94 @@ def read_outputs(net: Net) -> Outputs:
 
 
 @dataclass
-class _Sums:
-    outputs: Outputs
-    # By the index of a layer that divides by a count of labels: the sum of its results, and the
-    # number of batches that had no label to count.
-    gaps: dict[int, np.ndarray]
-    batches: int = 1
+class Sums:
+    """Of weighted results. Each has two rows: its elements' sums, and their divisors."""
 
-    def __add__(self, other: "_Sums") -> "_Sums":
-        for name, values in other.outputs.items():
+    outputs: dict[str, np.ndarray]
+    losses: list[np.ndarray]
+    confusions: list[Confusion]
+
+    def __add__(self, other: "Sums") -> "Sums":
+        for name, sums in other.outputs.items():
             require(
-                len(values) == len(self.outputs[name]),
+                sums.shape == self.outputs[name].shape,
                 f'the output "{name}" changes size between batches, and cannot be averaged',
             )
-        return _Sums(
+        return Sums(
             {name: sums + other.outputs[name] for name, sums in self.outputs.items()},
-            {index: sums + other.gaps[index] for index, sums in self.gaps.items()},
-            self.batches + other.batches,
+            list(map(operator.add, self.losses, other.losses)),
+            list(map(operator.add, self.confusions, other.confusions)),
+        )
+
+    def __mul__(self, factor: float) -> "Sums":
+        return Sums(
+            {name: sums * factor for name, sums in self.outputs.items()},
+            [sums * factor for sums in self.losses],
+            [confusion * factor for confusion in self.confusions],
         )
 
 
-class MeanOutputs(Evaluator[_Sums]):
-    """The default, and Caffe's only one: the mean over the batches of each output's elements."""
+class MeanOutputs(Evaluator[Sums]):
+    """The default: the mean over the batches of each output's elements, as in Caffe. A test takes
+    the scores of classes from their counts instead.
+    """
 
     is_additive = True
 
-    def measure(self, outputs: Outputs) -> _Sums:
-        net, to_host = self.net, self.net.context.engine.to_host
-        gaps = {
-            node.layer.index: np.array(
-                [to_host(node.top[0].values.read()).sum(), to_host(node.layer.valid_labels) == 0],
-                float,
-            )
-            for node, needs in net.sharding.needs.items()
-            if Needs.LABEL_COUNTS in needs and net.is_result(node.top[0]) and net.cursor.is_test
-        }
-        return _Sums({name: values.ravel() for name, values in outputs.items()}, gaps)
+    def __init__(self, net: Net, solver: SolverParameter | None = None) -> None:
+        super().__init__(net, solver)
+        nodes = net.nodes if net.cursor.is_test else []
+        self._makers = {node.top[0]: node.layer for node in nodes if node.top}
+        self._losses = list(net.loss_weights) if nodes else []
+        self._scorers = [
+            (node.layer, node.top, class_names(net, node.layer) if node.layer.per_class else [])
+            for node in nodes
+            if isinstance(node.layer, ClassScorer) and node.layer.is_counted
+        ]
+        self._sizes = {name: blob.count for name, blob in net.outputs.items()}
 
-    def evaluate(self, parts: Sequence[_Sums], loss: float) -> Evaluation:
+    def measure(self, outputs: Outputs) -> Sums:
+        return self.measure_short(outputs, Fraction(1))
+
+    def measure_short(self, outputs: Outputs, share: Fraction) -> Sums:
+        net, to_host = self.net, self.net.context.engine.to_host
+        sums = {}
+        for name, values in outputs.items():
+            size = self._sizes[name]
+            if share < 1 and values.size == size * share:
+                # Each element is a record's, and the mean over the batches that have it.
+                missing = size - values.size if net.cursor.round_size > 1 else 0
+                sums[name] = np.pad(_rows(values, 1, 1), [(0, 0), (0, missing)])
+            else:
+                sums[name] = self._weighed(net.outputs[name], values, share)
+        losses = [self._weighed(b, to_host(b.values.read()).sum(), share) for b in self._losses]
+        return Sums(sums, losses, [layer.confusion() for layer, _, _ in self._scorers])
+
+    def evaluate(self, parts: Sequence[Sums], loss: float) -> Evaluation:
         net, total = self.net, sum(parts[1:], parts[0])
-        sums = dict(total.outputs)
-        # A test batch whose labels are all ignored has no accuracy or loss, though its layer
-        # gives 0. It gets the mean of the others.
-        for index, (results, empty) in total.gaps.items():
-            top = net.nodes[index].top[0]
-            missing = results * empty / max(1, total.batches - empty)
-            loss += missing * net.loss_weights.get(top, 0) / total.batches
-            for name in (name for name, blob in net.outputs.items() if blob is top):
-                sums[name] = sums[name] + missing
-        means = {name: values / total.batches for name, values in sums.items()}
+        if self._losses:
+            means = zip(self._losses, map(_mean, total.losses), strict=True)
+            loss = sum(net.runner.loss_weights[blob] * mean.item() for blob, mean in means)
         weights = {name: net.loss_weights.get(blob, 0) for name, blob in net.outputs.items()}
-        return Evaluation(loss, means, weights)
+        evaluation = Evaluation(loss, {k: _mean(v) for k, v in total.outputs.items()}, weights)
+        outputs = {net.outputs[name]: name for name in total.outputs}
+        for (layer, top, names), confusion in zip(self._scorers, total.confusions, strict=True):
+            for index, values in layer.tops_from(confusion.by_class()).items():
+                if top[index] in outputs:
+                    evaluation.scores[outputs[top[index]]] = values
+            if layer.per_class:
+                scores = ClassScores(layer.param.top[0], names, confusion, layer.top_k == 1)
+                evaluation.add_classes(scores, _MOST_LOGGED_CLASSES if self.solver else None)
+        return evaluation
+
+    def _weighed(self, blob: Blob, values: np.ndarray, share: Fraction) -> np.ndarray:
+        maker, part = self._makers.get(blob), float(share)
+        return _rows(values, *(weigh(maker, part) if maker else (part, part)))
+
+
+def _rows(values: np.ndarray, factor: float, weight: float) -> np.ndarray:
+    return np.stack([values.astype(float).ravel() * factor, np.full(values.size, weight, float)])
+
+
+def _mean(sums: np.ndarray) -> np.ndarray:
+    return sums[0] / np.where(sums[1], sums[1], 1)

@@ -17,6 +17,7 @@ from mpicaffe.tools.runs import RunHistory
 _FORMATS = ("png", "svg", "pdf")
 _ACCURACY = re.compile(r"acc|top", re.IGNORECASE)
 _OF_A_CLASS = re.compile(r"/class\d+$")  # so many that they would hide their mean
+_MOST_CLASS_LABELS = 24
 _MOST_MARKERS = 40
 _WIDE_RANGE = 30  # a peak this many times the median would flatten the rest on a linear axis
 
@@ -53,7 +54,7 @@ def draw_runs(runs: Sequence[RunHistory], path: str) -> None:
 
 
 def collect_panels(runs: Sequence[RunHistory]) -> dict[str, Panel]:
-    titles = ("loss", "accuracy", "other outputs", "by class", "learning rate")
+    titles = ("loss", "accuracy", "other outputs", "by class", "IoU by class", "learning rate")
     panels: dict[str, Panel] = {title: defaultdict(list) for title in titles}
     for index, run in enumerate(runs):
         for report in run.reports:
@@ -62,7 +63,9 @@ def collect_panels(runs: Sequence[RunHistory]) -> dict[str, Panel]:
             loss = report.get("loss") if report.get("loss") or report.get("losses") else None
             figures = [("loss", "", loss), ("learning rate", "", report.get("lr"))]
             for name, value in report["outputs"].items():
-                kind = 3 if _OF_A_CLASS.search(name) else 1 if _ACCURACY.search(name) else 2
+                kind = 1 if _ACCURACY.search(name) else 2
+                if _OF_A_CLASS.search(name):
+                    kind = 4 if "/iou/class" in name else 3
                 figures.append((titles[kind], name, value))
             for title, name, value in figures:
                 if isinstance(value, list):
@@ -75,15 +78,15 @@ def collect_panels(runs: Sequence[RunHistory]) -> dict[str, Panel]:
 
 def _draw_panel(axes: Any, title: str, panel: Panel, colors: Colors, *, by_run: bool) -> None:
     """Colours tell runs apart, or the phases of a single run."""
-    names = list(dict.fromkeys(name for _, name in panel))
-    key = {}
+    names = {name: index for index, name in enumerate(dict.fromkeys(name for _, name in panel))}
+    key, by_class = {}, title.endswith("by class")
     for (curve, name), points in sorted(panel.items(), key=lambda item: _order(item[0][0])):
         run, phase = curve
         is_test = phase != "train"
         color = colors.setdefault(run if by_run else phase, f"C{len(colors) % 10}")
-        dashes = names.index(name) + (int(phase.partition("#")[2] or 0) if by_run else 0)
-        if title == "by class" and not by_run:
-            dashes, hue = divmod(names.index(name), 10)
+        dashes = names[name] + (int(phase.partition("#")[2] or 0) if by_run else 0)
+        if by_class and not by_run:
+            dashes, hue = divmod(names[name], 10)
             color = f"C{hue}"
         style = {
             "linestyle": ("-", "--", ":", "-.")[dashes % 4],
@@ -93,7 +96,7 @@ def _draw_panel(axes: Any, title: str, panel: Panel, colors: Colors, *, by_run: 
             "markersize": 3.5,
         }
         axes.plot(*zip(*points, strict=True), color=color, **style)
-        label = name.rpartition("/")[2] if title == "by class" else f"{phase} {name}".strip()
+        label = name.rpartition("/")[2] if by_class else f"{phase} {name}".strip()
         key[label] = style | {"color": "grey" if by_run else color}
     values = np.array([value for points in panel.values() for _, value in points], float)
     values = values[np.isfinite(values)]
@@ -103,7 +106,7 @@ def _draw_panel(axes: Any, title: str, panel: Panel, colors: Colors, *, by_run: 
     axes.locator_params("x", nbins=5, integer=True)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    if list(key) != ["train"]:
+    if list(key) != ["train"] and not (by_class and len(key) > _MOST_CLASS_LABELS):
         _add_legend(axes, list(key.items())).set_in_layout(False)
 
 

@@ -9,6 +9,7 @@ from mpicaffe.data.lists import numbered_lines
 from mpicaffe.errors import UserError
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.class_weights import WeightedSoftmaxLoss
+from mpicaffe.layers.confusion import ClassCounts, ClassScorer
 from mpicaffe.layers.labels import LabelledLayer, Picks, count_labels
 from mpicaffe.layers.needs import Needs
 
@@ -55,7 +56,15 @@ class SoftmaxWithLoss(WeightedSoftmaxLoss):
         return ((total + (total == 0)) / parts).astype(self.engine.dtype)
 
 
-class SegAccuracy(LabelledLayer):
+def _three_scores(xp: Any, counts: ClassCounts) -> np.ndarray:
+    """As in the fork, a class that neither labels nor guesses have gets an IoU of 1."""
+    hits, labels, unions = counts.hits, counts.labels, counts.unions
+    accuracy = hits.sum() / xp.maximum(labels.sum(), 1)
+    recall = (hits / xp.maximum(labels, 1)).sum() / xp.maximum((labels > 0).sum(), 1)
+    return xp.stack([accuracy, recall, (hits / xp.maximum(unions, 1) + (unions == 0)).mean()])
+
+
+class SegAccuracy(ClassScorer):
     """The share of pixels that are right, and the classes' mean recall and mean IoU."""
 
     tops = (1, 1)
@@ -78,17 +87,20 @@ class SegAccuracy(LabelledLayer):
         picks, counted = _read_labels(self, bottom, self.param.seg_accuracy_param.ignore_label)
         scores = bottom[0].values.read().reshape(self.score_shape)
         guesses = classes - 1 - scores[:, ::-1].argmax(axis=1)  # of equals, the fork takes the last
-        cells = xp.where(counted, picks[1] * classes + guesses, classes**2)
-        tally = xp.zeros(classes**2 + 1, np.float64)  # the last cell is for ignored labels
-        xp.add.at(tally, cells.ravel(), 1.0)
-        confusion, _ = count_labels(self, tally[:-1].reshape(classes, classes))
-        hits, truths = confusion.reshape(-1)[:: classes + 1], confusion.sum(axis=1)
-        unions = truths + confusion.sum(axis=0) - hits
-        self.valid_labels = truths.sum()
-        y = top[0].values.write().reshape(3)
-        y[0] = hits.sum() / xp.maximum(self.valid_labels, 1)
-        y[1] = (hits / xp.maximum(truths, 1)).sum() / xp.maximum((truths > 0).sum(), 1)
-        y[2] = (hits / xp.maximum(unions, 1) + (unions == 0)).mean()
+        self.cells = self.find_cells(picks[1], guesses, counted)
+        tally = xp.zeros(classes**2 + 1, np.float64)
+        xp.add.at(tally, self.cells.ravel(), 1.0)
+        matrix, _ = count_labels(self, tally[:-1].reshape(classes, classes))
+        counts = ClassCounts(matrix.reshape(-1)[:: classes + 1], matrix.sum(1), matrix.sum(0))
+        self.valid_labels = counts.labels.sum()
+        top[0].values.write().reshape(3)[...] = _three_scores(xp, counts)
+
+    @property
+    def is_counted(self) -> bool:
+        return True
+
+    def tops_from(self, counts: ClassCounts) -> dict[int, np.ndarray]:
+        return {0: _three_scores(np, counts)}
 
     def backward(self, top: Blobs, propagate_down: object, bottom: Blobs) -> None:
         for blob in bottom:

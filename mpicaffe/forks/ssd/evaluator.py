@@ -1,7 +1,8 @@
 """`eval_type: "detection"`: a test's score is the mean average precision."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,15 +22,6 @@ class _Part(NamedTuple):
     verdicts: Outputs  # the rows of each DetectionEvaluate
     others: Any  # what MeanOutputs keeps of the other outputs
     detections: list[Any]  # of each layer that saves them
-
-
-@dataclass
-class _Evaluation(Evaluation):
-    unlogged: set[str] = field(default_factory=set)  # scores whose lines are among the details
-
-    def lines(self) -> Iterator[str]:
-        logged = {name: values for name, values in self.scores.items() if name not in self.unlogged}
-        return Evaluation.lines(replace(self, scores=logged))
 
 
 class MeanAveragePrecision(Evaluator[_Part]):
@@ -64,15 +56,19 @@ class MeanAveragePrecision(Evaluator[_Part]):
         return is_asked_for or bool(_outputs_of(net, "DetectionEvaluate") or _result_files(net))
 
     def measure(self, outputs: Outputs) -> _Part:
+        return self.measure_short(outputs, Fraction(1))
+
+    def measure_short(self, outputs: Outputs, share: Fraction) -> _Part:
         others = {name: values for name, values in outputs.items() if name not in self._unaveraged}
         verdicts = {name: outputs[name].reshape(-1, 5).astype(np.float32) for name in self._names}
-        return _Part(verdicts, self._means.measure(others), [files.latest for files in self._files])
+        means = self._means.measure_short(others, share)
+        return _Part(verdicts, means, [files.latest for files in self._files])
 
     def evaluate(self, parts: Sequence[_Part], loss: float) -> Evaluation:
         for index, files in enumerate(self._files):
             files.keep(part.detections[index] for part in parts)
         means = self._means.evaluate([part.others for part in parts], loss)
-        scores, details, by_class = dict(means.scores), [], {}
+        scores, details, by_class = dict(means.scores), [*means.details], {}
         for name in self._names:
             classes = _by_class(np.concatenate([part.verdicts[name] for part in parts]))
             precisions = _precisions(classes, self._options.ap_version)
@@ -88,7 +84,7 @@ class MeanAveragePrecision(Evaluator[_Part]):
                     mean = _mean(_precisions(classes, version))
                     details.append(f'With ap_version "{version}", {name} is {mean:g}')
         scores = {name: scores[name] for name in sorted(scores)} | by_class
-        return _Evaluation(means.loss, scores, means.loss_weights, details, set(by_class))
+        return replace(means, scores=scores, details=details, unlogged={*means.unlogged, *by_class})
 
 
 def _check_choice(solver: Any, name: str, known: Sequence[str]) -> None:

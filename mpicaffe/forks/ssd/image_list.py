@@ -39,7 +39,7 @@ class ImageList:
         """Call it once in each forward. Returns how many images all ranks had before this batch."""
         cursor = layer.batch_cursor
         if cursor.is_test or layer.context.ranks > 1:
-            return (cursor.rounds * cursor.round_size + cursor.slot) * batch
+            return cursor.records_before(batch)
         self._seen += batch  # a script's batches may differ in size
         return self._seen - batch
 
