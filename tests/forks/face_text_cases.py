@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.support.cases import inputs, layer
+
 PASSES = 3  # the last one's results count, so that annealing shows
 
 
@@ -96,3 +98,11 @@ def results(name, net, weights):
     for index, blob in enumerate(weights):
         found |= {f"weights {index}": blob.data.copy(), f"gradient {index}": blob.diff.copy()}
     return found
+
+
+def text_of(case):
+    options = f"{case.field} {{ {case.options} }}" if case.field else ""
+    options += f" loss_weight: {case.loss_weight}" if case.loss_weight else ""
+    text = 'dialect: "amsoftmax" force_backward: true\n'
+    text += inputs(**case.bottoms) if case.bottoms else ""
+    return text + layer(case.kind, " ".join(case.bottoms), case.tops, options)

@@ -136,3 +136,15 @@ def draw(name):
     case = _DRAWERS[kind](np.random.RandomState(zlib.crc32(name.encode())), int(number) % DRAWS)
     case.bottoms = {key: array.astype("f4") for key, array in case.bottoms.items()}
     return case
+
+
+def results(case, net):
+    for name, array in case.bottoms.items():
+        net.blobs[name].reshape(*array.shape)
+        net.blobs[name].data[...] = array
+    net.forward()
+    found = {name: net.blobs[name].data.copy() for name in case.tops.split()}
+    if not case.loss_weight:
+        net.blobs["y"].diff[...] = top_gradient(found["y"].shape)
+    net.backward()
+    return found | {name: net.blobs[name].diff for name in [*case.bottoms][: case.differentiated]}

@@ -12,7 +12,8 @@ from tests.support import ssd_cases, yolo_cases
 from tests.support.cases import inputs, layer
 from tests.support.nets import make_net
 from tests.support.results import assert_close, recorded
-from tests.support.ssd_checks import RECORDED, case_text
+from tests.support.ssd_cases import case_text
+from tests.support.ssd_checks import RECORDED
 
 KINDS = {"permute", "normalize", "priors", "detect"}
 CASES = [name for name in ssd_cases.CASES if KINDS & set(name.split("_")[:2])]

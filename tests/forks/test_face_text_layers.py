@@ -12,20 +12,12 @@ from mpicaffe.forks.ctc.alignments import ctc
 from mpicaffe.formats import schema
 from mpicaffe.net import read_model
 from mpicaffe.tools.onnx_export import build_model
-from tests.forks.face_text_cases import CASES, draw, results
+from tests.forks.face_text_cases import CASES, draw, results, text_of
 from tests.support import gpu_checks
 from tests.support.cases import inputs, layer
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from tests.support.nets import make_net
 from tests.support.results import assert_close, recorded
-
-
-def text_of(case):
-    options = f"{case.field} {{ {case.options} }}" if case.field else ""
-    options += f" loss_weight: {case.loss_weight}" if case.loss_weight else ""
-    text = 'dialect: "amsoftmax" force_backward: true\n'
-    text += inputs(**case.bottoms) if case.bottoms else ""
-    return text + layer(case.kind, " ".join(case.bottoms), case.tops, options)
 
 
 def assert_recorded(name, net):

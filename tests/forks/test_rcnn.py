@@ -14,6 +14,7 @@ from mpicaffe.net.run.graphs import GraphSegment
 from mpicaffe.net.run.training import TrainingPass
 from mpicaffe.tools.onnx_export import build_model
 from tests.forks import rcnn_cases
+from tests.forks.rcnn_cases import results
 from tests.support import gpu_checks
 from tests.support.cases import inputs, layer, learned
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
@@ -23,18 +24,6 @@ from tests.support.results import assert_close, recorded, saved
 
 POOLINGS = [name for name in rcnn_cases.NAMES if "pooling" in name]
 ZF_DROPOUT = "dropout_param { dropout_ratio: 0.25 scale_train: false }"
-
-
-def results(case, net):
-    for name, array in case.bottoms.items():
-        net.blobs[name].reshape(*array.shape)
-        net.blobs[name].data[...] = array
-    net.forward()
-    found = {name: net.blobs[name].data.copy() for name in case.tops.split()}
-    if not case.loss_weight:
-        net.blobs["y"].diff[...] = rcnn_cases.top_gradient(found["y"].shape)
-    net.backward()
-    return found | {name: net.blobs[name].diff for name in [*case.bottoms][: case.differentiated]}
 
 
 def assert_recorded(name, found):

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import ssd_cases
 from tests.support.nets import make_net, make_solver
-from tests.support.ssd_cases import CASES
-from tests.support.ssd_checks import RECORDED, case_text, compare
+from tests.support.ssd_cases import CASES, case_text
+from tests.support.ssd_checks import RECORDED, compare
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,8 @@ from tests.support import annotated_cases, gpu_checks, ssd_cases
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from tests.support.marks import slow
 from tests.support.nets import make_net
-from tests.support.ssd_checks import case_text, compare
+from tests.support.ssd_cases import case_text
+from tests.support.ssd_checks import compare
 
 pytestmark = needs_compiler
 QUICK = ("permute", "normalize_pixels_gains", "loss", "judge")

@@ -228,3 +228,8 @@ def results(blobs, parameters):
     found.update({f"d {name}": blob.diff for name, blob in parameters.items()})
     found.update({path.name: path.read_text() for path in Path().glob("results/*")})
     return {name: np.array(value) for name, value in found.items()}
+
+
+def case_text(case):
+    """Only the last layer is the variant's."""
+    return CASES[case].removesuffix("}\n") + f'dialect: "{dialect(case)}" }}'

@@ -7,14 +7,8 @@ import pytest
 
 from tests.support import ssd_cases
 from tests.support.paths import FIXTURES
-from tests.support.ssd_cases import CASES
 
 RECORDED = np.load(FIXTURES / "ssd.npz")
-
-
-def case_text(case):
-    """Only the last layer is the variant's."""
-    return CASES[case].removesuffix("}\n") + f'dialect: "{ssd_cases.dialect(case)}" }}'
 
 
 def compare(case, net):
