@@ -1,35 +1,68 @@
-"""The checks of launch/gpu-check, in groups that each get a process.
+"""The checks of launch/gpu-check, by the row of its table that reports them."""
 
-Usage: python -m tests.support.gpu_suite GROUP SIZE, where SIZE is "full" or "small".
-Prints a line of JSON for each check, and carries on past failures.
-"""
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import SkipTest
 
-import functools
-import json
-import logging
-import sys
-import traceback
-
+from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines import devices
-from mpicaffe.log import log
-from tests.support import cases, gpu_checks, gpu_training
+from tests.support import cases, gpu_checks, gpu_commands, gpu_forks, gpu_training
 
-# CuPy compiles a kernel for each new kind of array operation, so the layers need many processes.
-_SHARES = [gpu_checks.KINDS[start : start + 8] for start in range(0, len(gpu_checks.KINDS), 8)]
+_USUAL = ("float32", "bfloat16")
 
 
-def _layers(kinds):
-    for kind in kinds:
-        for precision in ("float32", "bfloat16"):
-            yield f"{kind} in {precision}", gpu_checks.check_layer, kind, precision, 3
+class Check(NamedTuple):
+    group: str
+    name: str
+    function: Callable
+    arguments: list
+
+
+def _resumes():
+    for net, precision in zip(gpu_training.TRAINED_NETS, _USUAL, strict=True):
+        yield f"{net} in {precision}", gpu_commands.check_resume, net, precision
+
+
+def _ranks(transport):
+    for net in gpu_training.TRAINED_NETS:
+        yield net, _check_two_ranks, net, transport
+        if transport == "nccl":  # one rank still goes through all of its calls
+            yield f"{net} on one rank", gpu_training.check_ranks, net, transport, 1
+
+
+def _check_two_ranks(net, transport):
+    if transport == "nccl" and devices.device_count() < 2:
+        raise SkipTest("two ranks need two GPUs")
+    gpu_training.check_ranks(net, transport)
+
+
+def _fork_nets():
+    for precision in _USUAL:
+        for name in gpu_forks.NETS:
+            yield f"{name} in {precision}", gpu_forks.check_training, name, precision
+
+
+def _fork_layers(family):
+    for precision in _USUAL:
+        for name in gpu_forks.FAMILIES[family][1]:
+            yield f"{name} in {precision}", gpu_forks.check_layer, family, name, precision
+
+
+def _layers(precision):
+    for kind in gpu_checks.KINDS:
+        yield f"{kind} in {precision}", gpu_checks.check_layer, kind, precision, 3
+
+
+def _graphs():
+    for kind in gpu_checks.KINDS:
         yield f"{kind} in a graph", gpu_checks.check_replay, kind, 2
 
 
-def _kernels(precision):
+def _kernels(precision, visible=()):
     for name, text in gpu_checks.WIDE_CASES.items():
-        yield name, gpu_checks.check_net, text, precision
+        yield f"{name} in {precision}", gpu_checks.check_net, text, precision
     for net in gpu_training.TRAINED_NETS:
-        yield net, gpu_training.check_solver, "sgd", net, precision
+        yield f"{net} in {precision}", gpu_training.check_solver, "sgd", net, precision, visible
 
 
 def _chains():
@@ -37,49 +70,45 @@ def _chains():
         yield name, gpu_checks.check_net, text, "float64"
 
 
-def _solvers():
+def _solvers(visible=()):
     for name in cases.SOLVER_CASES:
-        yield name, gpu_training.check_solver, name, "LeNet", "float64"
+        yield name, gpu_training.check_solver, name, "LeNet", "float64", visible
 
 
-def _ranks(transport):
-    # NCCL refuses two ranks on one GPU; one rank still goes through all of its calls.
-    ranks = 2 if transport == "host" else min(2, devices.device_count())
-    for net in gpu_training.TRAINED_NETS:
-        yield f"{net} on {ranks} rank(s)", gpu_training.check_ranks, net, transport, ranks
-
-
+# The longest come first, so that no core is left with one at the end.
 GROUPS = {
-    **{f"layers {kinds[0]} to {kinds[-1]}": functools.partial(_layers, kinds) for kinds in _SHARES},
-    **{f"kernels in {name}": functools.partial(_kernels, name) for name in gpu_checks.TOLERANCES},
-    "fused and in-place layers": _chains,
-    "solvers": _solvers,
-    "ranks through the host": functools.partial(_ranks, "host"),
-    "ranks over NCCL": functools.partial(_ranks, "nccl"),
+    "two ranks under mpirun": [("sharing a GPU", gpu_commands.check_shared_gpu)],
+    "resume": [*_resumes()],
+    "train from JPEG records": [("LMDB", gpu_commands.check_jpeg_records)],
+    "pycaffe": [("set_mode_gpu", gpu_commands.check_script)],
+    "test": [("LeNet", gpu_commands.check_test)],
+    "device_query": [("GPU 0", gpu_commands.check_device_query)],
+    "ranks through the host": [*_ranks("host")],
+    "ranks over NCCL": [*_ranks("nccl")],
+    "training the forks' nets": [*_fork_nets()],
+    **{f"kernels in {name}": [*_kernels(name)] for name in gpu_checks.TOLERANCES},
+    "solvers": [*_solvers()],
+    "fused and in-place layers": [*_chains()],
+    **{f"layers for {family}": [*_fork_layers(family)] for family in gpu_forks.FAMILIES},
+    "Caffe's layers": [*_layers("float32"), *_layers("bfloat16"), *_graphs()],
 }
+# Without CuPy's pool memory is freed at any time, which no capture survives: so no graphs.
+_SANITIZED = [
+    *(check for precision in (*_USUAL, "float16") for check in _kernels(precision, EVERYTHING)),
+    *_solvers(EVERYTHING),
+    *_layers("bfloat16"),
+]
+SANITIZERS = ("memcheck", "racecheck")
 
 
-class _Fallbacks(logging.Handler):
-    """They keep the results right, but are what a first run on a new GPU should bring to light."""
-
-    def emit(self, record):
-        if any(word in record.getMessage() for word in ("cuDNN", "CUDA graph", "NCCL")):
-            print(json.dumps({"note": record.getMessage()}), flush=True)
-
-
-def main(group, size):
-    log.addHandler(_Fallbacks(logging.WARNING))
-    checks = list(GROUPS[group]())[: 1 if size == "small" else None]
-    print(json.dumps({"planned": [name for name, *_ in checks]}), flush=True)
-    for name, check, *arguments in checks:
-        try:
-            check(*arguments)
-            failure = None
-        except Exception as error:
-            traceback.print_exc()
-            failure = f"{type(error).__name__}: {error}"
-        print(json.dumps({"check": name, "failure": failure}), flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def listed(sanitizer=None):
+    """The groups take turns. CuPy compiles a kernel for each new kind of array operation, and
+    keeps it on disk: like checks that ran side by side would each compile the same ones.
+    """
+    groups = {sanitizer: _SANITIZED} if sanitizer else GROUPS
+    return [
+        Check(group, *checks[turn][:2], checks[turn][2:])
+        for turn in range(max(map(len, groups.values())))
+        for group, checks in groups.items()
+        if turn < len(checks)
+    ]

@@ -9,6 +9,7 @@ from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines import create_engine, devices
 from mpicaffe.formats import prototxt
+from mpicaffe.net.run.graphs import GraphSegment
 from mpicaffe.parallel.gpu_transports import choose_transport
 from mpicaffe.solvers import Solver
 from tests.support import cases
@@ -107,17 +108,25 @@ def weights(solver):
     return {key: to_host(blob.values.read()) for key, blob in parameters(solver.net).items()}
 
 
-def trained(on, world=None, transport=None, steps=10):
-    solver = make_solver(on, world, transport)
+def assert_replayed(solver):
+    """On a device, every run of layers that can be captured has its graph, or a warning."""
+    graphs = [each for each in solver._passes._pass.segments if isinstance(each, GraphSegment)]
+    assert bool(graphs) == solver.context.engine.on_device, "no layer can be captured"
+    assert all(each.is_recorded or each._has_failed for each in graphs), "a graph is missing"
+
+
+def trained(on, world=None, transport=None, steps=10, visible=()):
+    solver = make_solver(on, world, transport, visible)
     solver.step(steps)
     return weights(solver)
 
 
-def check_solver(name, net, precision):
+def check_solver(name, net, precision, visible=()):
     """Ten steps of one of cases.SOLVER_CASES, of which most are replayed."""
     write_job(TRAINED_NETS[net](6), cases.SOLVER_CASES[name])
+    found = trained(engine(precision), visible=visible)
     # Rounding flips a few ReLUs and maxima on the way.
-    assert_agree(trained(engine(precision)), trained(reference()), 5 * TOLERANCES[precision])
+    assert_agree(found, trained(reference()), 5 * TOLERANCES[precision])
 
 
 class PipedWorld(Communicator):

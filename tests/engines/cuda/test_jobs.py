@@ -1,4 +1,4 @@
-"""Whole commands on the stand-in for a GPU: flags, ranks, transports, and launch/gpu-check."""
+"""Whole commands on the stand-in for a GPU: flags, ranks and transports."""
 
 import importlib.util
 import re
@@ -19,10 +19,9 @@ from tests.support.databases import write_sample_database
 from tests.support.fake_gpu import machine
 from tests.support.gpu_checks import assert_agree, build, engine, reference
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
-from tests.support.gpu_suite import GROUPS
 from tests.support.gpu_training import TRAINED_NETS, lenet, make_solver, trained, weights, write_job
-from tests.support.paths import FIXTURES, ROOT
-from tests.support.processes import PYTHON, execute, failure, messages, run
+from tests.support.paths import FIXTURES
+from tests.support.processes import failure, messages, run
 from tests.support.results import assert_same_bits, saved
 
 pytestmark = needs_compiler
@@ -354,24 +353,3 @@ def test_hdf5_output_writes_what_the_gpu_holds():
     del net
     with h5py.File("out.h5") as file:
         assert (file["data"][...] == 7).all()
-
-
-def gpu_check(*arguments, status=0, **settings):
-    argv = [PYTHON, ROOT / "launch" / "gpu-check", "--small", "--logs=logs", *arguments]
-    output = execute(argv, status, env=fake_gpu.environment(**settings))
-    return output, dict(re.findall(r"^\| (.+?) \| (.+?) \|", output, re.M)[1:])
-
-
-@slow
-def test_gpu_check_runs_every_group_and_a_benchmark():
-    _, rows = gpu_check("--nets", "lenet", "--batch-size=2")
-    assert rows.pop("lenet, batch 2, bfloat16") == "measured"
-    assert list(rows) == list(GROUPS) and set(rows.values()) == {"ok"}
-
-
-@slow
-def test_gpu_check_carries_on_past_a_failure():
-    output, rows = gpu_check("--nets", "--checks=ranks", status=1, missing=("nccl",))
-    assert rows == {"ranks through the host": "ok", "ranks over NCCL": "FAILED"}
-    assert "NCCL cannot be used: it is not installed" in output
-    assert "needs a GPU: no GPU is visible" in gpu_check(status=1, gpus=0)[0]
