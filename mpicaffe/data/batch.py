@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpicaffe.core.cursor import random_key
 from mpicaffe.data.workers import Workers
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Shape
@@ -56,3 +57,10 @@ class BatchRequest(NamedTuple):
         generator = np.random.Philox(key=self.key, counter=self.positions.start)
         words = generator.random_raw(4 * len(self.positions))
         return (words.reshape(-1, 4) >> np.uint64(1)).astype(np.int64)
+
+    def uniforms(self, purpose: str, count: int) -> np.ndarray:
+        """`count` numbers in [0, 1) for each position. Each `purpose` has its own."""
+        steps, key = -(-count // 4), random_key(self.key, purpose)
+        generator = np.random.Philox(key=key, counter=steps * self.positions.start)
+        words = generator.random_raw((len(self.positions), 4 * steps))
+        return (words[:, :count] >> np.uint64(11)) * 2.0**-53

@@ -1,4 +1,4 @@
-"""The random resizes of NVCaffe and Intel Caffe, which come before the crop."""
+"""The resizes that come before the crop: NVCaffe's, Intel Caffe's, and the choice of one."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from random import Random
 
 import numpy as np
 
+from mpicaffe.data.augment.resized_crop import ResizedCrop
 from mpicaffe.data.images import resize_image
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
@@ -24,13 +25,18 @@ def resizes_as_nvcaffe(options: Options) -> bool:
     return any(field.name in _NVCAFFE_FIELDS for field, _ in options.ListFields())
 
 
-def choose_resize(options: Options, crop: tuple[int, int] | None) -> Resize | None:
+def choose_resize(
+    options: Options, crop: tuple[int, int] | None, *, training: bool = True
+) -> Resize | None:
     asked = {
         _stretch: resizes_as_nvcaffe(options),
         _resize_short_side: options.HasField("random_resize_param"),
         _take_random_area: options.HasField("random_aspect_ratio_param"),
     }
     chosen = [resize for resize, is_asked in asked.items() if is_asked]
+    if options.HasField("resized_crop_param"):
+        require(not chosen, "give resized_crop_param or a fork's random resize, not both")
+        return ResizedCrop(options.resized_crop_param, crop, training=training)
     if not chosen:
         return None
     require(

@@ -4,12 +4,16 @@ from random import Random
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mpicaffe.data import resizing
+from mpicaffe.data.augment.appearance import appearance_steps
+from mpicaffe.data.augment.resized_crop import ResizedCrop
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.finite import require_finite
 from mpicaffe.data.source import Record, Source, Stack
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.operations import TransformSpec
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats import binaryproto, schema
 
@@ -38,6 +42,32 @@ def mean_values(options: schema.TransformationParameter, channels: int) -> np.nd
     values = np.array(options.mean_value or [0.0])
     require_finite(values, lambda _: "mean_value")
     return np.broadcast_to(values, channels).reshape(-1, 1, 1)
+
+
+def std_values(options: schema.TransformationParameter, channels: int) -> np.ndarray:
+    """Channels x 1 x 1."""
+    count = len(options.std_value)
+    require(
+        count in (0, 1, channels), f"there are {count} std_value entries for {channels} channel(s)"
+    )
+    require(
+        all(0 < std < np.inf for std in options.std_value), "std_value must be a number above 0"
+    )
+    return np.broadcast_to(list(options.std_value) or 1.0, channels).reshape(-1, 1, 1)
+
+
+def transform_spec(options: schema.TransformationParameter, channels: int) -> TransformSpec:
+    return TransformSpec(tuple((options.scale / std_values(options, channels)).ravel().tolist()))
+
+
+def padded(pixels: np.ndarray, pad: int) -> np.ndarray:
+    """With zeros around the last two axes. `np.pad` takes ten times as long for a small image."""
+    if not pad:
+        return pixels
+    *others, height, width = pixels.shape
+    result = np.zeros((*others, height + 2 * pad, width + 2 * pad), pixels.dtype)
+    result[..., pad:-pad, pad:-pad] = pixels
+    return result
 
 
 def mean_part(image: np.ndarray, path: str, shape: Shape, top: int, left: int) -> np.ndarray:
@@ -73,16 +103,17 @@ class Transformer:
         crop = options.crop_h or options.crop_size, options.crop_w or options.crop_size
         require(all(crop) or not any(crop), "give both crop_h and crop_w, or a crop_size")
         self._crop = crop if all(crop) else None
-        self._crops_at_random = training and all(crop)
-        self._resize = resize or resizing.choose_resize(options, self._crop)
+        self._pad = options.crop_pad if training or self._crop else 0
+        self._crops_at_random = training and bool(self._crop or self._pad)
+        self._resize = resize or resizing.choose_resize(options, self._crop, training=training)
         self._mean_image = read_mean_image(options)
-        self._centres_mean = resizing.resizes_as_nvcaffe(options)
+        is_resized_crop = isinstance(self._resize, ResizedCrop)
+        self._centres_mean = is_resized_crop or resizing.resizes_as_nvcaffe(options)
         first = self.read(0, 0)
         self._channels = len(first.pixels)
         self._reads_stacks = not self._resize and first.pixels.nbytes < _SMALL_RECORD
         self.shape = self._crop_shape(first.pixels.shape, 0)  # of the first record's crop
         self.holds_floats = first.pixels.dtype.kind == "f"
-        self.is_random = bool(self._crops_at_random or options.mirror or self._resize)
         self.geometry = self._describe_geometry(first.pixels.shape)
         if self._mean_image is None:
             self.mean = mean_values(options, self.shape[0])
@@ -90,7 +121,13 @@ class Transformer:
             _, top, left = np.subtract(self._mean_image.shape, self.shape) // 2
             self.mean = mean_part(self._mean_image, options.mean_file, self.shape, top, left)
         else:
-            self.mean = self._mean_image
+            margins = (0, 0), (self._pad, self._pad), (self._pad, self._pad)
+            self.mean = np.pad(self._mean_image, margins, "edge")
+        self.appearance = appearance_steps(options, self.mean) if training else []
+        resizes_at_random = self._resize and not is_resized_crop
+        self.is_random = bool(
+            self._crops_at_random or options.mirror or resizes_at_random or self.appearance
+        )
 
     def fill(self, batch: Batch, request: BatchRequest) -> None:
         count = len(request.indices)
@@ -107,30 +144,38 @@ class Transformer:
         placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
         self.store_labels(batch, labels, placement)
         batch.corners = np.asarray(corners) if self._crops_at_random else None
+        for step in self.appearance:
+            step(batch.filled("crops"), request)
 
     def store_labels(self, batch: Batch, labels: list[Any], placement: np.ndarray) -> None:
         batch.array("labels", (len(labels),), np.float64)[:] = labels
 
     def _describe_geometry(self, first: Shape) -> dict[str, str]:
         geometry = {"mirror": "true"} if self._options.mirror else {}
-        slack = np.subtract(first, self.shape)[1:]
+        slack = np.subtract(first, self.shape)[1:] + 2 * self._pad
         if self._crops_at_random and slack.any():
             geometry["the margin that a random crop leaves"] = format_shape(slack)
-        if self._resize:
-            sizes = format_shape(self._source.read(0).pixels.shape[1:])
+        if self._crops_at_random and self._pad:
+            geometry["crop_pad"] = str(self._pad)
+        if not self._resize:
+            return geometry
+        sizes = format_shape(self._source.read(0).pixels.shape[1:])
+        if isinstance(self._resize, ResizedCrop):
+            geometry["the resized crop"] = f"{self._resize.describe()} from {sizes}"
+        else:
             geometry["a random resize"] = f"{resizing.describe_resize(self._options)} from {sizes}"
         return geometry
 
     def _crop_stack(self, batch: Batch, stack: Stack, index: int, draws: np.ndarray) -> _Cropped:
-        pixels = stack.pixels
-        shape = _, height, width = self._crop_shape(pixels.shape[1:], index)
+        shape = self._crop_shape(stack.pixels.shape[1:], index)
+        pixels = padded(stack.pixels, self._pad)
         crops = batch.array("crops", (len(pixels), *shape), np.uint8)
         if pixels.shape == crops.shape:
             crops[...] = pixels
             return 0, stack.labels
         corners = self._offset(draws[:, :2], np.subtract(pixels.shape[2:], shape[1:]))
-        for item, (row, column) in enumerate(np.broadcast_to(corners, (len(pixels), 2)).tolist()):
-            crops[item] = pixels[item, :, row : row + height, column : column + width]
+        windows = sliding_window_view(pixels, shape, (1, 2, 3))[:, 0]  # by image, row and column
+        crops[...] = windows[np.arange(len(pixels)), corners[..., 0], corners[..., 1]]
         return corners, stack.labels
 
     def _crop_records(
@@ -154,8 +199,9 @@ class Transformer:
                 if found != first_shape and self._crop_shape(found, indices[item]) != shape:
                     fault = f"but its batch starts with {format_shape(first_shape)}"
                     raise self._misfit(indices[item], found, fault)
-                row = self._offset(words[item][0], found[1] - height)
-                column = self._offset(words[item][1], found[2] - width)
+                pixels = padded(pixels, self._pad)
+                row = self._offset(words[item][0], pixels.shape[1] - height)
+                column = self._offset(words[item][1], pixels.shape[2] - width)
                 corners[item] = row, column
                 crops[item] = pixels[:, row : row + height, column : column + width]
 
@@ -189,7 +235,9 @@ class Transformer:
         mean = None if self._centres_mean else self._mean_image
         if mean is not None and mean.shape != found:
             fault = f"but the mean file {self._options.mean_file} has {format_shape(mean.shape)}"
-        elif height < cropped[1] or width < cropped[2]:
+        elif self._pad >= min(height, width):
+            fault = f"so a crop_pad of {self._pad} could leave nothing of it in a crop"
+        elif height + 2 * self._pad < cropped[1] or width + 2 * self._pad < cropped[2]:
             fault = f"which is smaller than the crop of {format_shape(cropped[1:])}"
         elif channels != self._channels:
             fault = (

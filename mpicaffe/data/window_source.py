@@ -7,7 +7,7 @@ import numpy as np
 
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import read_image, resize_image
-from mpicaffe.data.transformer import mean_part, mean_values, read_mean_image
+from mpicaffe.data.transformer import mean_part, mean_values, read_mean_image, std_values
 from mpicaffe.data.window_file import read_window_file
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
@@ -57,6 +57,7 @@ class WindowSource:
             margin = (image.shape[2] - self._size) // 2  # Caffe takes the width's for both axes
             mean = mean_part(image, transform.mean_file, self.shape, margin, margin)
         self._mean = mean.astype(dtype)
+        self._scales = (options.scale / std_values(transform, channels)).astype(dtype)
 
     def __len__(self) -> int:
         return len(self._foreground) + len(self._background)
@@ -112,9 +113,7 @@ class WindowSource:
         warped = resize_image(image[rows.pixels, columns.pixels], height, width).transpose(2, 0, 1)
         inside = np.s_[:, top : top + height, left : left + width]
         out[...] = 0
-        out[inside] = (
-            warped[..., :: -1 if mirror else 1] - self._mean[inside]
-        ) * self._options.scale
+        out[inside] = (warped[..., :: -1 if mirror else 1] - self._mean[inside]) * self._scales
 
     def _widen(self, first: int, last: int, side: int, limit: int) -> _Span:
         """Add the context that becomes `context_pad` pixels, and clip to the image."""

@@ -6,12 +6,13 @@ from typing import ClassVar
 import numpy as np
 from google.protobuf.message import Message
 
+from mpicaffe.data.augment.options import APPEARANCE
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.resizing import resizes_as_nvcaffe
 from mpicaffe.data.sampler import Order, Sampler
 from mpicaffe.data.source import Reader, Source
-from mpicaffe.data.transformer import Transformer
+from mpicaffe.data.transformer import Transformer, transform_spec
 from mpicaffe.data.workers import Workers
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
@@ -162,10 +163,14 @@ class TransformingLayer(PrefetchingLayer):
             self.report_ignored(options, fields, "it is for NVCaffe's random resize")
         self.source = source
         self.reader = transformer = self.create_transformer(source)
+        if self.phase != schema.TRAIN and self.param.include:  # otherwise it trains too
+            self.report_ignored(options, APPEARANCE, "it is for training")
+        elif transformer.shape[0] == 1:
+            self.report_ignored(options.color_jitter_param, ["saturation", "hue"], "it reads grey")
         self.is_random, self.geometry = transformer.is_random, transformer.geometry
         self.holds_floats = transformer.holds_floats
         self._mean = self.engine.from_host(transformer.mean.astype(self.engine.dtype, order="C"))
-        self.op = self.engine.prepare(operations.TransformSpec(options.scale))
+        self.op = self.engine.prepare(transform_spec(options, transformer.shape[0]))
         self._shape_tops(top, (self.batch_size, *transformer.shape))
         self.seek(0)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mpicaffe.data.augment.options import GEOMETRY, refuse
 from mpicaffe.data.label_maps import LabelMapTransformer
 from mpicaffe.data.resizing import choose_resize
 from mpicaffe.data.source import Source
@@ -32,9 +33,13 @@ class LabelMapLayer(TransformingLayer):
 
     def create_transformer(self, source: Source) -> Transformer:
         options = self.transform_options()
+        refuse(options, GEOMETRY, f"the label maps of {self.param.type} do not follow it")
         require(not choose_resize(options, (1, 1)), "label maps cannot follow a random resize")
         at_random = self.crops_tests_at_random or self.phase == schema.TRAIN
-        return LabelMapTransformer(options, source, training=at_random)
+        transformer = LabelMapTransformer(options, source, training=at_random)
+        if self.phase != schema.TRAIN:
+            transformer.appearance = []
+        return transformer
 
     def read_from(self, source: Source, top: Blobs) -> None:
         super().read_from(source, top)

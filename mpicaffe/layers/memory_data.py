@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mpicaffe.data.augment.options import FIELDS, refuse
 from mpicaffe.data.finite import require_finite
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import Blobs, register_layer
@@ -33,6 +34,7 @@ class MemoryData(DataLayer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.memory_data_param
         self.require_options("memory_data_param", "batch_size", "channels", "height", "width")
+        refuse(self.param.transform_param, FIELDS, "MemoryData gives its arrays as they are")
         self.batch_size = options.batch_size
         self._shape = (options.channels, options.height, options.width)
         self.source = self._labels = np.empty(0)

@@ -1,5 +1,6 @@
 """WindowData: R-CNN's batches of object and background windows."""
 
+from mpicaffe.data.augment.options import APPEARANCE, GEOMETRY, refuse
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.window_source import WindowSource
 from mpicaffe.layers.base import Blobs, register_layer
@@ -19,7 +20,8 @@ class WindowData(PrefetchingLayer):
         self.report_ignored(options, ["cache_images"], "the system caches files")
         reason = "Caffe's WindowData reads it only from window_data_param"
         self.report_ignored(transform, ["scale"], reason)
-        used = {"scale", "crop_size", "mirror", "mean_file", "mean_value"}
+        refuse(transform, GEOMETRY + APPEARANCE, "WindowData only warps and mirrors its windows")
+        used = {"scale", "crop_size", "mirror", "mean_file", "mean_value", "std_value"}
         unused = set(transform.DESCRIPTOR.fields_by_name) - used
         self.report_ignored(transform, sorted(unused), "WindowData does not use it")
         self.batch_size, self.source_name = options.batch_size, options.source

@@ -7,9 +7,8 @@ import numpy as np
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import read_image
 from mpicaffe.data.source import Record, Source
-from mpicaffe.data.transformer import Transformer, read_mean_image
+from mpicaffe.data.transformer import Transformer, read_mean_image, transform_spec
 from mpicaffe.data.workers import Workers
-from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, located, require
 from mpicaffe.formats.schema import TransformationParameter
@@ -34,7 +33,11 @@ class _Files(Source):
         with located(self._paths[index]):
             image, corners = self._preprocessing.fit(original)
         size = self._preprocessing.crop or image.shape[:2]
-        margin = np.subtract(image.shape[:2], size)[::-1] // 2
+        whole = image.shape[:2]
+        if resized := self._preprocessing.resized_crop:  # the transformer will scale it
+            whole = resized.scaled_size(*whole)
+            corners = corners * np.tile(np.divide(whole, image.shape[:2])[::-1], 2)
+        margin = np.subtract(whole, size)[::-1] // 2
         unit = self._preprocessing.box_unit(size)[::-1]
         self.frames[index] = Frame((corners.reshape(2, 2) - margin) / unit, original.shape[:2])
         return Record(image.transpose(2, 0, 1), 0)
@@ -63,8 +66,14 @@ def image_input(net: Net) -> str:
 def deploy_preprocessing(
     net: Net, transform: TransformationParameter, size: tuple[int, int] | None
 ) -> Preprocessing:
-    """Images get `size`, or the mean file's, or the input's; the input is their centre."""
+    """Without a resized crop, images get `size`, or the mean file's, or the input's.
+
+    The input is their centre.
+    """
     _, channels, height, width = net.blobs[image_input(net)].shape
+    if transform.HasField("resized_crop_param"):
+        transform.crop_h, transform.crop_w = height, width
+        return Preprocessing(channels, size, transform)
     mean = read_mean_image(transform)
     size = size or ((height, width) if mean is None else (mean.shape[1], mean.shape[2]))
     if size != (height, width):
@@ -110,7 +119,7 @@ def _passes(net: Net, preprocessing: Preprocessing, paths: Sequence[str]) -> Ite
     size, files = target.shape[0], _Files(paths, preprocessing)
     transformer = Transformer(preprocessing.transform, files, training=False)
     mean = engine.from_host(transformer.mean.astype(engine.dtype, order="C"))
-    op = engine.prepare(operations.TransformSpec(preprocessing.transform.scale))
+    op = engine.prepare(transform_spec(preprocessing.transform, transformer.shape[0]))
     batch, workers = Batch(engine), Workers(engine.threads)
     workers.is_late = True  # nothing is read ahead
     try:

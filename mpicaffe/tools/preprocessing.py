@@ -8,6 +8,7 @@ import numpy as np
 
 from mpicaffe.core.forks import FORKS
 from mpicaffe.core.registry import Registry
+from mpicaffe.data.augment.resized_crop import ResizedCrop
 from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.databases import open_database
 from mpicaffe.data.datums import DatumSource
@@ -48,6 +49,12 @@ class Preprocessing:
         return crop if all(crop) else None
 
     @property
+    def resized_crop(self) -> ResizedCrop | None:
+        if not self.transform.HasField("resized_crop_param"):
+            return None
+        return ResizedCrop(self.transform.resized_crop_param, self.crop, training=False)
+
+    @property
     def shape(self) -> Shape:
         size = self.crop or self.size
         if not size:
@@ -74,11 +81,16 @@ class Preprocessing:
     def describe(self) -> str:
         options = self.transform
         values = ", ".join(f"{value:g}" for value in options.mean_value)
+        deviations = ", ".join(f"{value:g}" for value in options.std_value)
+        resized = self.resized_crop
         steps = [
             "grey values" if self.channels == 1 else "B, G, R values",
             self.describe_fit(),
+            resized and resized.describe() + f" ({resized.method.lower()})" * bool(resized.method),
+            self.crop and options.crop_pad and f"padded by {options.crop_pad} black pixel(s)",
             self.crop and f"the central {format_shape(self.crop)}",
             (options.mean_file or values) and f"minus {options.mean_file or values}",
+            deviations and f"divided by {deviations}",
             options.scale != 1 and f"times {options.scale:g}",
         ]
         return f"{steps[0]} from 0 to 255" + "".join(f", {step}" for step in steps[1:] if step)
@@ -114,6 +126,8 @@ class Preprocessing:
         self.short_side = listed.short_side or (sides.pop() if len(sides) == 1 else 0)
         if listed.short_side:
             self.size = None
+        elif layer.type == "ImageData" and self.resized_crop and not listed.new_height:
+            self.size, self.short_side = None, 0  # the layer takes files of any size as they are
         return fault
 
     def open_records(self, layer: LayerParameter, kind: type[DatumSource] = DatumSource) -> Source:

@@ -38,6 +38,7 @@ COUNT = 23
 IMAGES = noise(COUNT, 8, 10, 3)
 PLANES = IMAGES.transpose(0, 3, 1, 2)
 CROP = "crop_size: 5 mirror: true "
+LOOKS = "color_jitter_param { contrast: 0.4 hue: 0.2 } erasing_param {} std_value: [2, 3, 4] "
 SHUFFLED = "batch_size: N shuffle: true"
 VIDEO = (
     'video_data_param { video_type: VIDEO video_file: "video.avi" } data_param { batch_size: N }'
@@ -47,6 +48,8 @@ SOURCES = {
     "leveldb": database("leveldb", SHUFFLED, CROP),
     "encoded": database("encoded", SHUFFLED, CROP + "random_aspect_ratio_param {}"),
     "stretched": database("lmdb", SHUFFLED, CROP + "vertical_stretch_lower: 0.6"),
+    "padded": database("lmdb", SHUFFLED, CROP + LOOKS + "crop_pad: 2"),
+    "resized": database("encoded", SHUFFLED, CROP + LOOKS + "resized_crop_param {}"),
     "images": image_data("list.txt", SHUFFLED + " rand_skip: 9", CROP),
     "hdf5": hdf5_data("hdf5.txt", SHUFFLED),
     "hdf5_in_order": hdf5_data("hdf5.txt", "batch_size: N"),
@@ -123,7 +126,7 @@ def test_setup_starts_no_thread(name):
     assert len(net.data_layers["data"].source) == (12 * COUNT if name == "memory" else COUNT)
 
 
-@pytest.mark.parametrize("name", ["encoded", "stretched", "images", "windows"])
+@pytest.mark.parametrize("name", ["encoded", "stretched", "resized", "images", "windows"])
 def test_a_pool_changes_no_result(name, monkeypatch):
     alone = batches(build(name, 6), 12)
     monkeypatch.setattr(Workers, "MIN_SECONDS_PER_RECORD", 0)

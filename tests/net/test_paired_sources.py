@@ -78,6 +78,8 @@ def agree(net, first="x", second="y"):
     [
         CROP,
         f"{CROP} random_aspect_ratio_param {{}}",
+        f"{CROP} resized_crop_param {{}}",
+        f"{CROP} crop_pad: 2",
         f"{CROP} img_rand_resize_lower: 5 img_rand_resize_upper: 12",
     ],
 )

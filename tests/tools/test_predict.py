@@ -106,12 +106,34 @@ def test_a_deploy_net_takes_the_transform_from_flags(capsys):
     assert len(predicted(capsys, *flags, "--top=1", "images/ant", "images/cat")) == 8
 
 
+def test_predict_and_the_onnx_metadata_follow_the_augmentation(capsys):
+    onnx = pytest.importorskip("onnx")
+    listed = 'image_data_param { source: "list.txt" root_folder: "images/" batch_size: 12 }'
+    transform = (
+        "crop_size: 5 resized_crop_param { center_fraction: 0.8 } erasing_param { prob: 1 } "
+        "color_jitter_param { contrast: 1 } mean_value: 99 std_value: [50, 60, 70]"
+    )
+    write_image(PATHS[0], np.arange(720, dtype=np.uint8).reshape(20, 12, 3))
+    data = layer("ImageData", "", "data label", f"{listed} transform_param {{ {transform} }}")
+    scores = prepare(data)
+    assert_ranked(predicted(capsys, "net.prototxt", "weights", *PATHS), scores)
+    Path("deploy").write_text(DEPLOY)
+    flags = "--center_fraction=0.8", "--mean_value=99", "--std_value=50,60,70"
+    assert_ranked(predicted(capsys, "deploy", "weights", *flags, *PATHS), scores)
+    call("export_onnx", "net.prototxt", "weights", "net.onnx")
+    assert onnx.load("net.onnx").metadata_props[0].value == (
+        "B, G, R values from 0 to 255, scaled to a short side of 6, the central 5x5, minus 99, "
+        "divided by 50, 60, 70"
+    )
+
+
 @pytest.mark.slow
 def test_predict_and_extract_features_on_a_stand_in_for_a_gpu():
-    scores, environment = prepare(database_layer()), fake_gpu.environment()
+    data = database_layer().replace("scale:", "std_value: [0.5, 1, 2] scale:")
+    scores, environment = prepare(data), fake_gpu.environment()
     output = run("predict", "net.prototxt", "weights", *PATHS, "--gpu=0", env=environment)
     assert_ranked([line.split("\t") for line in output.splitlines() if "\t" in line], scores)
-    Path("unmirrored").write_text(database_layer() + BODY + LOSSES)
+    Path("unmirrored").write_text(data + BODY + LOSSES)
     words = ["weights", "unmirrored", "score", "out", 1, "lmdb", "GPU", 0]
     assert "Use CPU" not in run("extract_features", *words, env=environment)
     found = [decode_datum(value, "").pixels.ravel() for _, value in open_database("out").items()]

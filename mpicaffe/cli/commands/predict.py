@@ -44,7 +44,9 @@ class Predict(Command):
         "blob": CommaList("the blob with the scores, if not the last"),
         "mean_file": Flag("a mean image to subtract"),
         "mean_value": CommaList("or a value, or one for each of B, G, R, separated by commas"),
+        "std_value": CommaList("what to divide by after that: one value, or one for each channel"),
         "scale": Number("what to multiply by after that"),
+        "center_fraction": Number("scale each image, so that the input is this much of its side"),
         **IMAGE_FLAGS,
     } | NET_FLAGS
 
@@ -108,6 +110,10 @@ class Predict(Command):
             context = replace(self.job.context(seed=0), visible=deployment.outputs)
             net = deployment.build(context, self.arguments.weights, batch, image)
         if preprocessing := deployment.preprocessing:
+            require(
+                self.arguments.center_fraction is None or preprocessing.resized_crop,
+                "--center_fraction is for a deploy net, or a data layer with resized_crop_param",
+            )
             self._apply_flags(preprocessing.transform)
         else:
             transform = self._apply_flags(TransformationParameter())
@@ -119,14 +125,23 @@ class Predict(Command):
         arguments = self.arguments
         if arguments.given.keys() & {"mean_file", "mean_value"}:
             transform.ClearField("mean_file")
-            try:
-                transform.mean_value[:] = map(float, arguments.mean_value)
-            except ValueError:
-                transform.mean_value[:] = [math.nan]
-            if not all(map(math.isfinite, transform.mean_value)):
-                raise UserError("--mean_value must be numbers, separated by commas")
+            _set_numbers(transform, "mean_value", arguments.mean_value)
             if arguments.mean_file:
                 transform.mean_file = arguments.mean_file
+        if "std_value" in arguments.given:
+            _set_numbers(transform, "std_value", arguments.std_value)
+        if arguments.center_fraction is not None:
+            transform.resized_crop_param.center_fraction = arguments.center_fraction
         if arguments.scale is not None:
             transform.scale = arguments.scale
         return transform
+
+
+def _set_numbers(transform: TransformationParameter, name: str, words: list[str]) -> None:
+    numbers = getattr(transform, name)
+    try:
+        numbers[:] = map(float, words)
+    except ValueError:
+        numbers[:] = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise UserError(f"--{name} must be numbers, separated by commas")

@@ -13,7 +13,7 @@ class Transform(operations.Transform):
 
     def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
         parts = parts_for(self.engine, y.size)
-        _transform(parts, crops, placement, mean, y.dtype.type(self.spec.scale), flat(y))
+        _transform(parts, crops, placement, mean, self.scales, flat(y))
 
 
 @kernel
@@ -23,7 +23,7 @@ def _transform(
     crops: ndarray,
     placement: ndarray,
     mean: ndarray,
-    scale: float,
+    scales: ndarray,
     y: ndarray,
 ) -> None:
     images, channels, height, width = crops.shape
@@ -36,6 +36,7 @@ def _transform(
             start = ((n * height + row) * width + (width - 1 if mirror else 0)) * channels
             for c in range(channels):
                 source, means = crops[n, c, row], mean[c, (top + row) * spread, left * spread :]
+                scale = scales[c]
                 for column in range(width):
                     value = y.dtype.type(source[column]) - means[column * spread]
                     y[start + c + column * step] = value * scale

@@ -66,4 +66,4 @@ class Transform(OnDevice, operations.Transform):
     def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
         sizes = (*crops.shape[1:], *mean.shape[1:])
         arrays = map(self.engine.xp.ascontiguousarray, (crops, placement, mean))
-        self.kernels.each("transform", y.size, *sizes, self.spec.scale, *arrays, y)
+        self.kernels.each("transform", y.size, *sizes, self.scales, *arrays, y)

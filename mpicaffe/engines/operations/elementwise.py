@@ -1,6 +1,7 @@
 """ReLU, sums, dropout and the data transform."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,12 +84,16 @@ class Dropout(Operation[DropoutSpec]):
 
 @dataclass(frozen=True)
 class TransformSpec(Spec["Transform"]):
-    scale: float
+    scales: tuple[float, ...]  # one for each channel
 
 
 class Transform(Operation[TransformSpec]):
+    @cached_property
+    def scales(self) -> ndarray:
+        return self.engine.from_host(np.array(self.spec.scales, self.engine.dtype))
+
     def apply(self, crops: ndarray, placement: ndarray, mean: ndarray, y: ndarray) -> None:
-        """y = (crops - mean) * scale, mirrored where asked.
+        """y = (crops - mean) * scales, mirrored where asked.
 
         `crops` is in C order. `placement` holds (row, column, mirror) for each image: where in
         `mean` the crop lies. A mean of shape (channels, 1, 1) applies to every position.
@@ -98,7 +103,7 @@ class Transform(Operation[TransformSpec]):
         if mean.shape[1:] != (1, 1):
             channels, rows, columns = (xp.arange(size) for size in crops.shape[1:])
             mean = mean[channels[:, None, None], row + rows[:, None], column + columns]
-        result = (crops.astype(y.dtype) - mean) * self.spec.scale
+        result = (crops.astype(y.dtype) - mean) * self.scales[:, None, None]
         y[...] = xp.where(mirror != 0, result[..., ::-1], result)
 
 

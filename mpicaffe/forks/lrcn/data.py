@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.data.augment.options import GEOMETRY, refuse
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.images import resize_image
 from mpicaffe.data.source import Record, Source
@@ -31,6 +32,7 @@ class Data(data.Data):
         options = self.param.transform_param
         if not options.flow:
             return super().create_transformer(source)
+        refuse(options, (*GEOMETRY, "color_jitter_param"), "it would falsify the motion in a flow")
         return _FlowTransformer(options, source, training=self.phase == schema.TRAIN)
 
 

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from mpicaffe.data import label_order
+from mpicaffe.data.augment.options import APPEARANCE, GEOMETRY, refuse
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import resize_image
-from mpicaffe.data.transformer import mean_values, read_mean_image
+from mpicaffe.data.transformer import mean_values, read_mean_image, transform_spec
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Layout, Shape
 from mpicaffe.errors import format_shape, located, require
@@ -22,7 +23,7 @@ from mpicaffe.layers.data_base import PrefetchingLayer
 
 Frames = list[np.ndarray]  # each of rows, columns and channels
 MAX_FRAMES = 1 << 12  # in one clip
-_TRANSFORMS = ("scale", "mirror", "crop_size", "mean_file", "mean_value")
+_TRANSFORMS = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "std_value")
 
 
 class Crop(NamedTuple):
@@ -58,6 +59,7 @@ class ClipLayer(PrefetchingLayer):
             "give both new_height and new_width, or neither",
         )
         require(options.new_length <= MAX_FRAMES, f"new_length is past the limit of {MAX_FRAMES}")
+        refuse(transform, GEOMETRY + APPEARANCE, "it is for single images, not for clips")
         unread = set(transform.DESCRIPTOR.fields_by_name) - {*_TRANSFORMS, *self.own_transforms}
         self.report_ignored(transform, sorted(unread), "a reader of clips does not use it")
         single = ["video_type", "video_file", "device_id", "skip_frames"]
@@ -79,7 +81,9 @@ class ClipLayer(PrefetchingLayer):
             self.geometry["the margin that a random crop leaves"] = format_shape(slack)
         mean = self.arrange_mean(self._mean_image)
         self._mean = self.engine.from_host(mean.astype(self.engine.dtype, order="C"))
-        self.op = self.engine.prepare(operations.TransformSpec(transform.scale))
+        scales = transform_spec(transform, channels).scales
+        # A fork may stack a clip's frames as the channels of one image.
+        self.op = self.engine.prepare(operations.TransformSpec(scales * (len(mean) // channels)))
         data, labels = self.top_shapes()
         top[0].reshape(self.batch_size, *data, layout=Layout.CHANNELS_LAST)
         for blob in top[1:]:

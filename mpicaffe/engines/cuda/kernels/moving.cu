@@ -12,7 +12,8 @@ KERNEL strided_copy(int count, int size1, int size2, int size3,
 
 // Crops in C order to a channels-last batch. `placement` is (row, column, mirror) for each image.
 KERNEL transform(int count, int channels, int height, int width, int mean_height, int mean_width,
-                 real scale, const S* crops, const long long* placement, const real* mean, T* y) {
+                 const real* scales, const S* crops, const long long* placement, const real* mean,
+                 T* y) {
   ITEM(i, count);
   unsigned image = i;
   int channel = peel(image, channels), column = peel(image, width), row = peel(image, height);
@@ -22,7 +23,7 @@ KERNEL transform(int count, int channels, int height, int width, int mean_height
   if (mean_height * mean_width > 1)
     at = (at * mean_height + place[0] + row) * mean_width + place[1] + column;
   real pixel = widen(crops[((image * channels + channel) * height + row) * width + column]);
-  assign(y[i], (pixel - mean[at]) * scale);
+  assign(y[i], (pixel - mean[at]) * scales[channel]);
 }
 
 // `fault` is (whether, value). Of several wrong values, any one stays.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mpicaffe.data.augment.options import GEOMETRY, refuse
 from mpicaffe.data.resizing import resizes_as_nvcaffe
 from mpicaffe.errors import require
 from mpicaffe.forks.ssd.augment.sampling import bounded_measures
@@ -11,6 +12,7 @@ from mpicaffe.layers.base import Layer
 
 def check_transform(layer: Layer, options: Any) -> None:
     """`options` is a transform_param."""
+    refuse(options, GEOMETRY, "SSD's augmentation has its own resizes and crops")
     others = map(options.HasField, ("random_resize_param", "random_aspect_ratio_param"))
     require(
         not (resizes_as_nvcaffe(options) or any(others)),

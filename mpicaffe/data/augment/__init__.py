@@ -1,0 +1,1 @@
+"""Present-day augmentation, with torchvision's formulas and distributions."""
