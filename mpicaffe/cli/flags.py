@@ -99,6 +99,11 @@ WEIGHTS = CommaList("weights to load: files separated by commas")
 ITERATIONS = Integer("the number of batches", "50", least=1)
 SET = Repeated("field=value, to override a field of the solver; may be given several times")
 RANKS = Integer("the number of ranks to start on this host; by default, one for each GPU", least=1)
+# Each sets the solver's field of its name.
+SIZE_FLAGS = {
+    "global_batch": Integer("the records of one update, split over the ranks", least=1),
+    "epochs": Number("how many passes over the training data to make, in place of max_iter"),
+}
 # For every command that builds a net.
 NET_FLAGS = {
     "level": Integer("the net's level, for include and exclude rules"),

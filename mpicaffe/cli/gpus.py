@@ -131,7 +131,7 @@ def _note_unused_gpus(option: str, gpus: Sequence[int], ranks: int) -> None:
     if len(gpus) > ranks:
         log.warning(
             "%s names %d GPUs, but the job has %d rank(s); batch_size is for each, so the "
-            "global batch is smaller, unless you raise iter_size",
+            "global batch is smaller, unless you give --global_batch or raise iter_size",
             *(option, len(gpus), ranks),
         )
 

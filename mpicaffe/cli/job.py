@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mpicaffe.cli import gpus
-from mpicaffe.cli.flags import Arguments
+from mpicaffe.cli.flags import SIZE_FLAGS, Arguments
 from mpicaffe.core.context import Context
 from mpicaffe.core.trace import Trace
 from mpicaffe.formats import prototxt, schema
@@ -80,7 +80,9 @@ class Job(job.Job):
     def read_solver(self) -> schema.SolverParameter:
         """--solver, with the flags that override its fields."""
         arguments = self._arguments
-        param = prototxt.read_solver(arguments.solver, arguments.set)
+        given = [name for name in SIZE_FLAGS if getattr(arguments, name, None) is not None]
+        overrides = [f"{name}={getattr(arguments, name)}" for name in given]
+        param = prototxt.read_solver(arguments.solver, [*overrides, *arguments.set])
         self._apply_state_flags(param.train_state)
         if arguments.weights:
             param.weights[:] = arguments.weights

@@ -27,6 +27,7 @@ class BatchCursor:
         self.is_split = True  # otherwise rank 0 has every slot
         # Whether the ranks' batches are the parts of one, whose labels are counted together.
         self.pools_counts = False
+        self.pooled_ranks = context.ranks  # fewer where a pass holds several such batches
         self.has_pooled = False  # in this pass
         # In an exact test, how many batches its records make. The last slot may be short.
         self.extent: Fraction | None = None
@@ -50,6 +51,11 @@ class BatchCursor:
         """How many all ranks have had before this batch, given how many it has itself."""
         batches = self.rounds * (self.extent or self.round_size) + self.slot
         return int(batches * batch_size / self.share)
+
+    @property
+    def parts(self) -> int:
+        """How many neighbouring slots make up one process's batch."""
+        return self.pooled_ranks if self.pools_counts else 1
 
     def resize(self, round_size: int) -> None:
         """Go to the start of a round of this size. The data layers must seek afterwards."""

@@ -43,6 +43,17 @@ class NetPosition:
     turn: int = 0  # batches that a script's own forward() has read in the unfinished iteration
 
 
+@dataclass(frozen=True)
+class Standing:
+    """How far the search for the best test output has got."""
+
+    search: str  # a random name, which every resume inherits
+    goal: str  # in words; values of different goals cannot be compared
+    value: float | None = None  # that of the last gain
+    last_test: int = 0  # an iteration
+    tests_without_gain: int = 0
+
+
 @dataclass
 class Resume:
     """What an exact resume needs beyond Caffe's own solver state."""
@@ -62,6 +73,7 @@ class Resume:
     clip_iter_size: int = 0  # see Clipper
     loss_scale: list[float] | None = None
     is_averaged: bool = False  # the weights file has the average, and the last history the weights
+    standing: Standing | None = None
     settings: dict[str, str] = field(default_factory=dict)  # for logging what changes
 
     def to_json(self) -> str:
@@ -77,6 +89,8 @@ class Resume:
         try:
             fields = json.loads(text)
             fields["nets"] = [NetPosition(**_known(NetPosition, net)) for net in fields["nets"]]
+            if fields.get("standing"):
+                fields["standing"] = Standing(**_known(Standing, fields["standing"]))
             return cls(**_known(cls, fields))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError("is damaged: its data position cannot be read") from None

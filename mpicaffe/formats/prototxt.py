@@ -19,6 +19,14 @@ M = TypeVar("M", bound=Message)
 
 SIZE_LIMIT = 32 << 20  # bytes; the largest published nets have about one MiB
 _PATH_FIELDS = ("source", "mean_file", "root_folder", "video_file")
+# A solver's lengths in epochs, and the fields in iterations that each stands in for.
+IN_EPOCHS = {
+    "epochs": ("max_iter",),
+    "test_epochs": ("test_interval",),
+    "snapshot_epochs": ("snapshot",),
+    "warmup_epochs": ("warmup_iter",),
+    "step_epochs": ("stepsize", "stepvalue"),
+}
 
 
 def read_net(path: str, layer_types: Collection[str] = ()) -> schema.NetParameter:
@@ -125,6 +133,8 @@ def _override(solver: schema.SolverParameter, override: str) -> None:
             require(field.message_type and not field.is_repeated, f"{part} has no single fields")
             message = getattr(message, part)
     message.ClearField(name)
+    if not outer and value:
+        _clear_other_unit(solver, name)
     values = value.split(",") if field.is_repeated and not field.message_type else [value]
     for text in filter(None, map(str.strip, values)):
         if field.type == field.TYPE_STRING and text[0] not in "\"'":
@@ -134,6 +144,13 @@ def _override(solver: schema.SolverParameter, override: str) -> None:
         except text_format.ParseError as error:
             raise UserError(_cause(error)) from None
     legacy.upgrade_solver(solver)
+
+
+def _clear_other_unit(solver: Any, name: str) -> None:
+    """An override wins, whether the file gives that length in iterations or in epochs."""
+    in_epochs = (field for field, in_iterations in IN_EPOCHS.items() if name in in_iterations)
+    for field in (*IN_EPOCHS.get(name, ()), *in_epochs):
+        solver.ClearField(field)
 
 
 def _resolve_paths(net: schema.NetParameter, named_in: str) -> None:

@@ -37,12 +37,15 @@ def refuse_gradient(layer: Layer, propagate_down: Sequence[bool], *bottoms: int)
 
 def count_labels(layer: Layer, counts: np.ndarray) -> tuple[np.ndarray, int]:
     """`counts` over the whole batch, and the number of ranks that have a part of it."""
-    if not layer.batch_cursor.pools_counts:
+    context, parts = layer.context, layer.batch_cursor.parts
+    if parts == 1:
         return counts, 1
     layer.batch_cursor.has_pooled = True
-    total = np.array(layer.engine.to_host(counts), np.float64)
-    layer.context.communicator.all_reduce(total.reshape(-1))
-    return layer.engine.from_host(total), layer.context.ranks
+    own, batch = layer.engine.to_host(counts), context.rank // parts
+    totals = np.zeros((context.ranks // parts, *np.shape(own)))
+    totals[batch] = own
+    context.communicator.all_reduce(totals.reshape(-1))
+    return layer.engine.from_host(totals[batch, ...]), parts
 
 
 class LabelledLayer(Layer):

@@ -15,12 +15,14 @@ class Clipper:
 
     As in Caffe, the limit applies to the sum over the `iter_size` passes. So that a resume can
     split the same global batch in another way, `iter_size` here stays that of the run's start.
+    Under `global_batch` the rank count decides the passes, so the limit applies to their mean.
     """
 
     def __init__(self, param: SolverParameter, engine: Engine, ranks: int) -> None:
         self._limit, self._engine, self._ranks = param.clip_gradients, engine, ranks
         self._passes = param.iter_size
-        self.iter_size = param.iter_size if param.clip_gradients >= 0 else 0
+        self._summed = 1 if param.global_batch else param.iter_size
+        self.iter_size = self._summed if param.clip_gradients >= 0 else 0
         self._norms, self._unlogged = engine.zeros(MOST_UNREAD), 0
 
     def clip(self, space: ParameterSpace) -> float:
@@ -48,8 +50,8 @@ class Clipper:
             f"{saved.ranks} rank(s) as it was written, up to a new snapshot",
         )
         is_kept = saved.clip_iter_size and (is_same_batch or saved.iter_size == self._passes)
-        self.iter_size = saved.clip_iter_size if is_kept else self._passes
-        if self.iter_size != self._passes:
+        self.iter_size = saved.clip_iter_size if is_kept else self._summed
+        if self.iter_size != self._summed:
             log.info("Clipping as with iter_size %d, with which the run began", self.iter_size)
 
     def log_unread(self) -> None:

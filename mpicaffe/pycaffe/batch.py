@@ -287,6 +287,7 @@ class SolverJob(Observer):
         if (
             options.needs_snapshots
             or param.snapshot
+            or param.keep_best
             or (call == "solve" and param.snapshot_after_train)
         ):
             self._claim_prefix()

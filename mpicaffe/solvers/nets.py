@@ -1,18 +1,18 @@
 """The training net and the test nets that a solver definition names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mpicaffe.core.context import Context
 from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
-from mpicaffe.formats.schema import LayerParameter, NetParameter, NetState, SolverParameter
+from mpicaffe.formats.schema import NetParameter, NetState, SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net, dialects, read_net
-from mpicaffe.net.build.graph import active_layers
 from mpicaffe.net.places import in_net
+from mpicaffe.solvers.batches import set_batch_size, split_batch
+from mpicaffe.solvers.epochs import count_iterations
 from mpicaffe.solvers.readiness import check_classes
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
@@ -52,7 +52,7 @@ class Definition:
         with in_net(net, place):
             dialects.settle(net, net.layer, self._others(), weights or [resumed_weights])
             if self.phase == schema.TRAIN and self.solver.HasField("batch_size"):
-                _set_batch_size(net, self.solver.batch_size)
+                set_batch_size(net, self.solver.batch_size)
         return net, place
 
     def _others(self) -> Iterator[SolverParameter | NetParameter]:
@@ -63,33 +63,22 @@ class Definition:
                     yield other.read()[0]
 
 
-def _set_batch_size(net: NetParameter, size: int) -> None:
-    require(size, "the solver's batch_size must be at least 1")
-    require(
-        _batched(active_layers(net)),
-        "the solver has a batch_size, but no layer of the training net has one to replace",
-    )
-    for options in _batched(net.layer):
-        options.batch_size = size
-
-
-def _batched(layers: Iterable[LayerParameter]) -> list[Any]:
-    """Those of the layers' options that have the field batch_size."""
-    return [
-        options
-        for layer in layers
-        for field, options in layer.ListFields()
-        if field.message_type and "batch_size" in field.message_type.fields_by_name
-    ]
-
-
 def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[Net, list[Net]]:
+    """It fills in the fields of `param` that follow from `global_batch` and from epochs."""
     training, *tests = definitions(param, origin)
     log.info("Creating training net %s", training)
     definition, place = training.read_settled(context.resumed_weights)
+    with located(origin):
+        split = split_batch(definition, param, context.ranks)
     batches = context.ranks * param.iter_size
     debug = param.debug_info
     net = Net(definition, context, origin=place, round_size=batches, debug=debug, is_trained=True)
+    if split:
+        net.cursor.pooled_ranks = split.parts
+        with in_net(definition, place):
+            split.check(net.nodes)
+    with located(origin):
+        count_iterations(param, net.nodes, context.ranks)
 
     test_nets = []
     for index, test in enumerate(tests):
@@ -139,4 +128,5 @@ def _check_tests(param: SolverParameter, count: int) -> None:
         f"give one test_iter for each test net: there are {len(param.test_iter)} for {count}",
     )
     require(len(param.test_state) in (0, count), "give one test_state for each test net, or none")
-    require(not count or param.test_interval > 0, "test nets need a test_interval above 0")
+    has_interval = param.test_interval > 0 or param.test_epochs or param.epochs
+    require(not count or has_interval, "test nets need a test_interval above 0")

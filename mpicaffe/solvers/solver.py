@@ -1,7 +1,7 @@
 """The training loop."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from mpicaffe.core.context import Context
 from mpicaffe.errors import located, require
@@ -18,6 +18,8 @@ from mpicaffe.parallel.reducers import create_reducer
 from mpicaffe.parallel.signals import Action
 from mpicaffe.solvers import readiness
 from mpicaffe.solvers.agreement import require_same_model
+from mpicaffe.solvers.best import BestKeeper
+from mpicaffe.solvers.criterion import check_best_options
 from mpicaffe.solvers.display import Display
 from mpicaffe.solvers.divergence import DivergenceCheck
 from mpicaffe.solvers.evaluators import MeanOutputs, create_evaluator, read_outputs
@@ -39,7 +41,7 @@ def check_options(param: SolverParameter) -> None:
         require(getattr(param, field) >= 1, f"{field} must be at least 1")
     for field in ("max_iter", "display", "snapshot"):
         require(getattr(param, field) >= 0, f"{field} must not be negative")
-    check_average(param)
+    check_best_options(param)
 
 
 class Solver:
@@ -51,13 +53,15 @@ class Solver:
         self.param, self.context, self.communicator = param, context, context.communicator
         self.observers: list[Observer] = []
         self.requests = Requests(self.communicator)
-        self._is_checked = False
+        self._is_checked = self._has_stepped = False
         with located(origin if param.type in RULES else prototxt.place(origin, "type")):
             create_rule = rule_maker(param)
         with located(origin):
             check_options(param)
-            rule, schedule = create_rule(param), Schedule(param)
         self.net, self.test_nets = build_nets(param, context, origin)
+        with located(origin):  # only now is it known how many iterations any epochs are
+            rule, schedule = create_rule(param), Schedule(param)
+            check_average(param)
         net, nets = self.net, [self.net, *self.test_nets]
         require(net.param.reduce_buckets > 0, f"{net.origin}: reduce_buckets must be at least 1")
         require_same_model(param, nets)
@@ -71,6 +75,11 @@ class Solver:
         with located(origin):
             self._evaluators = [create_evaluator(test, param) for test in self.test_nets]
             self.snapshots = Snapshots(param, nets, self.optimizer, self.reducer)
+            self._best = None
+            if param.keep_best:
+                test = self.test_nets[param.best_test_net]
+                self._best = BestKeeper(param, net, test, self.optimizer, self.snapshots)
+                self.observers.append(self._best)
         self._divergence = DivergenceCheck(net)
         self._passes = Passes(net, param, self.optimizer, self.reducer, self._divergence)
         log.info("Solver scaffolding done.")
@@ -79,8 +88,15 @@ class Solver:
     def iter(self) -> int:
         return self.optimizer.iteration
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether a resume would have nothing left to do."""
+        if self._best:
+            return self._best.is_finished(self.iter)
+        return self.iter >= self.param.max_iter
+
     def solve(self) -> None:
-        """Train up to `max_iter`, or until a stop is requested."""
+        """Train up to `max_iter`, or until patience runs out or a stop is requested."""
         try:
             for observer in self.observers:
                 observer.on_solve()
@@ -89,15 +105,17 @@ class Solver:
             if self.iter == 0:
                 report.warn_of_zero_weights(self.net.nodes)
             with self.snapshots.finishing(), suppress(_StopRequested):
-                self._train(self.param.max_iter - self.iter)
+                self._train(self.param.max_iter - self.iter, may_stop_early=True)
                 self._conclude()
-            finished = self.iter >= self.param.max_iter
-            log.info("Optimization Done." if finished else "Optimization stopped early.")
+            log.info("Optimization Done." if self.is_finished else "Optimization stopped early.")
         finally:
             for observer in self.observers:
                 observer.on_solved()
 
     def step(self, iterations: int) -> None:
+        if self.param.patience and not self._has_stepped:
+            log.warning("patience is ignored by step(): only solve() stops early")
+        self._has_stepped = True
         with self.snapshots.finishing(), suppress(_StopRequested):
             self._train(iterations)
 
@@ -133,7 +151,7 @@ class Solver:
             with self.snapshots.finishing(), suppress(_StopRequested):
                 self._obey(request)
 
-    def _train(self, iterations: int) -> None:
+    def _train(self, iterations: int, *, may_stop_early: bool = False) -> None:
         param = self.param
         self._display = Display(param.average_loss, self.iter)
         if iterations > 0:
@@ -142,6 +160,10 @@ class Solver:
         for _ in range(iterations):
             if is_test_due(param, self.iter) and (self.iter or param.test_initialization):
                 self._test(listening=True)
+                if may_stop_early and self._best and self._best.is_out_of_patience:
+                    log.info("Stopping early at iteration %d: the patience is used up", self.iter)
+                    self._obey(Action.REPORT)
+                    raise _StopRequested
             request = self._iterate()
             self._end_iteration()
             if not self._passes.unread:
@@ -189,24 +211,28 @@ class Solver:
         self._divergence.check_weights(self.iter, surely=True)
         if param.snapshot_after_train:
             self.snapshots.save_in_background()
+        if self._best:  # before the forward pass below changes BatchNorm's statistics
+            self._test(listening=True)
         if self._is_due(param.display):
             self.net.debug_info = False
             self._display.record(self.reducer.finish([self.net.forward()])[0])
             log.info("Iteration %d, loss = %g", self.iter, self._display.smoothed_loss)
-        if is_test_due(param, self.iter):
+        if not self._best and (param.epochs or is_test_due(param, self.iter)):
             # That forward pass has used up a batch, so a new snapshot would not resume exactly.
             self._test(listening=param.snapshot_after_train)
 
     def _test(self, *, listening: bool) -> None:
         """With `listening`, obey signals between batches, unless the test updates statistics."""
         writes = any(node.layer.statistic_count for net in self.test_nets for node in net.nodes)
-        if writes or not (listening and self.requests.sources):
+        polls = listening and bool(self.requests.sources) and not writes
+        if not (polls or self._best):
             self.test_all()
             return
         self.requests.begin_polling()
-        with self.snapshots.holding_positions():
+        judging = self._best.judging(self.iter) if self._best else nullcontext()
+        with self.snapshots.holding_positions(), judging:
             try:
-                self.test_all(pause=lambda: self._obey(self.requests.poll()))
+                self.test_all(pause=(lambda: self._obey(self.requests.poll())) if polls else None)
             except _StopRequested:
                 log.info("Test interrupted.")
                 raise

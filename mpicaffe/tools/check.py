@@ -23,9 +23,14 @@ from mpicaffe.net.node import Node
 from mpicaffe.net.places import in_layer, in_net, placed
 from mpicaffe.net.plan.fusions import fuse
 from mpicaffe.net.weights import load_weights
+from mpicaffe.optim.average import check_average
 from mpicaffe.optim.rules import rule_maker
 from mpicaffe.optim.schedule import Schedule
 from mpicaffe.solvers import nets, readiness
+from mpicaffe.solvers.batches import split_batch
+from mpicaffe.solvers.criterion import find_criterion
+from mpicaffe.solvers.epochs import count_iterations
+from mpicaffe.solvers.snapshots import writes_snapshots
 from mpicaffe.solvers.snapshots.folder import check_writable
 from mpicaffe.solvers.solver import check_options
 from mpicaffe.tools.output import printable
@@ -49,9 +54,7 @@ class Checker:
             with self._noting(), located(origin):
                 check_options(param)
                 create_rule(param)
-        with self._noting(), located(origin):
-            Schedule(param)
-        if param.snapshot or param.snapshot_after_train:
+        if writes_snapshots(param):
             with self._noting(), located(origin):
                 check_writable(param.snapshot_prefix)
         wired: list[list[Node]] = []
@@ -61,8 +64,16 @@ class Checker:
             for index, definition in enumerate(nets.definitions(param, origin)):
                 with self._noting():
                     net, place = definition.read_settled()
+                    with located(origin):
+                        split = None if index else split_batch(net, param, self._ranks)
                     print(f"{f'Test net #{index - 1}' if index else 'Training net'}: {place}")
                     wired.append(self.check_net(net, place, wired[0] if wired else None))
+                    if not index and _is_whole(wired[0], net):
+                        with self._noting(), in_net(net, place):
+                            if split:
+                                split.check(wired[0])
+                        with self._noting(), located(origin):
+                            count_iterations(param, wired[0], self._ranks)
                     self._describe_data(wired[-1], param, index, net, place)
                     print()
                     if not index and _is_whole(wired[0], net):
@@ -71,6 +82,13 @@ class Checker:
                         tests.append((wired[-1], net, place))
                         with in_net(net, place):
                             readiness.check_classes(wired[0], wired[-1])
+                        is_judged = param.keep_best and index - 1 == param.best_test_net
+                        if is_judged and _is_whole(wired[-1], net):
+                            with located(origin):
+                                find_criterion(param, wired[-1])
+        with self._noting(), located(origin):
+            Schedule(param)
+            check_average(param)
         paths = [path.strip() for entry in param.weights for path in entry.split(",")]
         has_weights = self.check_weights(wired if training else [], paths)
         if training:

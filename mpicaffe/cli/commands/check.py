@@ -1,7 +1,7 @@
 """mpicaffe check"""
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, SET, WEIGHTS, Flag, Integer
+from mpicaffe.cli.flags import NET_FLAGS, SET, SIZE_FLAGS, WEIGHTS, Flag, Integer
 from mpicaffe.errors import require
 from mpicaffe.log import log
 from mpicaffe.tools.check import Checker
@@ -19,6 +19,7 @@ class Check(Command):
         "ranks": Integer("the number of ranks that the job will have", "1", least=1),
         "weights": WEIGHTS,
         "set": SET,
+        **SIZE_FLAGS,
     } | {name: NET_FLAGS[name] for name in ("level", "stage", "dialect", "dtype", "plugin")}
 
     def run(self) -> int:
@@ -26,7 +27,7 @@ class Check(Command):
         context = self.job.create_context("reference", arguments.dtype)
         checker = Checker(context, arguments.ranks)
         if path := arguments.model:
-            given = arguments.given.keys() & {"solver", "set", "ranks"}
+            given = arguments.given.keys() & {"solver", "set", "ranks", *SIZE_FLAGS}
             require(not given, f"--model cannot be used with --{', --'.join(sorted(given))}")
             net = self.job.read_model()
             checker.check_weights([checker.check_net(net, path, [])], weights)

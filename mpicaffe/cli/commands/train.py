@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from mpicaffe import __version__
 from mpicaffe.cli.batch_flags import BATCH_FLAGS, read_batch_options
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import NET_FLAGS, RANKS, SET, WEIGHTS, Flag, Number, Switch
+from mpicaffe.cli.flags import NET_FLAGS, RANKS, SET, SIZE_FLAGS, WEIGHTS, Flag, Number, Switch
 from mpicaffe.errors import located, require
 from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.contents import Snapshot
@@ -21,7 +21,8 @@ from mpicaffe.parallel.signals import SignalRequests
 from mpicaffe.parallel.watchdog import Watchdog
 from mpicaffe.solvers import Solver
 from mpicaffe.solvers.agreement import require_same
-from mpicaffe.solvers.snapshots import folder, positions, resuming, settings
+from mpicaffe.solvers.best import has_ended
+from mpicaffe.solvers.snapshots import folder, positions, resuming, settings, writes_snapshots
 from mpicaffe.solvers.timing import TimeReport
 from mpicaffe.tools.batch_job import STOPPED, BatchOptions, seed_of
 from mpicaffe.tools.monitor import monitor
@@ -50,6 +51,7 @@ class Train(Command):
         "weights": WEIGHTS,
         "set": SET,
         "ranks": RANKS,
+        **SIZE_FLAGS,
         **BATCH_FLAGS,
         "report_minutes": Number("the time between timing reports; 0: at the end", "30", least=0),
         "sync_batch_norm": Switch("take BatchNorm's statistics over all ranks"),
@@ -67,7 +69,7 @@ class Train(Command):
             stack.enter_context(watchdog)
             self._introduce_ranks()
             param = self._read_solver(options)
-            writes = param.snapshot or param.snapshot_after_train or options.needs_snapshots
+            writes = writes_snapshots(param) or options.needs_snapshots
             is_writer = job.communicator.rank == 0 and writes
             if is_writer:
                 with located(arguments.solver):
@@ -86,7 +88,7 @@ class Train(Command):
             if arguments.trace:
                 stack.enter_context(job.tracing(arguments.trace))
             solver.solve()
-        return STOPPED if solver.iter < param.max_iter else 0
+        return 0 if solver.is_finished else STOPPED
 
     def _introduce_ranks(self) -> None:
         communicator = self.job.communicator
@@ -124,10 +126,7 @@ class Train(Command):
         iteration, is_own = job.communicator.broadcast(
             (snapshot.state.iteration if snapshot else None, is_own)
         )
-        if is_own and iteration is not None and iteration >= param.max_iter:
-            if snapshot and snapshot.state.resume:
-                settings.log_solver_changes(snapshot.state.resume.settings, param)
-            log.info("Nothing to do: there is a snapshot of iteration %d already", iteration)
+        if is_own and not param.epochs and self._has_ended(param, snapshot):
             return None
         weights = list(param.weights)
         if iteration is not None:
@@ -151,8 +150,24 @@ class Train(Command):
         if iteration is not None:
             solver.snapshots.start_test_layers(weights)
             solver.snapshots.go_on_from(snapshot, is_own=is_own)
+        # Only the nets can tell how many iterations the epochs are.
+        if is_own and param.epochs and self._has_ended(param, snapshot):
+            return None
         _log_global_batch(solver)
         return solver
+
+    def _has_ended(self, param: SolverParameter, snapshot: Snapshot | None) -> bool:
+        """Rank 0 gives the last run's snapshot."""
+        ended = snapshot is not None and has_ended(param, snapshot)
+        if snapshot and ended:
+            if snapshot.state.resume:
+                settings.log_solver_changes(snapshot.state.resume.settings, param)
+            iteration = snapshot.state.iteration
+            if iteration < param.max_iter:
+                log.info("Nothing to do: training has stopped early, at iteration %d", iteration)
+            else:
+                log.info("Nothing to do: there is a snapshot of iteration %d already", iteration)
+        return self.job.communicator.broadcast(ended)
 
     def _find_start(
         self, param: SolverParameter, options: BatchOptions

@@ -17,11 +17,11 @@ class PassCount(LayerState):
     def done(self) -> int:
         """Before the present pass."""
         cursor = self._cursor
-        return self.save() + (cursor.turn if cursor.pools_counts else cursor.slot)
+        return self.save() + cursor.slot // cursor.parts
 
     def save(self) -> int:
         cursor, (count, rounds) = self._cursor, self._known
-        in_a_round = len(cursor.slots) if cursor.pools_counts else cursor.round_size
+        in_a_round = cursor.round_size // cursor.parts
         return count + (cursor.rounds - rounds) * in_a_round
 
     def load(self, saved: int) -> None:

@@ -22,7 +22,7 @@ from mpicaffe.net.places import LayerError, in_layer
 
 Report = Callable[[UserError], None]
 # By a dialect whose batch sizes are for all ranks: what makes them those of one, given their count.
-_DIVISIONS: Registry[Callable[[Sequence[LayerParameter], int], None]] = Registry("batch division")
+DIVISIONS: Registry[Callable[[Sequence[LayerParameter], int], None]] = Registry("batch division")
 
 
 def _stop(error: UserError) -> None:
@@ -46,8 +46,8 @@ def wire(
     layers = graph.active_layers(net)
     require(layers, f"has no layers in the {Phase.Name(net.state.phase)} phase")
     dialects.settle(net, layers)
-    if net.dialect in _DIVISIONS and net.state.phase == TRAIN:
-        _DIVISIONS[net.dialect](layers, ranks or context.ranks)
+    if net.dialect in DIVISIONS and net.state.phase == TRAIN:
+        DIVISIONS[net.dialect](layers, ranks or context.ranks)
     faulty = _check_names(layers, report)
     params = graph.with_splits(layers)
     nodes: list[Node] = []

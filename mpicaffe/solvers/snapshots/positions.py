@@ -9,6 +9,7 @@ import numpy as np
 
 from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import Context
+from mpicaffe.errors import require
 from mpicaffe.formats import plain
 from mpicaffe.formats.contents import NetPosition, Resume, Snapshot
 from mpicaffe.formats.schema import SolverParameter
@@ -92,6 +93,12 @@ def _log_changes(net: Net, param: SolverParameter, saved: Resume) -> None:
         )
     for name, batch in global_batches(net, param).items():
         if saved.global_batches.get(name, batch) != batch:
+            require(
+                not param.epochs,
+                f"the snapshot has a global batch of {saved.global_batches[name]}, and this job "
+                f"one of {batch}, so its epochs would be miscounted; give --global_batch "
+                f"{saved.global_batches[name]}, or max_iter in place of epochs",
+            )
             log.warning(
                 'The global batch of "%s" changes from %d to %d; training goes on at the next '
                 "record, but no longer repeats the run that wrote the snapshot",

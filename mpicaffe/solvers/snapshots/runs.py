@@ -13,6 +13,7 @@ from mpicaffe.formats import snapshot_files
 from mpicaffe.formats.contents import Snapshot, SolverState
 from mpicaffe.formats.files import describe_os_error, flush_folder, writing
 from mpicaffe.log import log
+from mpicaffe.solvers.snapshots import best_files
 
 
 class Stamp(NamedTuple):
@@ -81,17 +82,28 @@ class Run:
         self._iterations.add(iteration)
 
     def prune(self, prefix: str, keep: int) -> None:
-        """Remove all but the newest `keep` snapshots of this run."""
+        """Remove all but the newest `keep` snapshots of this run, and the best."""
+        best = best_files.read_record(prefix)
         for entry in self._own(survey(prefix))[keep:]:
-            try:
-                # The state goes first, so that none is ever without its weights.
-                for path in (entry.path, entry.weights_path) if _is_pair(entry) else ():
-                    with suppress(FileNotFoundError):
-                        os.remove(path)
-                        log.info("Removed the older snapshot file %s", path)
-                self._iterations.discard(entry.iteration)
-            except OSError as error:
-                log.warning("%s: cannot be removed: %s", error.filename, describe_os_error(error))
+            if not (best and best.iteration == entry.iteration):
+                self._remove(entry)
+
+    def remove(self, prefix: str, iteration: int) -> None:
+        """Unless it is this run's newest."""
+        for entry in self._own(survey(prefix))[1:]:
+            if entry.iteration == iteration:
+                self._remove(entry)
+
+    def _remove(self, entry: Entry) -> None:
+        try:
+            # The state goes first, so that none is ever without its weights.
+            for path in (entry.path, entry.weights_path) if _is_pair(entry) else ():
+                with suppress(FileNotFoundError):
+                    os.remove(path)
+                    log.info("Removed the older snapshot file %s", path)
+            self._iterations.discard(entry.iteration)
+        except OSError as error:
+            log.warning("%s: cannot be removed: %s", error.filename, describe_os_error(error))
 
     def _own(self, entries: list[Entry]) -> list[Entry]:
         """One for each iteration: a damaged one of the other format may lie beside it."""
@@ -121,6 +133,15 @@ def complete_interrupted(prefix: str) -> None:
         if is_latest and checksum == state.resume.weights_checksum:
             log.info("Completing %s, which an earlier job had written when it was killed", path)
             _publish(prefix, partials)
+
+
+def set_best_aside(prefix: str, *, unless: str) -> None:
+    """Move the best weights of an earlier search, and their record, out of this one's way."""
+    record = best_files.read_record(prefix)
+    if not (record and record.search == unless) and (paths := best_files.all_paths(prefix)):
+        moved = _move_aside(paths, aside_folder(prefix, record.search if record else ""))
+        folder = os.path.dirname(moved[paths[0]])
+        log.warning("Moved %s to %s, to make room for a new best", ", ".join(moved), folder)
 
 
 def aside_folder(prefix: str, run: str) -> str:

@@ -10,6 +10,8 @@ from mpicaffe.formats.schema import LayerParameter, SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net, dialects
 from mpicaffe.solvers.agreement import from_first_difference
+from mpicaffe.solvers.batches import batched
+from mpicaffe.solvers.epochs import derived_fields
 
 _FIELD = "the solver's "
 _DIALECTS = "the dialects"
@@ -18,16 +20,16 @@ _NOT_COMPARED = ("net_param", "train_net_param", "test_net_param", "weights")
 
 
 def of_solver(param: SolverParameter) -> dict[str, str]:
-    settings = {}
+    settings, left_out = {}, {*_NOT_COMPARED, *derived_fields(param)}
     for field, value in param.ListFields():
-        if field.name not in _NOT_COMPARED:
+        if field.name not in left_out:
             alone = SolverParameter(**{field.name: value})
             text = text_format.MessageToString(alone, as_one_line=True)
             settings[_FIELD + field.name] = text.replace(f"{field.name}: ", "")
     return settings
 
 
-def of_nets(nets: Sequence[Net]) -> dict[str, str]:
+def of_nets(nets: Sequence[Net], solver: SolverParameter) -> dict[str, str]:
     layers = (node.layer.param for node in nets[0].nodes)
     settings = {_DIALECTS: ", ".join(dialects.in_effect(nets[0].param, layers))}
     for number, net in enumerate(nets):
@@ -39,6 +41,8 @@ def of_nets(nets: Sequence[Net]) -> dict[str, str]:
             param = LayerParameter()
             param.CopyFrom(node.layer.param)
             param.ClearField("blobs")
+            for options in batched([param]) if solver.global_batch and not number else ():
+                options.ClearField("batch_size")  # it follows from the rank count
             text = text_format.MessageToString(param, as_one_line=True)
             settings[f'layer "{node.name}"{namesake} of {title}'] = text
         for name, layer in net.data_layers.items():

@@ -12,7 +12,7 @@ import numpy as np
 
 from mpicaffe.errors import format_shape, located, require
 from mpicaffe.formats import binaryproto, hdf5, snapshot_files
-from mpicaffe.formats.contents import NetPosition, Resume, Snapshot, SolverState
+from mpicaffe.formats.contents import NetPosition, Resume, Snapshot, SolverState, Standing
 from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.log import log
 from mpicaffe.net import Net
@@ -52,6 +52,11 @@ def start_from(nets: Sequence[Net], weights: Sequence[str]) -> None:
     start_nets(nets, paths)
 
 
+def writes_snapshots(param: SolverParameter) -> bool:
+    fields = "snapshot", "snapshot_epochs", "snapshot_after_train", "keep_best"
+    return any(getattr(param, field) for field in fields)
+
+
 class Snapshots:
     """All ranks make each call together, except for `save`."""
 
@@ -64,13 +69,15 @@ class Snapshots:
         self._communicator = self._net.context.communicator
         self.writer = SnapshotWriter()
         self.saved_at = -math.inf  # by time.monotonic
+        self.standing: Standing | None = None  # each snapshot holds it, and a resume sets it
+        self.restored_iteration: int | None = None
         self._saved_iteration: int | None = None
         self._held: list[NetPosition] | None = None
         binary = param.snapshot_format == SolverParameter.BINARYPROTO
-        self._hdf5 = not (binary and param.HasField("snapshot_format"))
+        self.is_hdf5 = not (binary and param.HasField("snapshot_format"))
         self._history_count = len(self._net.space.history) + bool(optimizer.average)
         self._size = self._net.space.values.nbytes * (1 + self._history_count + param.snapshot_diff)
-        if self._communicator.rank == 0 and (param.snapshot or param.snapshot_after_train):
+        if self._communicator.rank == 0 and writes_snapshots(param):
             self._check_before_training()
 
     @property
@@ -158,6 +165,8 @@ class Snapshots:
         optimizer.iteration, optimizer.schedule.current_step = state.iteration, state.current_step
         positions.seek(self._nets, self._param, state.iteration, state.resume)
         self._saved_iteration = state.iteration if is_own else None
+        self.restored_iteration = state.iteration
+        self.standing = state.resume.standing if state.resume else None
         self.writer.run = Run(state if is_own else None)
         with located(path):
             batches = positions.global_batches(self._net, self._param)
@@ -170,7 +179,7 @@ class Snapshots:
             self.writer.join()
             self.writer.check(patient=True)
             snapshot = self._copy(nets)
-        kind = "HDF5" if self._hdf5 else "binary proto"
+        kind = "HDF5" if self.is_hdf5 else "binary proto"
         log.info("Snapshotting to %s file %s", kind, snapshot.state.weights_path)
         log.info("Snapshotting solver state to %s file %s", kind, snapshot.path)
         if also_binary := self._needs_binary_copy():
@@ -183,7 +192,7 @@ class Snapshots:
         optimizer, param, net = self._optimizer, self._param, self._net
         to_host = self._net.context.engine.to_host
         weights_path, path = snapshot_files.paths(
-            param.snapshot_prefix, optimizer.iteration, hdf5=self._hdf5
+            param.snapshot_prefix, optimizer.iteration, hdf5=self.is_hdf5
         )
         resume = Resume(
             param.type,
@@ -195,6 +204,7 @@ class Snapshots:
             clip_iter_size=optimizer.clipper.iter_size,
             loss_scale=optimizer.loss_scale.save() if optimizer.loss_scale else None,
             is_averaged=bool(optimizer.average and optimizer.average.has_begun),
+            standing=self.standing,
             settings=self._settings(),
         )
         arrays = net.space.history_blobs()
@@ -213,7 +223,7 @@ class Snapshots:
 
     @cached_property
     def _net_settings(self) -> dict[str, str]:
-        return settings.of_nets(self._nets)
+        return settings.of_nets(self._nets, self._param)
 
     def _layer_names(self) -> list[str]:
         return [node.name for node in self._net.nodes if node.layer.blobs]
@@ -222,7 +232,7 @@ class Snapshots:
         """Whether these are the final weights, and Caffe cannot load them from HDF5."""
         param = self._param
         is_final = self._optimizer.iteration >= param.max_iter
-        is_encoded = is_final and self._hdf5 and hdf5.encoded_names(self._layer_names())
+        is_encoded = is_final and self.is_hdf5 and hdf5.encoded_names(self._layer_names())
         return bool(is_encoded) and self._fits_binary(1 + param.snapshot_diff)
 
     def _fits_binary(self, copies: int) -> bool:
@@ -292,10 +302,10 @@ class Snapshots:
                 "%s has %.1f MB free, and a snapshot needs %.1f MB",
                 *(folder, free / 1e6, self._size / 1e6),
             )
-        if self._hdf5:
+        if self.is_hdf5:
             hdf5.warn_of_encoded_names(self._layer_names())
         copies = max(self._history_count, 1 + self._param.snapshot_diff)
         require(
-            self._hdf5 or self._fits_binary(copies),
+            self.is_hdf5 or self._fits_binary(copies),
             "this net's snapshots exceed the 2 GiB of BINARYPROTO; use snapshot_format: HDF5",
         )
