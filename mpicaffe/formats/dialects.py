@@ -25,8 +25,7 @@ _HINTS = {
 # Options of the forks, each with the value that switches it off.
 _SWITCHED_OFF = {
     *(("torch_pooling", "false"), ("avg_include_pad", "true")),
-    *(("relu", "false"), ("fuse", "false"), ("debug", "false"), ("label_smoothing", "0")),
-    *(("forward_packing", "NCHW"), ("label_smoothing", "0.0")),
+    *(("relu", "false"), ("fuse", "false"), ("debug", "false"), ("forward_packing", "NCHW")),
 }
 _MISPLACED = {
     "SolverParameter": (("layer", "layers", "name"), "a net, and a solver is needed"),

@@ -1,5 +1,6 @@
 """Losses that compare class scores with labels."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -19,15 +20,20 @@ _FLOOR = 1e-20
 
 
 def fixed_divisor(
-    options: LossParameter, batch: int, labels: int, default: int = LossParameter.VALID
+    options: LossParameter,
+    batch: int,
+    labels: int,
+    default: int = LossParameter.VALID,
+    *,
+    is_weighted: bool = False,
 ) -> int | None:
-    """What a summed loss is divided by, or None for the number of labels that are not ignored."""
+    """What a summed loss is divided by, or None if that depends on the labels' values."""
     mode = default
     if options.HasField("normalization"):
         mode = options.normalization
     elif options.HasField("normalize"):
         mode = LossParameter.VALID if options.normalize else LossParameter.BATCH_SIZE
-    if mode == LossParameter.VALID and options.HasField("ignore_label"):
+    if mode == LossParameter.VALID and (is_weighted or options.HasField("ignore_label")):
         return None
     return (
         1 if mode == LossParameter.NONE else max(1, batch if mode == options.BATCH_SIZE else labels)
@@ -35,11 +41,20 @@ def fixed_divisor(
 
 
 def divisor(layer: Layer, fixed: int | None, counted: np.ndarray) -> np.ndarray | int:
-    """What this rank divides its summed loss by, given that the solver averages over ranks."""
+    """What this rank divides its summed loss by, given that the solver averages over ranks.
+
+    `counted` says whether, or how much, each label counts.
+    """
     if fixed:
         return fixed
-    layer.valid_labels, parts = count_labels(layer, counted.sum())
-    return (layer.xp.maximum(layer.valid_labels, 1) / parts).astype(layer.engine.dtype)
+    total, parts = count_labels(layer, counted.sum())
+    layer.valid_labels = total
+    return ((total + (total == 0)) / parts).astype(layer.engine.dtype)
+
+
+def refuse_smoothing(layer: Layer) -> None:
+    """For the other layers that read `loss_param`."""
+    require(not layer.param.loss_param.label_smoothing, "only SoftmaxWithLoss has label_smoothing")
 
 
 class _ClassLoss(LabelledLayer):
@@ -68,8 +83,33 @@ class _ClassLoss(LabelledLayer):
 
 @register_layer("SoftmaxWithLoss")
 class SoftmaxWithLoss(_ClassLoss):
+    """Class weights and smoothing are as in PyTorch: a class's weight multiplies its part of the
+    target, and the labels' weights take the place of their count.
+    """
+
     tops = (1, 2)  # the second is the probabilities
     reads: ClassVar[tuple[str, ...]] = ("softmax_param", "loss_param")
+    smoothing = 0.0
+    _weights: np.ndarray | None = None
+    _divides_by_weights = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.smoothing = self.param.loss_param.label_smoothing
+        require(0 <= self.smoothing <= 1, "label_smoothing must be between 0 and 1")
+        if weights := self.param.softmax_param.class_weight:
+            self.set_weights(weights, "class_weight")
+            require(any(weights), "class_weight: all are 0, so no label would count")
+            self._divides_by_weights = True
+
+    def set_weights(self, weights: Sequence[float], origin: str) -> None:
+        """`origin` is the field or the file that has them."""
+        require(self._weights is None, f"give class_weight or {origin}, not both")
+        require(
+            all(0 <= weight < math.inf for weight in weights),
+            f"{origin}: each weight must be finite, and at least 0",
+        )
+        self._weights = self.engine.from_host(np.array(weights, self.engine.dtype))
+        self._origin = origin
 
     @property
     def class_axis(self) -> int:
@@ -77,8 +117,13 @@ class SoftmaxWithLoss(_ClassLoss):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.match_labels(bottom, self.class_axis)
-        outer, _, inner = self.score_shape
-        self.fixed_divisor = fixed_divisor(self.param.loss_param, outer, outer * inner)
+        outer, classes, inner = self.score_shape
+        if self._weights is not None:
+            count = len(self._weights)
+            require(count == classes, f"{self._origin}: has {count} weights for {classes} classes")
+        self.fixed_divisor = fixed_divisor(
+            self.param.loss_param, outer, outer * inner, is_weighted=self._divides_by_weights
+        )
         top[0].reshape()
         if len(top) > 1:
             top[1].reshape(*bottom[0].shape)
@@ -89,23 +134,39 @@ class SoftmaxWithLoss(_ClassLoss):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self._probabilities = softmax(self.xp, self.scores(bottom))
         self._picks, counted = self.read_labels(bottom, self.param.loss_param)
-        self._label_weights = self.weigh(self._picks[1], counted)
-        self._divisor = self.find_divisor(counted, self._label_weights)
-        total = (self._likelihoods(bottom) * self._label_weights).sum()
-        top[0].values.write()[...] = 0 - total / self._divisor
+        weights = counted if self._weights is None else self._weights[self._picks[1]] * counted
+        self._counted, self._label_weights = counted, weights
+        self._divisor = self.find_divisor(counted, weights)
+        self.losses = 0 - self._likelihoods(bottom) * weights  # each label's, undivided
+        if self.smoothing:
+            terms = self.xp.log(self.xp.maximum(self._probabilities, _SOFTMAX_FLOOR))
+            terms *= self._spread()
+            self.losses = (1 - self.smoothing) * self.losses - terms.sum(axis=1) * counted
+        top[0].values.write()[...] = self.losses.sum() / self._divisor
         if len(top) > 1:
             top[1].values.write()[...] = self._probabilities.reshape(top[1].shape)
 
     def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
-        self._errors(dx)
-        dx *= (self._label_weights * (weight / self._divisor))[:, None]
-
-    def weigh(self, classes: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """How much each label counts."""
-        return counted
+        if not self.smoothing:
+            self._errors(dx)
+            dx *= (self._label_weights * (weight / self._divisor))[:, None]
+            return
+        # The probabilities times the sum of the targets, less the targets.
+        spread, kept = self._spread(), self._label_weights.astype(dx.dtype) * (1 - self.smoothing)
+        self.xp.multiply(self._probabilities, (kept + spread.sum())[:, None], out=dx)
+        dx -= spread
+        dx[self._picks] -= kept
+        dx *= (self._counted * (weight / self._divisor))[:, None]
 
     def find_divisor(self, counted: np.ndarray, weights: np.ndarray) -> np.ndarray | int:
-        return divisor(self, self.fixed_divisor, counted)
+        return divisor(self, self.fixed_divisor, weights if self._divides_by_weights else counted)
+
+    def _spread(self) -> np.ndarray:
+        """The target that smoothing gives each class, whatever the label, as a column."""
+        classes, weights = self.score_shape[1], self._weights
+        if weights is None:
+            weights = self.xp.ones(classes, self.engine.dtype)
+        return (weights * (self.smoothing / classes))[:, None]
 
     def _likelihoods(self, bottom: Blobs) -> np.ndarray:
         """A logarithm for each label."""
@@ -128,6 +189,7 @@ class InfogainLoss(SoftmaxWithLoss):
         return self.param.infogain_loss_param.axis
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        refuse_smoothing(self)
         options = self.param.infogain_loss_param
         if len(bottom) == 3:
             self.report_ignored(options, ["source"], "the third bottom is the matrix")

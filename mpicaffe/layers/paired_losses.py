@@ -10,7 +10,7 @@ from mpicaffe.errors import require
 from mpicaffe.formats.schema import LossParameter
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.labels import refuse_gradient
-from mpicaffe.layers.losses import divisor, fixed_divisor
+from mpicaffe.layers.losses import divisor, fixed_divisor, refuse_smoothing
 from mpicaffe.layers.needs import Needs
 
 _LEAST_DISTANCE = 1e-4  # what Caffe adds before it divides by a distance
@@ -105,6 +105,7 @@ class SigmoidCrossEntropyLoss(_PairedLoss):
     saves = Saves(bottoms=MANY)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        refuse_smoothing(self)
         self._softplus = self.engine.prepare(ActivationSpec("softplus"))
         self._sigmoid = self.engine.prepare(ActivationSpec("sigmoid"))
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
@@ -24,7 +25,12 @@ class SoftmaxLoss(OnDevice, operations.SoftmaxLoss):
         self._terms, self._totals = zeros(2 * self._predictions), zeros(2)
         self.valid_labels = self._totals[1:].reshape(())
         self._fault = self.engine.faults.record(spec.template)
-        self._settings = classes, inner, math.nan if spec.ignored is None else spec.ignored
+        weights = np.array(spec.class_weights, self.engine.dtype)
+        self._mean_weight = weights.mean() if len(weights) else 1
+        self._settings = (
+            *(classes, inner, math.nan if spec.ignored is None else spec.ignored),
+            *(spec.smoothing, self.engine.from_host(weights) if len(weights) else None),
+        )
         team = _TEAM if inner == 1 and classes >= _TEAM else 1
         self._block = team, THREADS // team
 
@@ -41,6 +47,6 @@ class SoftmaxLoss(OnDevice, operations.SoftmaxLoss):
         self.kernels.once("finish_loss", self.spec.divisor or 0, self._totals, loss)
 
     def backward(self, labels: ndarray, dloss: ndarray, dscores: ndarray) -> None:
-        settings = (*self._settings, self.spec.divisor or 0)
+        settings = (*self._settings, self._mean_weight, self.spec.divisor or 0)
         arrays = self._totals, self.probabilities, labels, dloss, dscores
         self.kernels.each("softmax_loss_backward", dscores.size, *settings, *arrays)

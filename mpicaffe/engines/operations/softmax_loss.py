@@ -14,13 +14,15 @@ class SoftmaxLossSpec(Spec["SoftmaxLoss"]):
 
     shape: tuple[int, int, int]  # the counts before, along and after the class axis
     ignored: int | None
-    divisor: int | None  # None: the number of labels that are not ignored
+    divisor: int | None  # None: `valid_labels`
     template: ErrorTemplate  # about a label that is out of range
+    smoothing: float = 0
+    class_weights: tuple[float, ...] = ()
 
 
 class SoftmaxLoss(Operation[SoftmaxLossSpec], ABC):
     probabilities: ndarray  # flat, from the last forward
-    valid_labels: ndarray  # their count, likewise
+    valid_labels: ndarray  # the count of those that are not ignored, or the sum of their weights
 
     @abstractmethod
     def forward(self, scores: ndarray, labels: ndarray, loss: ndarray) -> None: ...

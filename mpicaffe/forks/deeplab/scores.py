@@ -7,8 +7,8 @@ import numpy as np
 
 from mpicaffe.data.lists import numbered_lines
 from mpicaffe.errors import UserError
+from mpicaffe.layers import losses
 from mpicaffe.layers.base import Blobs, Saves
-from mpicaffe.layers.class_weights import WeightedSoftmaxLoss
 from mpicaffe.layers.confusion import ClassCounts, ClassScorer
 from mpicaffe.layers.labels import LabelledLayer, Picks, count_labels
 from mpicaffe.layers.needs import Needs
@@ -32,7 +32,7 @@ def _read_weights(path: str) -> list[float]:
     return weights
 
 
-class SoftmaxWithLoss(WeightedSoftmaxLoss):
+class SoftmaxWithLoss(losses.SoftmaxWithLoss):
     """It divides by the sum of its labels' weights."""
 
     reads = ("softmaxloss_param",)

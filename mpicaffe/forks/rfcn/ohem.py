@@ -11,7 +11,7 @@ from mpicaffe.errors import UserError, require
 from mpicaffe.forks.rcnn.rois import refuse_bad_rois
 from mpicaffe.forks.rcnn.smooth_l1 import SmoothL1Loss
 from mpicaffe.layers.base import Blobs, Layer, Saves
-from mpicaffe.layers.losses import SoftmaxWithLoss, fixed_divisor
+from mpicaffe.layers.losses import SoftmaxWithLoss, fixed_divisor, refuse_smoothing
 
 
 def _pre_fixed(layer: Layer) -> float | None:
@@ -30,6 +30,7 @@ class SmoothL1LossOHEM(SmoothL1Loss):
     sigma = 1
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        refuse_smoothing(self)
         self.report_ignored(self.param.loss_param, ["ignore_label"], "this loss has no labels")
         self._pre_fixed = _pre_fixed(self)
 
@@ -56,6 +57,7 @@ class SoftmaxWithLossOHEM(SoftmaxWithLoss):
     fixed_divisor: Any
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        super().setup(bottom, top)
         self._pre_fixed = _pre_fixed(self)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -67,8 +69,7 @@ class SoftmaxWithLossOHEM(SoftmaxWithLoss):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         super().forward(bottom, top)
         if len(top) > 2:
-            losses = 0 - self._likelihoods(bottom) * self._label_weights
-            top[2].values.write()[...] = losses.reshape(top[2].shape)
+            top[2].values.write()[...] = self.losses.reshape(top[2].shape)
 
 
 class BoxAnnotatorOHEM(Layer):

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.layers import accuracy
+from mpicaffe.layers import accuracy, losses
 from mpicaffe.layers.base import Blobs, Saves
-from mpicaffe.layers.class_weights import WeightedSoftmaxLoss
 from mpicaffe.layers.labels import Picks
 
 
-class SoftmaxWithLoss(WeightedSoftmaxLoss):
+class SoftmaxWithLoss(losses.SoftmaxWithLoss):
+    """It divides by the count of labels, whatever their weights."""
+
     saves = Saves()
     is_capturable = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        super().setup(bottom, top)
         options: Any = self.param.loss_param
         if options.weight_by_label_freqs:
             self.set_weights(options.class_weighting, "class_weighting")

@@ -16,6 +16,7 @@ from mpicaffe.forks.ssd.records import limit_labels
 from mpicaffe.formats.schema import LossParameter
 from mpicaffe.layers.base import Blobs
 from mpicaffe.layers.labels import count_labels, refuse_gradient
+from mpicaffe.layers.losses import refuse_smoothing
 from mpicaffe.layers.needs import Needs
 
 _SLAB = 1 << 16  # scores that are worked on at a time, to stay in a core's cache
@@ -50,6 +51,7 @@ class MultiBoxLoss(HeadReader):
         self._mining = _mining_type(options)
         self._normalization = _normalization(self.param.loss_param)
         _check(options, self.background, self._mining)
+        refuse_smoothing(self)
         self.report_ignored(self.param.loss_param, ["ignore_label"], "MultiBoxLoss does not use it")
         self.report_ignored(options.nms_param, ["eta"], "mining keeps one threshold")
 

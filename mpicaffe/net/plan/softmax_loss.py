@@ -28,6 +28,8 @@ class SoftmaxLoss(Fusion):
             options.ignore_label if options.HasField("ignore_label") else None,
             layer.fixed_divisor,
             out_of_range(layer, "label", layer.score_shape[1], f'"{layer.param.bottom[0]}"'),
+            layer.smoothing,
+            tuple(layer.param.softmax_param.class_weight),
         )
         self._op = layer.engine.prepare(spec)
 
@@ -45,7 +47,7 @@ class SoftmaxLoss(Fusion):
         layer.valid_labels, self._share = own, None
         if layer.batch_cursor.pools_counts:
             whole = divisor(layer, None, own)
-            self._share = layer.xp.maximum(own, 1) / whole
+            self._share = (own + (own == 0)) / whole
             loss.values.modify()[...] *= self._share
 
     def backward(self, top: Blobs, bottom: Blobs) -> None:
