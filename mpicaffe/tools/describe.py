@@ -114,6 +114,8 @@ def _state(path: str, state: SolverState) -> Iterator[str]:
     yield f"history: {count} values in {len(state.history)} blobs"
     if state.resume:
         yield f"solver type: {printable(state.resume.solver_type)}"
+        if state.resume.is_averaged:
+            yield "The history ends with the trained weights. The weights file has their average."
         yield f"random seed: {state.resume.seed}"
         for index, net in enumerate(state.resume.nets):
             which = f"test net #{index - 1}" if index else "training net"
