@@ -27,6 +27,7 @@ _REPORTED = {
     "Number of multiprocessors": "multiProcessorCount",
     "Kernel execution timeout": "kernelExecTimeoutEnabled",
 }
+_TENSOR_CORES = {"tf32": 8, "bfloat16": 8, "float16": 7}  # from these compute capabilities on
 _YES_OR_NO = ("deviceOverlap", "kernelExecTimeoutEnabled")
 
 
@@ -84,6 +85,12 @@ def find_device(start: int = 0) -> int:
 def properties(device: int) -> dict[str, Any]:
     """CUDA's `cudaDeviceProp`."""
     return _runtime_with(device).getDeviceProperties(device)
+
+
+def faster_precisions(device: int) -> list[str]:
+    """Those for which a GPU has tensor cores, which float32 does not use."""
+    major = properties(device)["major"]
+    return [name for name, least in _TENSOR_CORES.items() if major >= least]
 
 
 def describe(device: int) -> list[str]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _ALIKE_BEFORE_RECORDING = 3  # passes; by then the pools have all the memory they need
 _MOST_RECORDINGS = 8  # of a kind; steps whose shapes keep changing are better off without
+_UNRECORDED_BEFORE_WARNING = 20  # passes of a kind, in a row
 
 Kind = tuple[bool, bool]  # of a pass: whether it is its iteration's first, and its last
 # Where storages hold their values. A graph reads and writes them without telling the storages.
@@ -93,6 +94,7 @@ class GraphSegment(Segment):
         self._before_backward: dict[Kind, _Formats] = {}
         self._recorded: Counter[Kind] = Counter()
         self._alike: Counter[Kind] = Counter()  # passes in a row that a graph could have made
+        self._unrecorded: Counter[Kind] = Counter()  # passes in a row
         self._placements: list[Hashable] = []
         self._forwards, self._host_visits, self._has_failed = net.forwards, 0, False
 
@@ -143,6 +145,14 @@ class GraphSegment(Segment):
         visits = self._engine.host_visits - self._host_visits
         super().backward(kind, on_final)
         self._alike[kind] = self._alike[kind] + 1 if self._engine.host_visits == visits else 0
+        self._unrecorded[kind] += 1
+        if self._unrecorded[kind] == _UNRECORDED_BEFORE_WARNING and not self._has_failed:
+            is_steady = self._engine.host_visits == visits
+            self._warn("its shapes keep changing" if is_steady else "it waits for the host")
+
+    def _warn(self, reason: str) -> None:
+        first, last = self._nodes[0].name, self._nodes[-1].name
+        log.warning('Going on without a CUDA graph from "%s" to "%s": %s', first, last, reason)
 
     def _watch_for_change(self) -> None:
         """Drop the recordings after a pass that was not ours, or if they would miss a value."""
@@ -169,14 +179,14 @@ class GraphSegment(Segment):
             self._capture(recording, kind)
         except (RuntimeError, UserError, MemoryError) as error:
             recording.recorder.abandon()
-            log.warning("Going on without a CUDA graph, which cannot be recorded: %s", error)
+            self._warn(f"it cannot be recorded: {error}")
             self._has_failed = True
             for storage in self._all:
                 storage.release()
         else:
             count = len(recording.pieces) + bool(recording.forward)
             log.info("Replaying forward and backward as %d CUDA graph(s)", count)
-            self._recordings[kind] = recording
+            self._recordings[kind], self._unrecorded[kind] = recording, 0
         _restore(before)
 
     def _capture(self, recording: _Recording, kind: Kind) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.storage import Storage
+from mpicaffe.engines import devices
 from mpicaffe.layers.needs import Needs
 from mpicaffe.log import log
 from mpicaffe.net.net import Net
@@ -15,6 +16,9 @@ from mpicaffe.net.places import describe
 from mpicaffe.net.plan import Step
 from mpicaffe.net.run.eager import OnFinal
 from mpicaffe.net.run.graphs import GraphSegment, Segment
+
+if TYPE_CHECKING:
+    from mpicaffe.engines.cuda import CudaEngine
 
 _MOST_GRAPH_SEGMENTS = 4  # each costs memory, as segments reuse none of each other's
 
@@ -27,6 +31,9 @@ class TrainingPass:
         self._net, self.segments = net, [Segment(net, net.steps)]
         if not net.context.engine.on_device:
             return
+        gpu = cast("CudaEngine", net.context.engine)
+        if gpu.precision == "float32" and (faster := devices.faster_precisions(gpu.device)):
+            log.info("This GPU trains faster with --precision %s", " or ".join(faster))
         if debug_info or net.debug_info:
             log.info("No CUDA graph is used, because of debug_info")
         elif net.context.visible is EVERYTHING:
@@ -69,6 +76,8 @@ def _segments(net: Net, ends_bucket: Callable[[Span], bool]) -> list[Segment]:
             log.info("The %s runs outside CUDA graphs", describe(step.head.layer.param))
     runs = [list(run) for fits, run in groupby(steps, capturable.__contains__) if fits]
     longest = sorted(runs, key=len, reverse=True)[:_MOST_GRAPH_SEGMENTS]
+    if left_out := sum(map(len, runs)) - sum(map(len, longest)):
+        log.info("%d more step(s) run outside CUDA graphs, which would cost memory", left_out)
     # The longest keeps the pool that the test nets use too.
     pools = [net.pool, *(Pool(net.context.engine) for _ in longest)]
     eager_pool = pools[-1]

@@ -353,3 +353,19 @@ def test_hdf5_output_writes_what_the_gpu_holds():
     del net
     with h5py.File("out.h5") as file:
         assert (file["data"][...] == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("major", "precision", "advice"),
+    [
+        (9, "float32", ["tf32 or bfloat16 or float16"]),
+        (7, "float32", ["float16"]),
+        (6, "float32", []),
+        (9, "tf32", []),
+    ],
+)
+def test_the_log_names_the_faster_precisions(major, precision, advice, logged):
+    write_job(lenet(2), 'base_lr: 0.01 lr_policy: "fixed"')
+    machine.major = major
+    make_solver(engine(precision))
+    assert re.findall("faster with --precision (.*)", logged.text) == advice

@@ -122,3 +122,25 @@ def test_the_rest_of_a_net_is_replayed(name, iter_size, precision, monkeypatch):
     (found, launched), (expected, _) = run(()), run(EVERYTHING)
     assert_agree(found, expected, 1e-5)
     assert launched == graphs * iter_size
+
+
+def test_a_capture_that_fails_costs_only_its_own_segment(logged):
+    write_sample_database(".")
+    write_job(NETS["built in"][0], 'base_lr: 0.01 lr_policy: "fixed"')
+    machine.cudnn_quirk = "spoils capture"
+    solver = make_solver(engine("float32"))
+    solver.step(8)
+    before = machine.counts["graphs"]
+    solver.step(1)
+    assert 'without a CUDA graph from "a" to "drop": it cannot be recorded' in logged.text
+    assert machine.counts["graphs"] - before == 1  # the head's
+
+
+def test_a_segment_that_never_settles_is_named(logged, monkeypatch):
+    write_sample_database(".")
+    Path("host_layers.py").write_text(HOST_LAYERS)
+    monkeypatch.syspath_prepend(Path.cwd())
+    write_job(NETS["shapes that begin to vary"][0], 'base_lr: 0.01 lr_policy: "fixed"')
+    make_solver(engine("float32")).step(30)
+    (warning,) = [message for message in logged.messages if "without a CUDA graph" in message]
+    assert warning.endswith('to "loss": its shapes keep changing')
