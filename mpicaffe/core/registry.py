@@ -16,14 +16,20 @@ class Registry(Generic[T]):
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._entries: dict[str, Any] = {}
+        self._replaceable: dict[str, Any] = {}
 
-    def register(self, name: str) -> Callable[[Entry], Entry]:
-        """A decorator that registers a class or function under `name`."""
+    def register(self, name: str, *, is_replaceable: bool = False) -> Callable[[Entry], Entry]:
+        """A decorator that registers a class or function under `name`.
+
+        A built-in one `is_replaceable` if plugins were free to take its name in an earlier release.
+        """
 
         def add(entry: Entry) -> Entry:
-            if name in self._entries:
+            if self._entries.get(name) is not self._replaceable.get(name):
                 raise UserError(f'{self._kind} "{name}" is already registered')
             self._entries[name] = entry
+            if is_replaceable:
+                self._replaceable[name] = entry
             return entry
 
         return add

@@ -179,7 +179,7 @@ class Adam(KernelRule):
         return decay, rate * math.sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps)
 
 
-@RULES.register("AdamW")
+@RULES.register("AdamW", is_replaceable=True)
 class AdamW(Adam):
     """As PyTorch's: the decay shrinks the weights directly, and never enters the history."""
 

@@ -69,3 +69,17 @@ def test_a_rule_that_returns_new_weights_is_refused():
 
     with pytest.raises(UserError, match="must change the weights in place"):
         make_solver(BASIC + 'type: "Returns"', NET).step(1)
+
+
+def test_a_plugin_may_have_its_own_adamw_but_only_one():
+    class Still(mpicaffe.Solver):
+        def compute_update(self, gradient, history, rate):
+            return 0 * gradient
+
+    mpicaffe.register_solver("AdamW")(Still)
+    solver = make_solver(BASIC + 'type: "AdamW"', NET)
+    before = solver.net.space.values.copy()
+    solver.step(1)
+    assert np.array_equal(solver.net.space.values, before)
+    with pytest.raises(UserError, match='"AdamW" is already registered'):
+        mpicaffe.register_solver("AdamW")(Still)
