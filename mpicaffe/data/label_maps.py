@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpicaffe.data.batch import Batch
-from mpicaffe.data.images import decode_any_depth, read_image, read_image_file, resize_image
-from mpicaffe.data.lists import read_pair_list
+from mpicaffe.data.images import read_image, resize_image
+from mpicaffe.data.lists import FileList, read_pair_list
+from mpicaffe.data.masks import read_numbers
 from mpicaffe.data.source import Record, Source
 from mpicaffe.data.transformer import Transformer
 from mpicaffe.engines.layout import Shape
@@ -32,7 +33,10 @@ class LabelMapSource(Source):
             "give both new_height and new_width, or neither",
         )
         self._options, self._shrink = options, shrink
-        self.images, self.labels = read_pair_list(options.source, options.root_folder, second)
+        self.images, self.labels = self.list_files(second)
+
+    def list_files(self, second: str) -> tuple[FileList, FileList]:
+        return read_pair_list(self._options.source, self._options.root_folder, second)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -59,17 +63,20 @@ class LabelMapSource(Source):
 
     def read_map(self, index: int, image_size: Shape) -> np.ndarray:
         """Rows x columns x 1."""
-        path = self.labels.path(index)
-        values = decode_any_depth(read_image_file(path), path)
-        colours = values[..., :3]
-        require(
-            colours.shape[2] == 1 or (colours == colours[..., :1]).all(),
-            f"{path}: has colours or a palette, but a label map holds its classes as grey values",
-        )
-        return values[..., :1]
+        return read_numbers(self.labels.path(index)).values[..., None]
 
     def describe(self, index: int) -> str:
         return f"{self.images.place(index)}: {self.images.path(index)}"
+
+
+def pad_to(record: Record, size: Shape, color: np.ndarray, label: int) -> Record:
+    """Below and to the right, where it is smaller. The image gets the dtype of `color`."""
+    channels, height, width = record.pixels.shape
+    size = max(height, size[0]), max(width, size[1])
+    pixels, values = np.empty((channels, *size), color.dtype), np.full(size, label, np.float32)
+    pixels[...] = color
+    pixels[:, :height, :width], values[:height, :width] = record.pixels, record.label.values
+    return Record(pixels, record.label._replace(values=values))
 
 
 class LabelMapTransformer(Transformer):
@@ -79,6 +86,10 @@ class LabelMapTransformer(Transformer):
         height, width = self._crop or labels[0].values.shape
         maps = batch.array("labels", (len(labels), 1, height, width), np.float32)
         for target, label, (row, column, mirror) in zip(maps, labels, placement, strict=True):
-            part = label.values[row : row + height, column : column + width]
+            part = self.pad_map(label.values)[row : row + height, column : column + width]
             target[0] = part[:, ::-1] if mirror else part
         batch.array("sizes", (len(labels), 2), np.int64)[:] = [each.stored_size for each in labels]
+
+    def pad_map(self, values: np.ndarray) -> np.ndarray:
+        """As its image is, by crop_pad."""
+        return values

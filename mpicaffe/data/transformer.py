@@ -140,9 +140,11 @@ class Transformer:
         else:
             corners, labels = self._crop_stack(batch, stack, request.indices[0], draws)
         placement = batch.array("placement", (count, 3), np.int64)
-        placement[:, :2] = 0 if self._centres_mean else corners
+        placement[:, :2] = corners
         placement[:, 2] = draws[:, 2] % 2 if self._options.mirror else 0
         self.store_labels(batch, labels, placement)
+        if self._centres_mean:  # which then has the size of a crop
+            placement[:, :2] = 0
         batch.corners = np.asarray(corners) if self._crops_at_random else None
         for step in self.appearance:
             step(batch.filled("crops"), request)

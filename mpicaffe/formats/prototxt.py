@@ -18,7 +18,7 @@ from mpicaffe.formats.files import read_text, resolve
 M = TypeVar("M", bound=Message)
 
 SIZE_LIMIT = 32 << 20  # bytes; the largest published nets have about one MiB
-_PATH_FIELDS = ("source", "mean_file", "root_folder", "video_file")
+_PATH_FIELDS = ("source", "mean_file", "root_folder", "video_file", "mask_folder", "class_names")
 # A solver's lengths in epochs, and the fields in iterations that each stands in for.
 IN_EPOCHS = {
     "epochs": ("max_iter",),

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 
 from mpicaffe.data.augment.options import APPEARANCE
 from mpicaffe.data.batch import Batch, BatchRequest
+from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.resizing import resizes_as_nvcaffe
 from mpicaffe.data.sampler import Order, Sampler
@@ -18,7 +19,7 @@ from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import UserError, require
 from mpicaffe.formats import schema
-from mpicaffe.layers.base import Blobs
+from mpicaffe.layers.base import Blobs, Layer
 from mpicaffe.layers.inputs import SourceLayer
 
 
@@ -38,6 +39,13 @@ class DataLayer(SourceLayer):
 
     def lacks_labels(self, top: int) -> bool:
         return False
+
+    def class_names(self) -> list[str]:
+        """By label, if it knows them."""
+        return stored_class_names(self.source_name)
+
+    def expect_readers(self, top: int, readers: Sequence[Layer]) -> None:
+        """The net tells it which layers get that top, once they are set up."""
 
     def check_records(self) -> None:
         """For `mpicaffe check`, once the net is set up: look for faults beyond the first batch."""

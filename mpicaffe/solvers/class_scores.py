@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.layers.confusion import ClassScorer, Confusion
 from mpicaffe.net import Net
 
@@ -13,9 +12,9 @@ _WORST = 10  # the classes in a shortened table
 
 
 def class_names(net: Net, layer: ClassScorer) -> list[str]:
-    """The layer's own, or else those that a database of the net holds, or else numbers."""
+    """The layer's own, or else those that a source of the net has, or else numbers."""
     classes = layer.score_shape[1]
-    stored = (stored_class_names(source.source_name) for source in net.data_layers.values())
+    stored = (source.class_names() for source in net.data_layers.values())
     fitting = (names for names in stored if len(names) == classes)
     return layer.class_names or next(fitting, None) or list(map(str, range(classes)))
 

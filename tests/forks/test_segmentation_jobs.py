@@ -106,7 +106,7 @@ def test_a_path_may_have_spaces(line):
         ("DenseImageData", "image0.png", "expected an image's path, a space and its label map's"),
         ("DenseImageData", "an image.png map0.png", "double quotes"),
         ("DenseImageData", "image0.png gone.png", r"gone\.png: cannot be read"),
-        ("DenseImageData", "image0.png red.png", r"red\.png: has colours or a palette"),
+        ("DenseImageData", "image0.png red.png", r"red\.png: is an RGB picture"),
         ("ImageLabelmapData", "image0.png red.png", "needs 6x8, but has 2x2"),
         ("ImageSegData", "image0.png map0.png", "give label_type: PIXEL"),
     ],

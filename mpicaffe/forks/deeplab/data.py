@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mpicaffe.data.batch import Batch
-from mpicaffe.data.label_maps import LabelMapSource
+from mpicaffe.data.label_maps import LabelMapSource, pad_to
 from mpicaffe.data.source import Record
 from mpicaffe.data.transformer import mean_values
 from mpicaffe.engines.layout import Shape
@@ -35,18 +35,13 @@ class _PaddedSource(LabelMapSource):
         return np.full((*image_size, 1), label, np.float32)
 
     def read(self, index: int) -> Record:
-        pixels, label = record = super().read(index)
-        transform, (channels, height, width) = self._transform, pixels.shape
+        record, transform = super().read(index), self._transform
         crop = transform.crop_h or transform.crop_size, transform.crop_w or transform.crop_size
         if not any(crop):
             return record
         # Floats, for the mean is no whole number; and always, so that a batch has one type.
-        size = max(height, crop[0]), max(width, crop[1])
-        padded = np.empty((channels, *size), np.float32)
-        padded[...] = mean_values(transform, channels)
-        values = np.full(size, self._options.ignore_label, np.float32)
-        padded[:, :height, :width], values[:height, :width] = pixels, label.values
-        return Record(padded, label._replace(values=values))
+        mean = mean_values(transform, len(record.pixels)).astype(np.float32)
+        return pad_to(record, crop, mean, self._options.ignore_label)
 
 
 class ImageSegData(LabelMapLayer):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from mpicaffe.layers.base import Layer
 from mpicaffe.layers.data_base import DataLayer, PrefetchingLayer
 from mpicaffe.net.build import data_flow
 from mpicaffe.net.node import Node
@@ -15,6 +16,10 @@ def link_sources(nodes: Sequence[Node]) -> Iterator[LayerError]:
     flow = data_flow.trace(nodes)
     for top in flow.computed_on:
         top.layer.finite_tops |= {top.position}
+    for node in nodes:
+        if isinstance(node.layer, DataLayer):
+            for position, name in enumerate(node.layer.param.top):
+                node.layer.expect_readers(position, list(_readers(nodes, (name, node.name))))
     for top, node in flow.scored.items():
         with in_layer(top.layer.param):
             if top.layer.lacks_labels(top.position):
@@ -42,6 +47,16 @@ def link_sources(nodes: Sequence[Node]) -> Iterator[LayerError]:
             second.draw_with(first)
             if is_paired and is_overlaid:
                 second.overlays = [*second.overlays, first]
+
+
+def _readers(nodes: Sequence[Node], maker: tuple[str, str]) -> Iterator[Layer]:
+    """The layers that get a top as it was made. `maker` has its name and its layer's."""
+    for node in nodes:
+        for blob, made_by in zip(node.bottom, node.layer.bottom_makers, strict=True):
+            if made_by == maker:
+                yield node.layer
+                if blob in node.top:
+                    return
 
 
 def _misfit(first: PrefetchingLayer, second: PrefetchingLayer, is_overlaid: bool) -> str:
