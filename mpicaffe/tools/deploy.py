@@ -11,7 +11,7 @@ from mpicaffe.net import Net, dialects
 from mpicaffe.net.build import graph
 from mpicaffe.net.weights import load_weights
 from mpicaffe.tools.detections import DETECTORS, Detector
-from mpicaffe.tools.preprocessing import Preprocessing, preprocessing_of
+from mpicaffe.tools.preprocessing import MaskPreprocessing, Preprocessing, preprocessing_of
 
 
 class Deployment:
@@ -48,6 +48,10 @@ class Deployment:
         require(tops, f"{self.origin}: has no output")
         self.outputs = self.outputs or tops[-1:]
         self.layers = _needed_for(self.outputs, self.layers)
+
+    def last_layer(self) -> LayerParameter:
+        """The one that gives the first output."""
+        return [layer for layer in self.layers if self.outputs[0] in layer.top][-1]
 
     def build(
         self, context: Context, weights: Sequence[str], batch: int, image: Shape | None = None
@@ -86,6 +90,7 @@ class Deployment:
         image, *labels = data.top
         kept, answer, needs_labels = [], "", set(labels)
         names = {name for layer in self.layers for name in (layer.name, *layer.top)}
+        has_masks = isinstance(self.preprocessing, MaskPreprocessing)
         for layer in self.layers:
             if layer is data:
                 kept.append(LayerParameter(name=data.name, type="Input", top=[image]))
@@ -99,13 +104,21 @@ class Deployment:
                     and layer.type.endswith("Loss")
                 ):
                     answer = layer.bottom[0]
-                if layer.type == "SoftmaxWithLoss" and layer.bottom[:1] == [answer]:
+                if layer.bottom[:1] != [answer]:
+                    continue
+                if layer.type == "SoftmaxWithLoss":
                     last = not any(later.type == layer.type for later in self._after(layer))
                     name = "prob" if last and "prob" not in names else f"{answer}_prob"
                     kept.append(
                         LayerParameter(name=name, type="Softmax", bottom=[answer], top=[name])
                     )
                     kept[-1].softmax_param.CopyFrom(layer.softmax_param)
+                    answer = name
+                elif layer.type == "SigmoidCrossEntropyLoss" and has_masks:
+                    name = f"{answer}_prob"
+                    kept.append(
+                        LayerParameter(name=name, type="Sigmoid", bottom=[answer], top=[name])
+                    )
                     answer = name
         self.layers = kept
         return answer or [top for layer in kept for top in layer.top][-1]

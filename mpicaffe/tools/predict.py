@@ -58,7 +58,7 @@ def image_input(net: Net) -> str:
         and len(shape := net.blobs[tops[0][1]].shape) == 4
         and shape[1] in (1, 3),
         f"{net.origin}: predict needs a net that reads just grey or colour images, from an Input, "
-        f"Data or ImageData layer; this one reads {found or 'nothing'}",
+        f"Data, ImageData or SegmentationData layer; this one reads {found or 'nothing'}",
     )
     return tops[0][1]
 
@@ -98,7 +98,7 @@ def scores(
     require(
         shape[:1] == (size,) and sum(axis > 1 for axis in shape[1:]) <= 1,
         f'{net.origin}: "{output}" is {format_shape(shape)}, which is not one score for each '
-        "class; --blob names another",
+        "class; --blob names another" + ", and --masks writes masks" * (len(shape) == 4),
     )
     for frames in _passes(net, preprocessing, paths):
         yield from read_blob(net, output).reshape(size, -1)[: len(frames)].copy()

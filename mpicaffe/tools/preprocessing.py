@@ -1,7 +1,9 @@
 """How an image file becomes a net's input: as the test net's records do, but never mirrored."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -9,11 +11,12 @@ import numpy as np
 from mpicaffe.core.forks import FORKS
 from mpicaffe.core.registry import Registry
 from mpicaffe.data.augment.resized_crop import ResizedCrop
-from mpicaffe.data.class_names import stored_class_names
+from mpicaffe.data.class_names import read_class_names, stored_class_names
 from mpicaffe.data.databases import open_database
 from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.image_source import ImageSource
-from mpicaffe.data.images import resize_image
+from mpicaffe.data.images import read_image, resize_image
+from mpicaffe.data.mask_source import MaskSource
 from mpicaffe.data.source import Source
 from mpicaffe.data.transformer import read_mean_image
 from mpicaffe.engines.layout import Shape
@@ -88,12 +91,15 @@ class Preprocessing:
             self.describe_fit(),
             resized and resized.describe() + f" ({resized.method.lower()})" * bool(resized.method),
             self.crop and options.crop_pad and f"padded by {options.crop_pad} black pixel(s)",
-            self.crop and f"the central {format_shape(self.crop)}",
+            self.describe_crop(),
             (options.mean_file or values) and f"minus {options.mean_file or values}",
             deviations and f"divided by {deviations}",
             options.scale != 1 and f"times {options.scale:g}",
         ]
         return f"{steps[0]} from 0 to 255" + "".join(f", {step}" for step in steps[1:] if step)
+
+    def describe_crop(self) -> str:
+        return f"the central {format_shape(self.crop)}" if self.crop else ""
 
     def describe_fit(self) -> str:
         if self.size:
@@ -138,13 +144,51 @@ class Preprocessing:
         return source
 
 
+@dataclass
+class MaskPreprocessing(Preprocessing):
+    """For a net that labels pixels, and so must see all of them."""
+
+    layer_types = ("SegmentationData",)
+
+    palette: Sequence[int] = ()  # the classes' colours in its masks, as 0xRRGGBB
+
+    def keep_scale(self) -> None:
+        """Resize no image. Tiles get the size that the input has."""
+        _, self.transform.crop_h, self.transform.crop_w = self.shape
+        self.transform.ClearField("resized_crop_param")
+        self.size, self.short_side = None, 0
+
+    def describe_crop(self) -> str:
+        return f"in tiles of {format_shape(self.crop)}" if self.crop else ""
+
+    def learn_from_records(self, layer: LayerParameter) -> UserError | None:
+        options = layer.segmentation_data_param
+        self.transform.ClearField("crop_pad")
+        self.channels, self.palette = 3 if options.is_color else 1, list(options.class_color)
+        if options.new_height and options.new_width:
+            self.size = options.new_height, options.new_width
+        if options.class_names and os.path.exists(options.class_names):
+            self.class_names = dict(enumerate(read_class_names(options.class_names)))
+        try:
+            source = MaskSource(options)
+            self.palette = source.palette()
+            paths = map(source.images.path, islice(source.spread(), _SAMPLES))
+            sizes = {self.size} if self.size else {read_image(path).shape[:2] for path in paths}
+        except UserError as error:
+            return None if self.size else error
+        if len(sizes) == 1 and not self.resized_crop:
+            self.size = sizes.pop()
+        return None
+
+
 _OF_FORKS = Registry[type[Preprocessing]]("preprocessing")
 
 
 def preprocessing_of(layer: LayerParameter) -> Preprocessing | None:
     """Of a settled layer, if it is one that reads images."""
     lineage = FORKS[layer.dialect].lineage if layer.dialect in FORKS else []
-    kind = next((_OF_FORKS[name] for name in lineage if name in _OF_FORKS), Preprocessing)
+    own = MaskPreprocessing if layer.type in MaskPreprocessing.layer_types else Preprocessing
+    kind = next((_OF_FORKS[name] for name in lineage if name in _OF_FORKS), own)
     if layer.type not in kind.layer_types:
         return None
     layer.transform_param.ClearField("mirror")

@@ -176,7 +176,7 @@ def test_it_draws_boxes_and_overwrites_nothing_unasked(capsys):
 
 def test_a_net_without_boxes_is_not_taken_for_a_detector_or_a_classifier(capsys):
     prepare(ssd())
-    with pytest.raises(UserError, match='--draw is for detectors, but "chances"'):
+    with pytest.raises(UserError, match='--draw is for boxes and masks, but "chances"'):
         predict(capsys, "фото", "--blob=chances", "--draw=out")
     text = Path("net").read_text().removesuffix(JUDGE).rpartition("layer {")[0]
     Path("net").write_text(text + layer("MultiBoxLoss", "codes scores priors label", "loss"))

@@ -1,6 +1,7 @@
 """mpicaffe predict"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mpicaffe.cli.command import COMMANDS, Command
@@ -18,15 +19,17 @@ from mpicaffe.tools.detections import Detector
 from mpicaffe.tools.drawing import Pictures
 from mpicaffe.tools.output import print_lines
 from mpicaffe.tools.predict import deploy_preprocessing, detections, own_shape, scores, top_classes
-from mpicaffe.tools.preprocessing import Preprocessing
+from mpicaffe.tools.preprocessing import MaskPreprocessing, Preprocessing
+from mpicaffe.tools.segmenting import Segmenter, shares
 
 _BATCH, _DETECTION_BATCH = 16, 4  # a detector's images are larger
 _TOP, _THRESHOLD = 5, 0.5
+_MASK_FLAGS = ("masks", "draw", "tile")
 
 
 @COMMANDS.register("predict")
 class Predict(Command):
-    """print the top classes of image files, or the boxes in them"""
+    """print the top classes of image files, or find boxes or masks in them"""
 
     positional = required = ("model", "weights")
     rest = "image"
@@ -38,9 +41,14 @@ class Predict(Command):
             f"how many to print for each image, if not {_TOP} classes or all boxes", None, least=1
         ),
         "classes": Flag("the class names: a list, a label map, or a database made with them"),
-        "threshold": Number(f"the score that a box must exceed, if not {_THRESHOLD}", least=0),
-        "draw": Flag("a folder for copies of the images, with their boxes drawn"),
-        "overwrite": Switch("replace the pictures in that folder"),
+        "threshold": Number(
+            f"the score that a box, or a pixel's only one, must exceed, if not {_THRESHOLD}",
+            least=0,
+        ),
+        "draw": Flag("a folder for copies of the images, with their boxes or masks drawn"),
+        "masks": Flag("a folder for PNGs that have each pixel's class"),
+        "tile": Switch("for masks: keep each image's scale, and cover it with tiles of the input"),
+        "overwrite": Switch("replace the pictures in those folders"),
         "blob": CommaList("the blob with the scores, if not the last"),
         "mean_file": Flag("a mean image to subtract"),
         "mean_value": CommaList("or a value, or one for each of B, G, R, separated by commas"),
@@ -56,18 +64,22 @@ class Predict(Command):
         paths = list(find_images(arguments.rest))
         deployment = load_deployment(arguments, self.job, arguments.blob[:1])
         deployment.keep_last_output()
+        known, wants_masks = deployment.preprocessing, arguments.given.keys() & _MASK_FLAGS
         if detector := deployment.detectors.get(deployment.outputs[0]):
+            self._refuse(deployment, ("masks", "tile"), "nets that label pixels", "holds boxes")
             self._detect(deployment, detector, paths)
+        elif isinstance(known, MaskPreprocessing) or (
+            wants_masks and not (known and known.has_boxes)
+        ):
+            self._segment(deployment, paths)
         else:
             self._classify(deployment, paths)
 
     def _classify(self, deployment: Deployment, paths: list[str]) -> None:
         arguments, output = self.arguments, deployment.outputs[0]
-        for flag in ("threshold", "draw", "overwrite"):
-            require(
-                flag not in arguments.given,
-                f'--{flag} is for detectors, but "{output}" of {deployment.origin} holds no boxes',
-            )
+        self._refuse(
+            deployment, ("threshold", "overwrite", *_MASK_FLAGS), "boxes and masks", "holds neither"
+        )
         net, preprocessing = self._build(deployment, min(len(paths), _BATCH))
         classes = arguments.classes
         names = read_class_names(classes) if classes else list(preprocessing.class_names.values())
@@ -103,12 +115,74 @@ class Predict(Command):
         if empty:
             log.info("%d image(s) have no box with a score above %g", empty, detector.threshold)
 
+    def _segment(self, deployment: Deployment, paths: list[str]) -> None:
+        from mpicaffe.tools.mask_files import MaskFiles, make_palette  # which loads Pillow
+
+        arguments, known = self.arguments, deployment.preprocessing
+        folders = arguments.masks, arguments.draw
+        require(any(folders) or not arguments.overwrite, "--overwrite needs --masks or --draw")
+        names = known.class_names if known else {}
+        if arguments.classes:
+            names = dict(enumerate(read_class_names(arguments.classes)))
+        files = MaskFiles(paths, *folders, names, overwrite=arguments.overwrite)
+        segmenter = self._segmenter(deployment, paths[0])
+        classes = max(segmenter.scores, 2)
+        if names and len(names) != classes:
+            log.warning("There are %d class names for %d classes", len(names), classes)
+        palette = make_palette(
+            classes, known.palette if isinstance(known, MaskPreprocessing) else ()
+        )
+        for path in paths:
+            labels = segmenter.labels(path)
+            files.write(path, labels, palette)
+            if not print_lines(shares(path, labels, names)[: arguments.top]) and not any(folders):
+                return
+
+    def _segmenter(self, deployment: Deployment, first: str) -> Segmenter:
+        arguments, known = self.arguments, deployment.preprocessing
+        if (last := deployment.last_layer()).type == "ArgMax":  # scores can be resized smoothly
+            deployment.outputs = last.bottom[:1]
+            deployment.keep_last_output()
+        has_size = not known or known.size or known.crop
+        net = self._net(deployment, 1, own_shape(first, known) if known and not has_size else None)
+        given = self._preprocessing(deployment, net)
+        preprocessing = MaskPreprocessing(
+            given.channels, given.size, given.transform, short_side=given.short_side
+        )
+        if arguments.tile:
+            require(has_size, "--tile needs a size: give --resize_height and --resize_width")
+            preprocessing.keep_scale()
+        threshold = arguments.threshold
+        if threshold is None and deployment.last_layer().type == "Sigmoid":
+            threshold = _THRESHOLD
+        segmenter = Segmenter(net, deployment.outputs[0], preprocessing, threshold)
+        if segmenter.scores > 1:
+            self._refuse(deployment, ["threshold"], "a single score", f"has {segmenter.scores}")
+        log.info("The input is %s", preprocessing.describe())
+        return segmenter
+
+    def _refuse(self, deployment: Deployment, flags: Sequence[str], use: str, fault: str) -> None:
+        output = f'"{deployment.outputs[0]}" of {deployment.origin}'
+        for flag in flags:
+            require(
+                flag not in self.arguments.given,
+                f"--{flag} is for {use}, but {output} {fault}",
+            )
+
     def _build(
         self, deployment: Deployment, batch: int, image: Shape | None = None
     ) -> tuple[Net, Preprocessing]:
+        net = self._net(deployment, batch, image)
+        preprocessing = self._preprocessing(deployment, net)
+        log.info("The input is %s", preprocessing.describe())
+        return net, preprocessing
+
+    def _net(self, deployment: Deployment, batch: int, image: Shape | None) -> Net:
         with warnings_only():
             context = replace(self.job.context(seed=0), visible=deployment.outputs)
-            net = deployment.build(context, self.arguments.weights, batch, image)
+            return deployment.build(context, self.arguments.weights, batch, image)
+
+    def _preprocessing(self, deployment: Deployment, net: Net) -> Preprocessing:
         if preprocessing := deployment.preprocessing:
             require(
                 self.arguments.center_fraction is None or preprocessing.resized_crop,
@@ -118,8 +192,7 @@ class Predict(Command):
         else:
             transform = self._apply_flags(TransformationParameter())
             preprocessing = deploy_preprocessing(net, transform, image_size(self.arguments))
-        log.info("The input is %s", preprocessing.describe())
-        return net, preprocessing
+        return preprocessing
 
     def _apply_flags(self, transform: TransformationParameter) -> TransformationParameter:
         arguments = self.arguments
