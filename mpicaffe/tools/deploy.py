@@ -113,6 +113,7 @@ class Deployment:
                         LayerParameter(name=name, type="Softmax", bottom=[answer], top=[name])
                     )
                     kept[-1].softmax_param.CopyFrom(layer.softmax_param)
+                    kept[-1].softmax_param.ClearField("class_weight")
                     answer = name
                 elif layer.type == "SigmoidCrossEntropyLoss" and has_masks:
                     name = f"{answer}_prob"
