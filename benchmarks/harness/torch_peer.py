@@ -26,10 +26,16 @@ class Concat(nn.Module):
         return torch.cat(inputs, dim=1)
 
 
+class Excite(nn.Module):
+    def forward(self, images: torch.Tensor, gates: torch.Tensor) -> torch.Tensor:
+        return images * gates[..., None, None]
+
+
 def build(kind: str, options: dict[str, Any]) -> nn.Module:
     if kind == "Linear":
         return nn.Sequential(nn.Flatten(), nn.Linear(**options))
-    return {"Add": Add, "Concat": Concat}.get(kind, getattr(nn, kind, None))(**options)
+    own = {"Add": Add, "Concat": Concat, "Excite": Excite}
+    return own.get(kind, getattr(nn, kind, None))(**options)
 
 
 class Model(nn.Module):

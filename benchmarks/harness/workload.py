@@ -17,6 +17,7 @@ from mpicaffe.net.node import Node
 NETS = Path(__file__).resolve().parents[1] / "nets"
 SGD = {"lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005}
 _RECORDS = 512
+_ON_REQUEST = ("prelu_face", "se_swish")  # they time the GPU's kernels for the cheap layers
 
 
 @dataclass
@@ -45,7 +46,8 @@ class Workload:
 
 
 def net_names() -> list[str]:
-    return sorted(path.stem for path in NETS.iterdir())
+    """Those that a benchmark times unless it is given others."""
+    return sorted(path.stem for path in NETS.iterdir() if path.stem not in _ON_REQUEST)
 
 
 def prepare(name: str, folder: Path) -> Workload:
@@ -95,7 +97,7 @@ def describe(param: schema.NetParameter) -> dict[str, Any]:
     for node in net.nodes[1:]:
         layer = node.layer.param
         bottom = [aliases.get(name, name) for name in layer.bottom]
-        if layer.type in ("Split", "Scale"):  # BatchNorm2d includes the Scale
+        if layer.type in ("Split", "Scale") and len(bottom) == 1:  # BatchNorm2d includes the Scale
             aliases |= dict.fromkeys(layer.top, bottom[0])
         elif layer.type != "SoftmaxWithLoss":
             kind, options = _module(node)
@@ -126,7 +128,12 @@ def _module(node: Node) -> tuple[str, dict[str, Any]]:
             return "Dropout", {"p": spec.ratio}
         case "ReLU":
             return "ReLU", {"inplace": True}
-    return {"Eltwise": "Add", "Concat": "Concat"}[layer.param.type], {}
+        case "Swish":
+            return "SiLU", {"inplace": True}
+        case "PReLU":
+            return "PReLU", {"num_parameters": shape[1]}
+    plain = {"Eltwise": "Add", "Concat": "Concat", "Scale": "Excite", "Sigmoid": "Sigmoid"}
+    return plain[layer.param.type], {}
 
 
 def _window(spec: Any) -> dict[str, Any]:
