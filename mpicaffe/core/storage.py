@@ -92,11 +92,14 @@ class Storage:
                 self.pool.give(memory)
             self._memory, self._arrays, self._current = {}, {}, []
 
+    def copy_from(self, source: "Storage", layout: Layout, dtype: np.dtype | None = None) -> None:
+        values = source.read(layout, dtype)
+        self._engine.convert(values, self.write(layout, dtype))
+
     def take_over(self, source: "Storage", layout: Layout, dtype: np.dtype | None = None) -> None:
         """Get the values of a storage of the same shape, which may lose them. Seldom copies."""
         if self.exposed or source.exposed:
-            values = source.read(layout, dtype)
-            self.write(layout, dtype)[...] = values
+            self.copy_from(source, layout, dtype)
             return
         self._memory, source._memory = source._memory, self._memory
         self._arrays, source._arrays = source._arrays, self._arrays

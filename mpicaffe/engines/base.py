@@ -60,6 +60,10 @@ class Operation(Generic[S]):
         """
         return Format(self.layout)
 
+    def format_for(self, given: Format) -> Format:
+        """For an operation that takes any layout: `given`, but in 16 bits only if it can."""
+        return Format(given.layout) if self.format.dtype is None else given
+
 
 class ErrorTemplate(NamedTuple):
     """A message with a gap for the wrong value, which only the engine sees."""

@@ -24,6 +24,16 @@ class Layout(enum.Enum):
         count, stored, axes = _arrangement(self, shape)
         return flat[:count].reshape(stored).transpose(axes)
 
+    def axes(self, count: int) -> Shape:
+        """That many of Caffe's axes, from the slowest in memory to the fastest."""
+        if self is Layout.C_ORDER or count < 3:
+            return tuple(range(count))
+        return (0, *range(2, count), 1)
+
+    def as_stored(self, array: np.ndarray) -> np.ndarray:
+        """A C-order view of an array in this layout. CuPy reads any other out of order."""
+        return array.transpose(self.axes(array.ndim)) if array.ndim > 2 else array
+
 
 class Format(NamedTuple):
     """The arguments of a storage's `read` and `write`."""

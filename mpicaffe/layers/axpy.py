@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from mpicaffe.engines import operations
-from mpicaffe.engines.layout import Format
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
@@ -19,9 +17,6 @@ class Axpy(Layer):
     is_capturable = True
     op: pointwise.Scaling
 
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
-        self._sum = self.engine.prepare(operations.SumSpec())
-
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         a, x, y = bottom
         require(
@@ -31,21 +26,19 @@ class Axpy(Layer):
             "needs one factor for each sample and channel, then two blobs of one shape, "
             f"but {self.describe_bottoms(bottom)}",
         )
-        self._layout = x.layout
         self.op = self.engine.prepare(pointwise.ScalingSpec(x.shape, x.layout, 0, 2))
-        top[0].reshape_like(x)
+        self._format = form = self.op.format_for(x.format)
+        top[0].reshape(*x.shape, layout=form.layout, dtype=form.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x, y = (blob.values.read(self._layout) for blob in bottom[1:])
-        out = top[0].values.write(self._layout)
-        self.op.forward(x, bottom[0].values.read(), None, out)
-        self._sum.apply(out, y, out)
+        x, y = (blob.values.read(*self._format) for blob in bottom[1:])
+        self.op.axpy(x, bottom[0].values.read(), y, top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        (a, x, y), layout = bottom, self._layout
-        dy = top[0].grads.read(layout)
+        (a, x, y), form = bottom, self._format
+        dy = top[0].grads.read(*form)
         da = a.grads.write() if propagate_down[0] else None
-        dx = x.grads.write(layout) if propagate_down[1] else None
-        self.op.backward(x.values.read(layout), a.values.read(), dy, dx, da)
+        dx = x.grads.write(*form) if propagate_down[1] else None
+        self.op.backward(x.values.read(*form), a.values.read(), dy, dx, da)
         if propagate_down[2]:
-            pass_on(top[0].grads, y.grads, Format(layout))
+            pass_on(top[0].grads, y.grads, form)

@@ -1,12 +1,14 @@
 """Eltwise: the sum, product or maximum of several blobs."""
 
-import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from mpicaffe.engines import operations
+from mpicaffe.engines.base import Operation
 from mpicaffe.engines.layout import Format
+from mpicaffe.engines.operations.pointwise import ArithmeticSpec, MaximumSpec
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import EltwiseParameter
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
@@ -19,6 +21,7 @@ class Eltwise(Layer):
     reads = ("eltwise_param",)
     works_in_place = True
     is_capturable = True
+    op: Operation[Any]
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.eltwise_param
@@ -31,52 +34,58 @@ class Eltwise(Layer):
         self._coefficients = list(options.coeff) or [1.0] * len(bottom)
         self.is_plain_sum = self._operation == EltwiseParameter.SUM and self._coefficients == [1, 1]
         self._sum = self.engine.prepare(operations.SumSpec())
-        self.op = self._sum if self.is_plain_sum else None
+        self._arithmetic = self.engine.prepare(ArithmeticSpec())
+        self.op = self._sum if self.is_plain_sum else self._arithmetic
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(
             len({blob.shape for blob in bottom}) == 1,
             f"the bottoms must have one shape, but {self.describe_bottoms(bottom)}",
         )
-        self._format = bottom[0].format if self.is_plain_sum else Format(bottom[0].layout)
-        top[0].reshape_like(bottom[0])
+        if self._operation == EltwiseParameter.MAX:
+            self.op = self._maximum = self.engine.prepare(MaximumSpec(bottom[0].shape, len(bottom)))
+        form = self.op.format_for(bottom[0].format)
+        if not self.is_plain_sum and any(blob.format.dtype is None for blob in bottom):
+            form = Format(form.layout)  # a mask or a regression's target keeps its precision
+        self._format = form
+        top[0].reshape(*bottom[0].shape, layout=form.layout, dtype=form.dtype)
 
     @property
     def saves(self) -> Saves:
         return Saves(bottoms=MANY) if self._operation == EltwiseParameter.PROD else Saves()
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        xp, inputs = self.xp, [blob.values.read(*self._format) for blob in bottom]
-        if self._operation == EltwiseParameter.SUM:
-            pairs = zip(self._coefficients, inputs, strict=True)
-            inputs = [x if factor == 1 else factor * x for factor, x in pairs]
-            combine = self._sum.apply
-        elif self._operation == EltwiseParameter.PROD:
-            combine, self._inputs = xp.multiply, inputs
-        else:
-            combine = xp.maximum
-            if self.needs_backward:
-                # Caffe gives a tie between the first two to the second, and others to the earlier.
-                first = xp.stack([inputs[1], inputs[0], *inputs[2:]]).argmax(axis=0)
-                self._winners = xp.where(first < 2, 1 - first, first)
+        inputs = [blob.values.read(*self._format) for blob in bottom]
         y = top[0].values.write(*self._format)
-        combine(inputs[0], inputs[1], out=y)
-        for x in inputs[2:]:
-            combine(y, x, out=y)
+        if self.is_plain_sum:
+            self._sum.apply(inputs[0], inputs[1], y)
+        elif self._operation == EltwiseParameter.SUM:
+            total, weight = inputs[0], self._coefficients[0]
+            for coefficient, x in zip(self._coefficients[1:], inputs[1:], strict=True):
+                self._arithmetic.add(weight, total, coefficient, x, y)
+                total, weight = y, 1
+        elif self._operation == EltwiseParameter.PROD:
+            self._inputs = inputs
+            self._multiply(inputs, y)
+        else:
+            self._maximum.forward(inputs, y, self.needs_backward)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         dy = top[0].grads.read(*self._format)
         for index in reversed(range(len(bottom))):  # in place, the first overwrites dy
-            if propagate_down[index]:
-                dx = bottom[index].grads.write(*self._format)
-                if self.is_plain_sum:
-                    self.engine.convert(dy, dx)
-                else:
-                    self.xp.multiply(dy, self._slope(index), out=dx)
+            if not propagate_down[index]:
+                continue
+            dx = bottom[index].grads.write(*self._format)
+            if self.is_plain_sum:
+                self.engine.convert(dy, dx)
+            elif self._operation == EltwiseParameter.SUM:
+                self._arithmetic.multiply_by(self._coefficients[index], dy, dx)
+            elif self._operation == EltwiseParameter.PROD:
+                self._multiply([dy, *self._inputs[:index], *self._inputs[index + 1 :]], dx)
+            else:
+                self._maximum.backward(index, dy, dx)
 
-    def _slope(self, index: int) -> np.ndarray | float:
-        if self._operation == EltwiseParameter.SUM:
-            return self._coefficients[index]
-        if self._operation == EltwiseParameter.MAX:
-            return self._winners == index
-        return functools.reduce(self.xp.multiply, self._inputs[:index] + self._inputs[index + 1 :])
+    def _multiply(self, factors: list[np.ndarray], out: np.ndarray) -> None:
+        self._arithmetic.multiply(factors[0], factors[1], out)
+        for x in factors[2:]:
+            self._arithmetic.multiply(out, x, out)

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from mpicaffe.core.storage import Storage
-from mpicaffe.engines.layout import Format
-from mpicaffe.layers.arrays import long_sum
+from mpicaffe.engines.layout import Format, Layout
+from mpicaffe.engines.operations.pointwise import ScalingSpec
 from mpicaffe.layers.base import Layer
 
 
@@ -16,11 +16,11 @@ def if_learned(layer: Layer, index: int) -> AbstractContextManager[np.ndarray | 
     return layer.parameter_gradient(index) if learns else nullcontext()
 
 
-def learn_bias(layer: Layer, index: int, dy: np.ndarray) -> None:
+def learn_bias(layer: Layer, index: int, dy: np.ndarray, layout: Layout = Layout.C_ORDER) -> None:
     """Add to the gradient of a bias along axis 1, if the layer has one that is not frozen."""
     with if_learned(layer, index) as gradient:
         if gradient is not None:
-            gradient[...] = long_sum(dy, (0, *range(2, dy.ndim)))
+            layer.engine.prepare(ScalingSpec(dy.shape, layout, 1, 2)).backward_shifts(dy, gradient)
 
 
 def can_move(source: Storage, target: Storage) -> bool:
@@ -35,4 +35,4 @@ def pass_on(source: Storage, target: Storage, form: Format) -> None:
     if can_move(source, target):
         target.take_over(source, *form)
     else:
-        target.write(*form)[...] = source.read(*form)
+        target.copy_from(source, *form)

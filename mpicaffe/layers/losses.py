@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from mpicaffe.engines.operations.softmax import softmax
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.schema import HingeLossParameter, LossParameter
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.labels import LabelledLayer, count_labels, refuse_gradient
 from mpicaffe.layers.needs import Needs
-from mpicaffe.layers.softmax import softmax
 
 # The least probability whose logarithm is taken: Caffe has two.
 _SOFTMAX_FLOOR = float(np.finfo(np.float32).tiny)

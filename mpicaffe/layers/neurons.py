@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from mpicaffe.engines.layout import Format
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import ExpParameter, LogParameter
@@ -33,37 +34,42 @@ class Neuron(Layer):
         self.xp.multiply(dy, self.slope(self.known), out=dx)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._layout = bottom[0].layout
-        top[0].reshape_like(bottom[0])
+        given = bottom[0].format
+        self._format = form = self.op.format_for(given) if self.op else Format(given.layout)
+        top[0].reshape(*bottom[0].shape, layout=form.layout, dtype=form.dtype)
 
     @property
     def saves(self) -> Saves:
         return Saves(bottoms=self.slope_from == "input", tops=self.slope_from == "output")
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        # NumPy turns what it computes from an array without axes into a read-only scalar.
-        x = self.xp.atleast_1d(bottom[0].values.read(self._layout))
-        y = self.xp.atleast_1d(top[0].values.write(self._layout))
+        x = self._plain(bottom[0].values.read(*self._format))
+        y = self._plain(top[0].values.write(*self._format))
         self.known = y if self.slope_from == "output" else x
         self.apply(x, y)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            dy = self.xp.atleast_1d(top[0].grads.read(self._layout))
-            dx = self.xp.atleast_1d(bottom[0].grads.write(self._layout))
-            self.differentiate(dy, dx)
+            dy = self._plain(top[0].grads.read(*self._format))
+            self.differentiate(dy, self._plain(bottom[0].grads.write(*self._format)))
+
+    def _plain(self, array: np.ndarray) -> np.ndarray:
+        # NumPy turns what it computes from an array without axes into a read-only scalar.
+        return self._format.layout.as_stored(array) if array.ndim else array.reshape(1)
 
 
-class _Activation(Neuron):
+class Activation(Neuron):
     """One of the functions that the engines have."""
 
     function: pointwise.Function
     op: pointwise.Activation
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        constants = {"swish": self.param.swish_param.beta, "elu": self.param.elu_param.alpha}
-        spec = pointwise.ActivationSpec(self.function, constants.get(self.function, 1.0))
-        self.op = self.engine.prepare(spec)
+        self.op = self.engine.prepare(pointwise.ActivationSpec(self.function, *self.constants()))
+
+    def constants(self) -> tuple[float, ...]:
+        """The spec's, from the layer's options."""
+        return ()
 
     def apply(self, x: np.ndarray, y: np.ndarray) -> None:
         self.op.forward(x, y)
@@ -73,59 +79,57 @@ class _Activation(Neuron):
 
 
 @register_layer("Sigmoid")
-class Sigmoid(_Activation):
+class Sigmoid(Activation):
     reads = ("sigmoid_param",)
     function = "sigmoid"
     slope_from = "output"
 
 
 @register_layer("TanH")
-class TanH(_Activation):
+class TanH(Activation):
     reads = ("tanh_param",)
     function = "tanh"
     slope_from = "output"
 
 
 @register_layer("Swish")
-class Swish(_Activation):
+class Swish(Activation):
     reads = ("swish_param",)
     function = "swish"
 
+    def constants(self) -> tuple[float, ...]:
+        return (self.param.swish_param.beta,)
+
 
 @register_layer("ELU")
-class ELU(_Activation):
+class ELU(Activation):
     reads = ("elu_param",)
     function = "elu"
 
+    def constants(self) -> tuple[float, ...]:
+        return (self.param.elu_param.alpha,)
+
 
 @register_layer("BNLL")
-class BNLL(_Activation):
+class BNLL(Activation):
     function = "softplus"
 
 
 @register_layer("AbsVal")
-class AbsVal(Neuron):
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.xp.abs(x, out=y)
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        return self.xp.sign(known)
+class AbsVal(Activation):
+    function = "abs"
 
 
 @register_layer("Clip")
-class Clip(Neuron):
+class Clip(Activation):
     reads = ("clip_param",)
+    function = "clip"
 
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
+    def constants(self) -> tuple[float, ...]:
         options = self.param.clip_param
         require(options.HasField("min") and options.HasField("max"), "needs both min and max")
         require(options.min <= options.max, f"min {options.min:g} is above max {options.max:g}")
-
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.xp.clip(x, self.param.clip_param.min, self.param.clip_param.max, out=y)
-
-    def slope(self, known: np.ndarray) -> np.ndarray:
-        return (known >= self.param.clip_param.min) & (known <= self.param.clip_param.max)
+        return options.min, options.max
 
 
 @register_layer("Threshold")

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import require
 from mpicaffe.formats.schema import FillerParameter
-from mpicaffe.layers.base import Blobs, Saves, register_layer
+from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.gradients import if_learned
-from mpicaffe.layers.neurons import Neuron
 
 
 @register_layer("PReLU")
-class PReLU(Neuron):
+class PReLU(Layer):
+    bottoms = tops = (1, 1)
     reads = ("prelu_param",)
     saves = Saves(bottoms=1)
+    works_in_place = True
     is_capturable = True
     op: pointwise.Scaling
 
@@ -31,16 +30,18 @@ class PReLU(Neuron):
             slopes.shape in ((), bottom[0].shape[1:2]),
             f"{found}, but the slopes are for {slopes.count} channels",
         )
-        super().reshape(bottom, top)
-        stop = 1 + len(slopes.shape)
-        spec = pointwise.ScalingSpec(bottom[0].shape, self._layout, 1, stop, negatives_only=True)
+        shape, stop = bottom[0].shape, 1 + len(slopes.shape)
+        spec = pointwise.ScalingSpec(shape, bottom[0].layout, 1, stop, negatives_only=True)
         self.op = self.engine.prepare(spec)
+        self._format = form = self.op.format_for(bottom[0].format)
+        top[0].reshape(*shape, layout=form.layout, dtype=form.dtype)
 
-    def apply(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.op.forward(x, self.parameter(0), None, y)
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._x = x = bottom[0].values.read(*self._format)
+        self.op.forward(x, self.parameter(0), None, top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        dy = top[0].grads.read(self._layout)
-        dx = bottom[0].grads.write(self._layout) if propagate_down[0] else None
+        dy = top[0].grads.read(*self._format)
+        dx = bottom[0].grads.write(*self._format) if propagate_down[0] else None
         with if_learned(self, 0) as dslopes:
-            self.op.backward(self.known, self.parameter(0), dy, dx, dslopes)
+            self.op.backward(self._x, self.parameter(0), dy, dx, dslopes)

@@ -9,7 +9,6 @@ from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats.schema import BiasParameter, FillerParameter, ScaleParameter
-from mpicaffe.layers.arrays import long_sum
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.gradients import if_learned
 
@@ -21,6 +20,7 @@ class _Broadcast(Layer):
     tops = (1, 1)
     works_in_place = True
     is_capturable = True
+    op: pointwise.Scaling
 
     def add_operand(
         self, bottom: Blobs, options: ScaleParameter | BiasParameter, default: float
@@ -49,9 +49,10 @@ class _Broadcast(Layer):
                 f"a scale or bias of shape {format_shape(blob.shape)} does not fit "
                 f"from axis {start}: {self.describe_bottoms(bottom)}",
             )
-        self._span = start, stop
-        self._layout = bottom[0].layout
-        top[0].reshape_like(bottom[0])
+        spec = pointwise.ScalingSpec(bottom[0].shape, bottom[0].layout, start, stop)
+        self.op = self.engine.prepare(spec)
+        self._format = form = self.op.format_for(bottom[0].format)
+        top[0].reshape(*spec.shape, layout=form.layout, dtype=form.dtype)
 
     def operand(self, bottom: Blobs) -> np.ndarray:
         return bottom[1].values.read() if len(bottom) == 2 else self.parameter(0)
@@ -68,7 +69,6 @@ class _Broadcast(Layer):
 class Scale(_Broadcast):
     reads = ("scale_param",)
     saves = Saves(bottoms=MANY)
-    op: pointwise.Scaling
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.scale_param
@@ -76,20 +76,14 @@ class Scale(_Broadcast):
         if options.bias_term:
             self.add_parameter(*shape, filler=options.bias_filler)
 
-    def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        super().reshape(bottom, top)
-        self.op = self.engine.prepare(
-            pointwise.ScalingSpec(top[0].shape, self._layout, *self._span)
-        )
-
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._x = x = bottom[0].values.read(self._layout)
+        self._x = x = bottom[0].values.read(*self._format)
         bias = self.parameter(-1) if self.param.scale_param.bias_term else None
-        self.op.forward(x, self.operand(bottom), bias, top[0].values.write(self._layout))
+        self.op.forward(x, self.operand(bottom), bias, top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        dy = top[0].grads.read(self._layout)
-        dx = bottom[0].grads.write(self._layout) if propagate_down[0] else None
+        dy = top[0].grads.read(*self._format)
+        dx = bottom[0].grads.write(*self._format) if propagate_down[0] else None
         with (
             self.operand_gradient(propagate_down, bottom) as dscale,
             if_learned(self, 2 - len(bottom)) as dbias,
@@ -106,16 +100,13 @@ class Bias(_Broadcast):
         self.add_operand(bottom, self.param.bias_param, default=0)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read(self._layout)
-        bias = self.operand(bottom)
-        bias = bias.reshape(bias.shape + (1,) * (x.ndim - self._span[1]))
-        self.xp.add(x, bias, out=top[0].values.write(self._layout))
+        x = bottom[0].values.read(*self._format)
+        self.op.shift(x, self.operand(bottom), top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        dy = top[0].grads.read(self._layout)
+        dy = top[0].grads.read(*self._format)
         with self.operand_gradient(propagate_down, bottom) as dbias:
             if dbias is not None:
-                start, stop = self._span
-                dbias[...] = long_sum(dy, (*range(start), *range(stop, dy.ndim)))
+                self.op.backward_shifts(dy, dbias)
         if propagate_down[0] and bottom[0] is not top[0]:
-            bottom[0].grads.write(self._layout)[...] = dy
+            bottom[0].grads.copy_from(top[0].grads, *self._format)

@@ -31,12 +31,14 @@ class _NewShape(Rearrangement):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         source = bottom[0]
-        top[0].values.write().reshape(source.shape)[...] = source.values.read(source.layout)
+        x = source.values.read(*source.format)
+        self.engine.convert(x, top[0].values.write().reshape(source.shape))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             source = bottom[0]
-            source.grads.write(source.layout)[...] = top[0].grads.read().reshape(source.shape)
+            dy = top[0].grads.read().reshape(source.shape)
+            self.engine.convert(dy, source.grads.write(*source.format))
 
 
 @register_layer("Flatten")
@@ -106,20 +108,21 @@ class Slice(Rearrangement):
             )
             points = [size // len(top) * index for index in range(1, len(top))]
         edges = [0, *points, size]
-        self._parts, self._layout = parts_along(axis, edges), source.layout
+        self._parts, self._format = parts_along(axis, edges), source.format
         for blob, (start, stop) in zip(top, itertools.pairwise(edges), strict=True):
-            blob.reshape(*_resized(source.shape, axis, stop - start), layout=self._layout)
+            shape = _resized(source.shape, axis, stop - start)
+            blob.reshape(*shape, layout=self._format.layout, dtype=self._format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read(self._layout)
+        x = bottom[0].values.read(*self._format)
         for blob, part in zip(top, self._parts, strict=True):
-            self.engine.copy(x[part], blob.values.write(self._layout))
+            self.engine.copy(x[part], blob.values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            dx = bottom[0].grads.write(self._layout)
+            dx = bottom[0].grads.write(*self._format)
             for blob, part in zip(top, self._parts, strict=True):
-                self.engine.copy(blob.grads.read(self._layout), dx[part])
+                self.engine.copy(blob.grads.read(*self._format), dx[part])
 
 
 @register_layer("Crop")
@@ -144,17 +147,20 @@ class Crop(Rearrangement):
             all(span.stop <= size for span, size in zip(spans, shape[axis:], strict=True)),
             f"a crop from axis {axis} at offset {offsets} does not fit: {found}",
         )
-        self._window, self._layout = (*[slice(None)] * axis, *spans), bottom[0].layout
-        top[0].reshape(*shape[:axis], *sizes, layout=self._layout)
+        self._window = (*[slice(None)] * axis, *spans)
+        self._format = form = bottom[0].format
+        top[0].reshape(*shape[:axis], *sizes, layout=form.layout, dtype=form.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        top[0].values.write(self._layout)[...] = bottom[0].values.read(self._layout)[self._window]
+        x = bottom[0].values.read(*self._format)
+        self.engine.copy(x[self._window], top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for blob in bottom:
             blob.grads.clear()
         if propagate_down[0]:
-            bottom[0].grads.modify(self._layout)[self._window] = top[0].grads.read(self._layout)
+            dx = bottom[0].grads.modify(*self._format)
+            self.engine.copy(top[0].grads.read(*self._format), dx[self._window])
 
 
 @register_layer("Tile")

@@ -1,20 +1,10 @@
 """Softmax."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
+from mpicaffe.engines.operations import softmax
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
-
-
-def softmax(xp: Any, scores: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Along the middle one of three axes."""
-    result = xp.subtract(scores, scores.max(axis=1, keepdims=True), out=out)
-    xp.exp(result, out=result)
-    result /= result.sum(axis=1, keepdims=True)
-    return result
 
 
 @register_layer("Softmax")
@@ -24,18 +14,20 @@ class Softmax(Layer):
     works_in_place = True
     saves = Saves(tops=1)
     is_capturable = True
+    op: softmax.Softmax
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._shape = bottom[0].around(self.param.softmax_param.axis)
-        require(self._shape[1], f"has no classes: {self.describe_bottoms(bottom)}")
-        top[0].reshape(*bottom[0].shape)
+        shape, axis = bottom[0].shape, bottom[0].axis(self.param.softmax_param.axis)
+        require(shape[axis], f"has no classes: {self.describe_bottoms(bottom)}")
+        self.op = self.engine.prepare(softmax.SoftmaxSpec(shape, axis, bottom[0].layout))
+        top[0].reshape(*shape, layout=self.op.layout)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x = bottom[0].values.read().reshape(self._shape)
-        self._y = softmax(self.xp, x, out=top[0].values.write().reshape(self._shape))
+        x = bottom[0].values.read(self.op.layout)
+        self._y = top[0].values.write(self.op.layout)
+        self.op.forward(x, self._y)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            dy = top[0].grads.read().reshape(self._shape)
-            dx = self._y * (dy - (dy * self._y).sum(axis=1, keepdims=True))
-            bottom[0].grads.write()[...] = dx.reshape(bottom[0].shape)
+            dy = top[0].grads.read(self.op.layout)
+            self.op.backward(self._y, dy, bottom[0].grads.write(self.op.layout))

@@ -30,7 +30,7 @@ class Split(Layer):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for blob in top:
             if blob.values is not bottom[0].values:
-                blob.values.write(*self._format)[...] = bottom[0].values.read(*self._format)
+                blob.values.copy_from(bottom[0].values, *self._format)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

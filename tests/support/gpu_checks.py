@@ -16,7 +16,7 @@ from mpicaffe.formats import schema
 from mpicaffe.net import Net
 from mpicaffe.net.run.graphs import GraphSegment
 from mpicaffe.net.run.training import TrainingPass
-from tests.support import cases, layer_draws
+from tests.support import cases, gpu_layer_cases, layer_draws
 from tests.support.cases import inputs, layer
 from tests.support.layer_choices import MATRIX, MATRIX_FILE, Case
 
@@ -44,6 +44,11 @@ WIDE_CASES = {
     + layer("Concat", "y w", "z"),
     "residual": inputs(x=(2, 8, 5, 4), y=(2, 8, 5, 4)) + RESIDUAL,
     "many_classes": inputs(x=(11, 100), label=(11,)) + layer("SoftmaxWithLoss", "x label", "y p"),
+    "softmax": gpu_layer_cases.images((2, 21, 5, 4), scores=(3, 1000))
+    + layer("Softmax", "x", "y")
+    + layer("Softmax", "x", "z", "softmax_param { axis: 2 }")
+    + layer("Softmax", "scores", "p"),
+    **gpu_layer_cases.CASES,
 }
 
 _IMAGE, _DEPTHWISE = {"x": [2, 4, 5, 4]}, "convolution_param { kernel_size: 3 pad: 1 }"

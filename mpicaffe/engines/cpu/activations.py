@@ -1,7 +1,5 @@
 """Activation functions and the LSTM's cell, in float32."""
 
-from typing import get_args
-
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.elementwise import own_vectors
@@ -11,8 +9,8 @@ from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import pointwise
 
-_FUNCTIONS = get_args(pointwise.Function)
-_SIGMOID, _TANH, _SWISH, _ELU = map(_FUNCTIONS.index, ("sigmoid", "tanh", "swish", "elu"))
+FUNCTIONS = ("sigmoid", "tanh", "swish", "elu", "softplus")
+_SIGMOID, _TANH, _SWISH, _ELU = range(4)
 
 
 class Activation(pointwise.Activation):
@@ -25,7 +23,7 @@ class Activation(pointwise.Activation):
         _activate_back(*self._settings(dy), flat(known), flat(dy), flat(dx))
 
     def _settings(self, array: ndarray) -> tuple[int, int, float]:
-        function = _FUNCTIONS.index(self.spec.function)
+        function = FUNCTIONS.index(self.spec.function)
         return parts_for(self.engine, array.size), function, float(self.spec.constant)
 
 

@@ -101,6 +101,10 @@ operations.ReLUSpec.register("cpu", elementwise.ReLU)
 operations.SumSpec.register("cpu", elementwise.Sum)
 operations.TransformSpec.register("cpu", transform.Transform)
 operations.UpdateSpec.register("cpu", update.Update)
-pointwise.ActivationSpec.register("cpu", activations.Activation, when=_in_float32)
+pointwise.ActivationSpec.register(
+    "cpu",
+    activations.Activation,
+    when=lambda spec, engine: spec.function in activations.FUNCTIONS and _in_float32(spec, engine),
+)
 pointwise.LSTMCellSpec.register("cpu", activations.LSTMCell, when=_in_float32)
 pointwise.ScalingSpec.register("cpu", scaling.Scaling, when=lambda spec, _: scaling.fits(spec))

@@ -1,6 +1,8 @@
-"""Activation functions, scaling, and the LSTM's cell."""
+"""Activation functions, the arithmetic of two arrays, scaling, and the LSTM's cell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -8,8 +10,9 @@ from numpy import ndarray
 
 from mpicaffe.engines.base import Engine, Operation, Spec
 from mpicaffe.engines.layout import Layout, Shape
+from mpicaffe.engines.operations.elementwise import Sum, SumSpec
 
-Function = Literal["sigmoid", "tanh", "swish", "elu", "softplus"]
+Function = Literal["sigmoid", "tanh", "swish", "elu", "softplus", "abs", "clip", "relu6"]
 
 
 def _sigmoid(xp: Any, x: ndarray) -> ndarray:
@@ -19,7 +22,8 @@ def _sigmoid(xp: Any, x: ndarray) -> ndarray:
 @dataclass(frozen=True)
 class ActivationSpec(Spec["Activation"]):
     function: Function
-    constant: float = 1.0  # swish's beta, or elu's alpha
+    constant: float = 1.0  # swish's beta, elu's alpha, clip's minimum, or relu6's negative slope
+    limit: float = 0.0  # clip's maximum
 
 
 class Activation(Operation[ActivationSpec]):
@@ -38,9 +42,17 @@ class Activation(Operation[ActivationSpec]):
                 y[...] = xp.maximum(x, 0) + constant * xp.expm1(xp.minimum(x, 0))
             case "softplus":
                 y[...] = xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
+            case "abs":
+                xp.abs(x, out=y)
+            case "clip":
+                xp.clip(x, constant, self.spec.limit, out=y)
+            case "relu6" if constant:
+                xp.minimum(xp.maximum(x, x * constant), 6, out=y)
+            case "relu6":
+                xp.clip(x, 0, 6, out=y)
 
     def backward(self, known: ndarray, dy: ndarray, dx: ndarray) -> None:
-        """`known` is y for sigmoid and tanh, and x for the others."""
+        """`known` is y for sigmoid, tanh and relu6, and x for the others."""
         xp, constant = self.engine.xp, self.spec.constant
         match self.spec.function:
             case "sigmoid":
@@ -54,7 +66,61 @@ class Activation(Operation[ActivationSpec]):
                 slope = xp.where(known > 0, 1, constant * xp.exp(xp.minimum(known, 0)))
             case "softplus":
                 slope = _sigmoid(xp, known)
+            case "abs":
+                slope = xp.sign(known)
+            case "clip":
+                slope = (known >= constant) & (known <= self.spec.limit)
+            case "relu6":
+                passes = (known > 0) & (known < 6)
+                slope = xp.where(known > 0, passes, constant) if constant else passes
         xp.multiply(dy, slope, out=dx)
+
+
+@dataclass(frozen=True)
+class ArithmeticSpec(Spec["Arithmetic"]):
+    pass
+
+
+class Arithmetic(Operation[ArithmeticSpec]):
+    """Takes any one layout, and works in place."""
+
+    def multiply(self, a: ndarray, b: ndarray, out: ndarray) -> None:
+        self.engine.xp.multiply(a, b, out=out)
+
+    def multiply_by(self, factor: float, a: ndarray, out: ndarray) -> None:
+        self.engine.xp.multiply(a, factor, out=out)
+
+    def add(self, first: float, a: ndarray, second: float, b: ndarray, out: ndarray) -> None:
+        """out = first * a + second * b"""
+        self._sum.apply(a if first == 1 else first * a, b if second == 1 else second * b, out)
+
+    @cached_property
+    def _sum(self) -> Sum:
+        return self.engine.prepare(SumSpec())
+
+
+@dataclass(frozen=True)
+class MaximumSpec(Spec["Maximum"]):
+    shape: Shape
+    inputs: int
+
+
+class Maximum(Operation[MaximumSpec]):
+    """Takes any one layout, and works in place on its first input."""
+
+    def forward(self, inputs: Sequence[ndarray], y: ndarray, for_backward: bool) -> None:
+        xp = self.engine.xp
+        if for_backward:
+            # Caffe gives a tie between the first two to the second, and others to the earlier.
+            first = xp.stack([inputs[1], inputs[0], *inputs[2:]]).argmax(axis=0)
+            self._winners = xp.where(first < 2, 1 - first, first)
+        xp.maximum(inputs[0], inputs[1], out=y)
+        for x in inputs[2:]:
+            xp.maximum(y, x, out=y)
+
+    def backward(self, index: int, dy: ndarray, dx: ndarray) -> None:
+        """The gradient of one input."""
+        self.engine.xp.multiply(dy, self._winners == index, out=dx)
 
 
 @dataclass(frozen=True)
@@ -82,6 +148,14 @@ class Scaling(Operation[ScalingSpec]):
         if shifts is not None:
             y += shifts.reshape(self._broadcast)
 
+    def axpy(self, x: ndarray, factors: ndarray, addend: ndarray, y: ndarray) -> None:
+        """y = x * factors + addend, which is shaped like x and is not y."""
+        self.forward(x, factors, None, y)
+        self.engine.prepare(SumSpec()).apply(y, addend, y)
+
+    def shift(self, x: ndarray, shifts: ndarray, y: ndarray) -> None:
+        self.engine.xp.add(x, shifts.reshape(self._broadcast), out=y)
+
     def backward(
         self,
         x: ndarray,
@@ -98,6 +172,9 @@ class Scaling(Operation[ScalingSpec]):
             self._sum(dy * (xp.minimum(x, 0) if self.spec.negatives_only else x), dfactors)
         if dx is not None:
             xp.multiply(dy, self._factors(x, factors), out=dx)
+
+    def backward_shifts(self, dy: ndarray, dshifts: ndarray) -> None:
+        self._sum(dy, dshifts)
 
     def _factors(self, x: ndarray, factors: ndarray) -> ndarray:
         factors = factors.reshape(self._broadcast)
@@ -147,5 +224,7 @@ class LSTMCell(Operation[LSTMCellSpec]):
 
 
 ActivationSpec.register("reference", Activation)
+ArithmeticSpec.register("reference", Arithmetic)
+MaximumSpec.register("reference", Maximum)
 ScalingSpec.register("reference", Scaling)
 LSTMCellSpec.register("reference", LSTMCell)

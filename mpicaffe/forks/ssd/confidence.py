@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.layers.softmax import softmax
+from mpicaffe.engines.operations.softmax import softmax
 
 _FLOOR = float(np.finfo(np.float32).tiny)  # the least probability whose logarithm is taken
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.engines.operations.softmax import softmax
 from mpicaffe.forks.ssd import detection_output, multibox_loss, prior_box, signs
 from mpicaffe.forks.ssd.prior_box import Prior
-from mpicaffe.layers.softmax import softmax
 
 
 class PriorBox(prior_box.PriorBox):

@@ -83,4 +83,4 @@ def _copies(blobs: Blobs, given: Blobs) -> list[tuple[Blob, Blob]]:
 
 def _assign(target: Blob, source: Blob) -> None:
     form = next(iter(source.values.formats), source.format)
-    target.values.write(*form)[...] = source.values.read(*form)
+    target.values.copy_from(source.values, *form)

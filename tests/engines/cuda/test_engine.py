@@ -170,7 +170,7 @@ def test_batch_norm_keeps_its_precision_far_from_zero():
 
 
 def test_mixed_precision_holds_images_in_16_bits_and_the_rest_in_32():
-    text = WIDE_CASES["convolution"] + layer("ReLU", "y", "z") + layer("TanH", "z", "t")
+    text = WIDE_CASES["convolution"] + layer("ReLU", "y", "z") + layer("Exp", "z", "t")
     net = build(text + learned("InnerProduct", "t", "score", 3), engine("bfloat16"))
     net.forward()
     held = {name: blob.values.formats[0] for name, blob in net.blobs.items() if name != "x"}

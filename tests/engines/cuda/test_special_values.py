@@ -14,7 +14,10 @@ pytestmark = needs_compiler
 @pytest.mark.parametrize("value", [np.nan, -np.inf])
 @pytest.mark.parametrize(
     "kernel",
-    ["strided", "sum", "batch_norm", "frozen_norm", "lone_maxima", "ReLU", "LRN", "Dropout"],
+    [
+        *("strided", "sum", "batch_norm", "frozen_norm", "lone_maxima", "ReLU", "LRN", "Dropout"),
+        *("ELU", "Sigmoid", "TanH", "Swish", "BNLL"),
+    ],
 )
 def test_values_that_are_not_finite_pass_as_through_the_reference(kernel, value):
     check_not_finite(KERNELS[kernel], engine("float32"), value)
