@@ -85,6 +85,7 @@ def _in_float32(spec: object, engine: Engine) -> bool:
     return engine.dtype == np.float32
 
 
+operations.AverageSpec.register("cpu", update.Average)
 operations.BatchNormSpec.register("cpu", batch_norm.BatchNorm)
 operations.ConvolutionSpec.register(
     "cpu", _convolution, when=lambda spec, _: len(spec.kernel) == 2 and not spec.c_order_only
