@@ -16,6 +16,9 @@ class Softmax(Layer):
     is_capturable = True
     op: softmax.Softmax
 
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.report_ignored(self.param.softmax_param, ["class_weight"], "it is for SoftmaxWithLoss")
+
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, axis = bottom[0].shape, bottom[0].axis(self.param.softmax_param.axis)
         require(shape[axis], f"has no classes: {self.describe_bottoms(bottom)}")
