@@ -111,7 +111,7 @@ class Storage:
             if self._current:
                 self._engine.convert(self._array(self._current[0]), self._array(key))
             else:
-                self._array(key)[...] = 0
+                key[0].as_stored(self._array(key))[...] = 0
             self._current.append(key)
         return self._arrays[key] if key in self._arrays else self._array(key)
 

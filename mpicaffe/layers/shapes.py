@@ -197,23 +197,26 @@ class ShuffleChannel(Rearrangement):
             groups and bottom[0].around(1)[1] % groups == 0,
             f"group {groups} must divide the channels, but {self.describe_bottoms(bottom)}",
         )
-        self._layout = bottom[0].layout
+        self._format = bottom[0].format
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x, y = bottom[0].values.read(self._layout), top[0].values.write(self._layout)
+        x, y = bottom[0].values.read(*self._format), top[0].values.write(*self._format)
         for grouped, dealt in self._pairs(x, y):
-            dealt[...] = grouped
+            self.engine.convert(grouped, dealt)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            dx, dy = bottom[0].grads.write(self._layout), top[0].grads.read(self._layout)
+            dx, dy = bottom[0].grads.write(*self._format), top[0].grads.read(*self._format)
             for grouped, dealt in self._pairs(dx, dy):
-                grouped[...] = dealt
+                self.engine.convert(dealt, grouped)
 
     def _pairs(self, x: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        # One copy for each group has longer runs in memory than a single transposition.
         groups, size = self._groups, x.shape[1] // self._groups
+        if self.engine.on_device:
+            grouped = x.reshape(len(x), groups, size, *x.shape[2:]).swapaxes(1, 2)
+            return [(grouped, y.reshape(grouped.shape))]
+        # One copy for each group has longer runs in memory than a single transposition.
         return [(x[:, i * size : (i + 1) * size], y[:, i::groups]) for i in range(groups)]
 
 

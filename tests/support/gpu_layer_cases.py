@@ -50,6 +50,9 @@ CASES = {
     "slice_and_crop": images((2, 24, 5, 4), like=(2, 8, 3, 2))
     + layer("Slice", "x", "y z", "slice_param { slice_point: 8 }")
     + layer("Crop", "z like", "w", "crop_param { offset: 1 }"),
+    "shuffle": images((2, 24, 5, 4))
+    + layer("ShuffleChannel", "x", "y", "shuffle_channel_param { group: 3 }"),
     "lrn": _lrn((2, 96, 5, 4), "local_size: 5 alpha: 2"),
+    "lrn_wider_than_a_block": _lrn((1, 257, 2, 2), "local_size: 5 alpha: 2"),
     "lrn_in_place": _lrn((2, 16, 9, 8), "local_size: 3 alpha: 2 beta: 0.6 k: 2", top="x"),
 }
