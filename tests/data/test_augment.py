@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mpicaffe.data.augment.color_jitter import adjust
-from mpicaffe.data.augment.resized_crop import ResizedCrop
+from mpicaffe.data.augment.resized_crop import ResizedCrop, Window
 from mpicaffe.data.images import resize_image
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
@@ -87,7 +87,7 @@ def test_resized_crops_are_distributed_as_torchvisions(size):
 @pytest.mark.parametrize(
     ("options", "size", "method"),
     [
-        ("", (16, 24), "AREA"),
+        ("interp_mode: AREA", (16, 24), "AREA"),
         ("center_fraction: 0.56 interp_mode: CUBIC", (25, 37), "CUBIC"),
         ("center_fraction: 0.2", (70, 105), "LINEAR"),
     ],
@@ -98,6 +98,13 @@ def test_a_test_takes_the_centre_of_the_scaled_image(options, size, method):
     centre = resize_image(image, *size, method)[top : top + 14, left : left + 14]
     found = crops(text, encoded_datum(image), 3, phase=schema.TEST)
     assert distinct(found) == distinct([centre.transpose(2, 0, 1)])
+
+
+@pytest.mark.parametrize("side", [57, 70, 79, 95, 300])
+def test_shrinking_smooths_stripes_that_are_too_fine_to_keep(side):
+    stripes = np.uint8(np.indices((side, side, 1))[1] % 2 * 255)
+    whole = Window(slice(None), slice(None), (32, 32))
+    assert whole.take(stripes).std() < 0.6 * whole.take(stripes, "LINEAR").std()
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 2)])

@@ -12,6 +12,10 @@ from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import schema
 
+# LINEAR shrinks fine patterns into false coarse ones, beyond the first factor. AREA does not, but
+# is slow unless it halves. Up to the second, LINEAR to twice the size and then AREA is as good.
+_PLAIN_FACTOR, _HALVING_FACTOR = 1.2, 2.5
+
 
 class Window(NamedTuple):
     """A part of an image, and the size that it gets."""
@@ -24,9 +28,12 @@ class Window(NamedTuple):
         """Of rows x columns x channels. `method` is as in `resize_image`: NEAREST for a mask."""
         part = image[self.rows, self.columns]
         height, width = self.size
-        # LINEAR skips pixels when it shrinks, which turns fine patterns into false coarse ones.
-        shrinks = height <= part.shape[0] and width <= part.shape[1]
-        return resize_image(part, height, width, method or ("AREA" if shrinks else "LINEAR"))
+        factor = max(part.shape[0] / height, part.shape[1] / width)
+        if method or factor <= _PLAIN_FACTOR:
+            return resize_image(part, height, width, method or "LINEAR")
+        if factor <= _HALVING_FACTOR:
+            part = resize_image(part, 2 * height, 2 * width)
+        return resize_image(part, height, width, "AREA")
 
 
 class ResizedCrop:
