@@ -1,4 +1,4 @@
-"""The mean image of a database."""
+"""The mean image of a database, and the deviation of its channels."""
 
 import os
 
@@ -15,10 +15,11 @@ from mpicaffe.tools.progress import track
 from mpicaffe.tools.workers import map_in_order
 
 _BYTE_SUMS = 257  # 257 x 255 is the most that a 16-bit sum holds
+_DEVIATION_RECORDS = 5000  # squaring takes longer than all the rest
 
 
-def mean_image(database: Database) -> np.ndarray:
-    """Channels x rows x columns, summed exactly."""
+def mean_and_deviations(database: Database) -> tuple[np.ndarray, np.ndarray]:
+    """The mean image, summed exactly, and each channel's deviation in evenly spaced records."""
     kind = kind_of(database)
 
     def decode(item: tuple[bytes, bytes]) -> tuple[str, np.ndarray]:
@@ -29,6 +30,7 @@ def mean_image(database: Database) -> np.ndarray:
 
     shape = decode(database.item(0))[1].shape
     total, recent, count = np.zeros(shape), np.zeros(shape, np.uint16), 0
+    stride, moments = -(-len(database) // _DEVIATION_RECORDS), []
     for name, pixels in track(map_in_order(decode, database.items()), len(database), "records"):
         if pixels.shape != shape:
             raise UserError(
@@ -40,11 +42,15 @@ def mean_image(database: Database) -> np.ndarray:
             recent += pixels
         else:
             total += pixels
+        if count % stride == 0:
+            planes = pixels.reshape(len(pixels), -1).astype(np.float64, order="C")
+            moments.append((planes.sum(axis=1), np.vecdot(planes, planes)))
         count += 1
         if count % _BYTE_SUMS == 0:
             total += recent
             recent.fill(0)
-    return (total + recent) / count
+    means, squares = np.mean(moments, axis=0) / total[0].size
+    return (total + recent) / count, np.sqrt(np.maximum(squares - means**2, 0))
 
 
 def encode_mean(mean: np.ndarray) -> bytes:

@@ -314,6 +314,7 @@ def test_the_mean_of_bytes_floats_and_encoded_images(pixels, logged):
         mean = np.reshape(blob.data, (blob.num, blob.channels, blob.height, blob.width))
         assert_close(mean[0], images.mean(axis=0), 1e-7)
         assert f"mean_value channel [1]: {images[:, 1].mean():g}" in logged.text
+        assert f"std_value channel [1]: {images[:, 1].std():.4g}" in logged.text
     assert logged.text.count("Replaced mean.binaryproto") == 2
 
 

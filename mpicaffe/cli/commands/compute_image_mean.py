@@ -8,7 +8,7 @@ from mpicaffe.cli.flags import Flag
 from mpicaffe.cli.tool_flags import BACKEND, OVERWRITE
 from mpicaffe.data.databases import open_database
 from mpicaffe.log import log
-from mpicaffe.tools.mean import encode_mean, is_mean_file, mean_image
+from mpicaffe.tools.mean import encode_mean, is_mean_file, mean_and_deviations
 from mpicaffe.tools.output import new_file
 
 
@@ -36,9 +36,11 @@ class ComputeImageMean(Command):
         # Scripts for Caffe count on a mean file being replaced.
         overwrite = self.arguments.overwrite or is_mean_file(path)
         with new_file(path, overwrite=overwrite) if path else nullcontext() as partial:
-            mean = mean_image(database)
+            mean, deviations = mean_and_deviations(database)
             if partial:
                 Path(partial).write_bytes(encode_mean(mean))
         log.info("Number of channels: %d", len(mean))
         for channel, plane in enumerate(mean):
             log.info("mean_value channel [%d]: %g", channel, plane.mean())
+        for channel, deviation in enumerate(deviations):
+            log.info("std_value channel [%d]: %.4g", channel, deviation)
