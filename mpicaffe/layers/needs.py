@@ -24,6 +24,8 @@ class Needs(enum.Flag):
     OTHER_RANKS = enum.auto()
     # In training its forward rewrites its learned parameters, so ranks cannot share one copy.
     OWN_WEIGHTS = enum.auto()
+    # Its result depends on where a batch ends, so `global_batch` must not change `batch_size`.
+    WHOLE_BATCH = enum.auto()
 
 
 class LayerState:

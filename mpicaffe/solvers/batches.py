@@ -13,7 +13,6 @@ from mpicaffe.formats.schema import (
     ReductionParameter,
     SolverParameter,
 )
-from mpicaffe.layers.base import Layer
 from mpicaffe.layers.needs import Needs
 from mpicaffe.log import log
 from mpicaffe.net import dialects
@@ -37,7 +36,7 @@ class BatchSplit:
 
     def check(self, nodes: Sequence[Node]) -> None:
         """Once the net is built: refuse a smaller batch if that would change the result."""
-        whole = (node.layer for node in nodes if _takes_batch_whole(node.layer))
+        whole = (node.layer for node in nodes if _takes_batch_whole(node))
         if self.size != self.stated and (layer := next(whole, None)):
             raise LayerError(
                 layer.param,
@@ -108,21 +107,30 @@ def _largest_divisor(number: int, limit: int) -> int:
 
 def _may_count_labels(layer: LayerParameter) -> bool:
     """Asked before there is a layer to ask. A needless yes at most makes the batches smaller."""
-    return layer.HasField("loss_param") or dialects.meaning(layer) is not None
+    is_weighted = bool(layer.softmax_param.class_weight)
+    return is_weighted or layer.loss_param.HasField("ignore_label") or bool(dialects.meaning(layer))
 
 
-def _takes_batch_whole(layer: Layer) -> bool:
-    param = layer.param
-    if param.type == "Reduction":
-        options = param.reduction_param
-        return options.axis == 0 and options.operation != ReductionParameter.MEAN
-    return (
-        not layer.is_built_in
-        or Needs.EARLIER_BATCHES in layer.needs_of_ranks()
-        or param.type == "WindowData"
-        or any(filler.type != "constant" for filler in param.dummy_data_param.data_filler)
-        or param.loss_param.normalization == LossParameter.NONE
-    )
+def _takes_batch_whole(node: Node) -> bool:
+    layer, param = node.layer, node.layer.param
+    if not layer.is_built_in or layer.needs_of_ranks() & (
+        Needs.WHOLE_BATCH | Needs.EARLIER_BATCHES
+    ):
+        return True
+    losses = [top for top, weight in zip(node.top, node.loss_weights, strict=True) if weight]
+    if any(top.shape and not layer.is_loss for top in losses):  # its elements are summed
+        return True
+    match param.type:
+        case "WindowData" | "BatchReindex":
+            return True
+        case "DummyData":
+            return any(filler.type != "constant" for filler in param.dummy_data_param.data_filler)
+        case "Reduction":
+            options = param.reduction_param
+            return options.axis == 0 and options.operation != ReductionParameter.MEAN
+        case "Slice":
+            return 0 in (param.slice_param.axis, param.slice_param.slice_dim)
+    return param.loss_param.normalization == LossParameter.NONE
 
 
 def batched(layers: Iterable[LayerParameter]) -> list[Any]:

@@ -5,7 +5,7 @@ as long as the snapshot is written first, the best weights next, and their recor
 """
 
 import math
-import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -59,7 +59,7 @@ class BestKeeper(Observer):
             f'the {"highest" if self._criterion.sign > 0 else "lowest"} "{param.keep_best}" of '
             f"test net #{param.best_test_net}" + f", on {records} records" * bool(records)
         )
-        self._fresh = snapshots.standing = Standing(secrets.token_hex(4), self._goal)
+        snapshots.standing = self._fresh_standing()
         self._value = math.nan  # the last test's
         self._judged: int | None = None  # its iteration, once the files are written
         log.info("Keeping the snapshot with %s", self._goal)
@@ -70,7 +70,7 @@ class BestKeeper(Observer):
         if standing and standing.goal != self._goal:
             log.warning("The search for the best starts again: it was for %s", standing.goal)
         if not standing or standing.goal != self._goal:
-            standing = self._snapshots.standing = self._fresh
+            standing = self._snapshots.standing = self._fresh_standing()
         return standing
 
     @property
@@ -140,11 +140,14 @@ class BestKeeper(Observer):
         prefix, writer = self._prefix, self._snapshots.writer
         former, waited = self._own_record(), self.standing.tests_without_gain
         record = replace(former, last_test=iteration, tests_without_gain=waited)
-        set_best_aside(prefix, unless=record.search)
+        if former != best_files.read_record(prefix):
+            set_best_aside(prefix, best_files.all_paths(prefix))
         if best is None:
             best_files.write_record(prefix, record)
             return
-        best_files.write_weights(prefix, self._tested_weights(), is_hdf5=self._snapshots.is_hdf5)
+        is_hdf5 = self._snapshots.is_hdf5
+        set_best_aside(prefix, [best_files.weights_path(prefix, is_hdf5=not is_hdf5)])
+        best_files.write_weights(prefix, self._tested_weights(), is_hdf5=is_hdf5)
         record = replace(record, value=best, iteration=iteration, is_extra=is_extra)
         best_files.write_record(prefix, record)
         log.info("The best %s so far is %g; wrote %s", record.output, best, self._weights_path)
@@ -159,6 +162,11 @@ class BestKeeper(Observer):
         others = [n for n in self._test.nodes if n.layer.blobs and n.name not in trained]
         with self._optimizer.averaged([self._net, self._test]):
             return export_weights(self._net.name, [*self._net.nodes, *others])
+
+    def _fresh_standing(self) -> Standing:
+        """A rerun that is killed before its first snapshot has to find the same name again."""
+        origin = f"{self._snapshots.writer.run.name} {self._goal}"
+        return Standing(f"{zlib.crc32(origin.encode()):08x}", self._goal)
 
     def _own_record(self) -> BestRecord:
         record, search = best_files.read_record(self._prefix), self.standing.search

@@ -49,14 +49,14 @@ def derived_fields(param: SolverParameter) -> set[str]:
 def _longest_source(nodes: Sequence[Node], wanted_by: str) -> Fraction:
     """In batches."""
     layers = [node.layer for node in nodes if isinstance(node.layer, DataLayer)]
-    longest = max((Fraction(len(layer.source), layer.batch_size) for layer in layers), default=0)
-    if not longest:
+    lengths = [Fraction(len(layer.source), layer.batch_size) for layer in layers]
+    if not any(lengths):
         sources = ", ".join(describe(node.layer.param) for node in nodes if not node.bottom)
         raise UserError(
             f"{wanted_by} needs a source with a known number of records, but the training net "
             f"has only {sources}; give {IN_EPOCHS[wanted_by][0]} instead"
         )
-    return longest
+    return max(lengths)
 
 
 def _round_up(name: str, epochs: float, epoch: Fraction) -> int:

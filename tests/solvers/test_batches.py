@@ -47,6 +47,8 @@ def split(total, ranks, net):
         (256, 2, IGNORING, (64, 2, 1)),
         (256, 64, IGNORING, (4, 1, 16)),
         (192, 2, IGNORING, (32, 3, 2)),
+        (192, 2, "softmax_param { class_weight: [1, 2, 3] }", (32, 3, 2)),
+        (192, 2, "loss_param { label_smoothing: 0.1 }", (48, 2, 2)),
     ],
 )
 def test_a_rank_takes_no_more_than_the_net_states(total, ranks, loss, expected):
@@ -70,6 +72,8 @@ def test_what_cannot_be_split_names_the_nearest_batches():
         (classifier(8, "loss_param { normalization: NONE }"), "loss"),
         (classifier(8) + probe("Brake", "score", "own"), "own"),
         (classifier(8) + layer("Reduction", "score", "sum", "loss_weight: 1"), "sum"),
+        (classifier(8) + layer("TanH", "score", "each", "loss_weight: 1"), "each"),
+        (classifier(8) + layer("Slice", "score", "a b", "slice_param { axis: 0 }"), "a"),
     ],
 )
 def test_a_layer_that_takes_its_batch_whole_keeps_it(net, name):
@@ -79,12 +83,13 @@ def test_a_layer_that_takes_its_batch_whole_keeps_it(net, name):
     assert train_here("--global_batch=16") == 0
 
 
-def test_ranks_give_one_processes_result_and_resume_it(folder):
-    """Three ranks have a batch each, or thirds of one. The first two jobs count labels."""
+@pytest.mark.parametrize("ranks", [4, pytest.param(3, marks=pytest.mark.slow)])
+def test_ranks_give_one_processes_result_and_resume_it(ranks, folder):
+    """The first two jobs count labels, in groups of 4 and 2 ranks, or of 1 and 3."""
     solver = BASIC + "momentum: 0.9 clip_gradients: 0.3 random_seed: 1 epochs: 2 snapshot: 2 "
     jobs = {
-        "apart": (classifier(4, IGNORING), "global_batch: 12"),
-        "thirds": (classifier(6, IGNORING), "global_batch: 12"),
+        "fours": (classifier(4, IGNORING), "global_batch: 12"),
+        "sixes": (classifier(6, IGNORING), "global_batch: 12"),
         "plain": (classifier(6), "global_batch: 12"),
         "nvcaffe": (classifier(6), 'global_batch: 12 dialect: "nvcaffe"'),
     }
@@ -97,7 +102,7 @@ def test_ranks_give_one_processes_result_and_resume_it(folder):
         resumed = [f"--snapshot={name}_iter_4.solverstate.h5", f"--set=snapshot_prefix={name}_4"]
         commands.append((folder, name, [*train, f"--set=snapshot_prefix={name}_0"]))
         commands.append((folder, f"{name}_resumed", [*train, *resumed]))
-    run_jobs(commands, 3, folder)
+    run_jobs(commands, ranks, folder)
     for name in jobs:
         assert 'Global batch of "data": 12 ' in log_of(folder, name)
         changes = re.findall("Since the snapshot, (.*) has", log_of(folder, f"{name}_resumed"))

@@ -146,6 +146,23 @@ def test_another_runs_best_is_moved_aside():
     assert_same_bits(saved(moved), first)
 
 
+def test_a_converted_copy_is_not_left_to_pass_for_the_best():
+    write_scripted([1, 2])
+    train_here("--set=max_iter=2")
+    Path("solver_best.caffemodel").write_text("converted")
+    train_here("--resume")
+    (copy,) = Path().rglob("solver_best.caffemodel")
+    assert copy.parent.name.startswith("solver_replaced")
+
+
+def test_a_finished_job_can_be_given_keep_best():
+    write_scripted([1])
+    train_here("--set=keep_best=")
+    assert train_here("--resume") == train_here("--resume") == 0
+    assert_best_is(2)
+    assert not list(Path().glob("*replaced*"))
+
+
 @pytest.mark.parametrize("fields", ["", "ema_decay: 0.5", "snapshot_format: BINARYPROTO"])
 def test_the_best_weights_score_what_was_recorded(fields, logged):
     solver = SOLVER.replace("test_iter: 1", "test_iter: 10")

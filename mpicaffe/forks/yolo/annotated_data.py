@@ -18,6 +18,7 @@ from mpicaffe.forks.ssd.augment.scene import Size
 from mpicaffe.forks.ssd.records import BOX, DIFFICULT, LABEL, AnnotatedSource
 from mpicaffe.forks.yolo import labels
 from mpicaffe.formats import schema
+from mpicaffe.layers.needs import Needs
 
 _BATCHES_PER_SIZE = 10
 
@@ -101,6 +102,10 @@ class AnnotatedData(ssd.AnnotatedData):
             self.report_ignored(options, ["train_diffcult"], "it is for yolo_data_type: 1")
         augmentations = [self.augmentation(each) for each in _one_for_each_size(transform)]
         return MultiScaleTransformer(self.param, self.source, augmentations, self.batch_cursor)
+
+    def needs_of_ranks(self) -> Needs:
+        has_sizes = len(self.param.transform_param.resize_param) > 1
+        return Needs.WHOLE_BATCH if has_sizes else Needs.NOTHING
 
     def label_shape(self, images: int) -> Shape:
         if self.param.annotated_data_param.yolo_data_type:

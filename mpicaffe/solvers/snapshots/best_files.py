@@ -32,9 +32,9 @@ def weights_path(prefix: str, *, is_hdf5: bool) -> str:
 
 
 def all_paths(prefix: str) -> list[str]:
-    """Those that exist, with the record last."""
+    """The record comes last, so that after a kill it still tells whose the others are."""
     weights = [weights_path(prefix, is_hdf5=is_hdf5) for is_hdf5 in (False, True)]
-    return list(filter(os.path.lexists, [*weights, record_path(prefix)]))
+    return [*weights, record_path(prefix)]
 
 
 def read_record(prefix: str) -> BestRecord | None:
@@ -56,4 +56,3 @@ def write_weights(prefix: str, weights: Weights, *, is_hdf5: bool) -> None:
         left.unlink(missing_ok=True)
     with replacing(weights_path(prefix, is_hdf5=is_hdf5)) as partial:
         (hdf5 if is_hdf5 else binaryproto).write_weights(partial, weights)
-    Path(weights_path(prefix, is_hdf5=not is_hdf5)).unlink(missing_ok=True)  # an earlier best

@@ -64,6 +64,10 @@ class Run:
             self._id = resumed.resume.run or self._id
             self._iterations = {*resumed.resume.earlier, resumed.iteration}
 
+    @property
+    def name(self) -> str:
+        return self._id
+
     def write(self, prefix: str, snapshot: Snapshot, *, also_binary: bool) -> None:
         iteration, resume = snapshot.state.iteration, snapshot.state.resume
         assert resume is not None
@@ -135,10 +139,10 @@ def complete_interrupted(prefix: str) -> None:
             _publish(prefix, partials)
 
 
-def set_best_aside(prefix: str, *, unless: str) -> None:
-    """Move the best weights of an earlier search, and their record, out of this one's way."""
-    record = best_files.read_record(prefix)
-    if not (record and record.search == unless) and (paths := best_files.all_paths(prefix)):
+def set_best_aside(prefix: str, paths: list[str]) -> None:
+    """Move those of these files that exist, which another search or the user has made."""
+    if paths := list(filter(os.path.lexists, paths)):
+        record = best_files.read_record(prefix)
         moved = _move_aside(paths, aside_folder(prefix, record.search if record else ""))
         folder = os.path.dirname(moved[paths[0]])
         log.warning("Moved %s to %s, to make room for a new best", ", ".join(moved), folder)
