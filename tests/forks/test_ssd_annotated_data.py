@@ -72,6 +72,15 @@ def test_random_steps_have_the_fork_s_distribution(name, folder):
     assert (distances < 0.08 * expected.std(axis=1) + slack).all(), distances
 
 
+@pytest.mark.parametrize(
+    "field", ["color_jitter_param { hue: 0.4 }", "erasing_param { prob: 1 }", "std_value: 2"]
+)
+def test_steps_that_move_no_pixel_leave_the_boxes(field, db):
+    (plain,), (varied,) = (batches(data_layer(f"{RECIPE} {more}", batch=4)) for more in ("", field))
+    assert (plain[0] != varied[0]).any()
+    np.testing.assert_array_equal(plain[1], varied[1])
+
+
 @pytest.mark.parametrize("mode", ["WARP", "FIT_LARGE_SIZE_AND_PAD"])
 def test_boxes_stay_on_their_objects(mode, folder):
     image = np.zeros((100, 150, 3), np.uint8)
