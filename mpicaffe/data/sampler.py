@@ -27,6 +27,20 @@ class Sampler:
         return self.origin + rounds * self.round_size * self.batch_size
 
 
+@dataclass(frozen=True)
+class EpochSampler(Sampler):
+    """Every round is the first epoch, so its last slot may be short."""
+
+    records: int
+
+    def positions(self, batch: int) -> range:
+        start = super().positions(batch).start
+        return range(start, min(start + self.batch_size, self.records))
+
+    def consumed(self, batches: int) -> int:
+        return 0
+
+
 class Order:
     """Epoch after epoch of all records: as stored, or with a `key` shuffled anew in each."""
 

@@ -11,7 +11,7 @@ from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.class_names import stored_class_names
 from mpicaffe.data.prefetch import Prefetcher
 from mpicaffe.data.resizing import resizes_as_nvcaffe
-from mpicaffe.data.sampler import Order, Sampler
+from mpicaffe.data.sampler import EpochSampler, Order, Sampler
 from mpicaffe.data.source import Reader, Source
 from mpicaffe.data.transformer import Transformer, transform_spec
 from mpicaffe.data.workers import Workers
@@ -30,6 +30,7 @@ class DataLayer(SourceLayer):
     source: Sized
     source_name = ""  # its file
     shuffles = False
+    reads_once = False  # whether each round is one epoch, as in an exact test
     is_shared = True  # whether the ranks read slices of one sequence of records
     finite_tops: frozenset[int] = frozenset()  # set by the net: those where NaN cannot be meant
 
@@ -58,7 +59,12 @@ class DataLayer(SourceLayer):
     def seek(self, position: int, turn: int = 0) -> None:
         """To the round that starts at `position`, of which this rank has had `turn` batches."""
         cursor = self.batch_cursor
-        self._sampler = Sampler(position, self.batch_size, cursor.round_size, cursor.slots)
+        slots = self.batch_size, cursor.round_size, cursor.slots
+        self._sampler = (
+            EpochSampler(0, *slots, len(self.source))
+            if self.reads_once
+            else Sampler(position, *slots)
+        )
         self._batches = turn
 
     def copy_to(self, top: Blobs, arrays: Sequence[np.ndarray]) -> None:

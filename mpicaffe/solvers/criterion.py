@@ -10,6 +10,7 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.layers.confusion import ClassScorer
 from mpicaffe.log import log
 from mpicaffe.net.node import Node
+from mpicaffe.solvers.coverage import batches_per_test
 from mpicaffe.solvers.evaluators import Evaluation
 
 # For an output whose layer does not tell: the words in its name that do.
@@ -41,7 +42,7 @@ def check_best_options(param: SolverParameter) -> None:
         log.warning("min_delta is ignored without patience")
     index = param.best_test_net
     require(
-        any(param.test_iter[index : index + 1]),
+        any(batches_per_test(param)[index : index + 1]),
         f"keep_best needs a test, but there is no test_iter above 0 for test net #{index}",
     )
 

@@ -12,6 +12,7 @@ from mpicaffe.log import log
 from mpicaffe.net import Net, dialects, read_net
 from mpicaffe.net.places import in_net
 from mpicaffe.solvers.batches import set_batch_size, split_batch
+from mpicaffe.solvers.coverage import batches_per_test, make_exact
 from mpicaffe.solvers.epochs import count_iterations
 from mpicaffe.solvers.readiness import check_classes
 
@@ -81,7 +82,7 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
         count_iterations(param, net.nodes, context.ranks)
 
     test_nets = []
-    for index, test in enumerate(tests):
+    for index, (test, length) in enumerate(zip(tests, batches_per_test(param), strict=True)):
         log.info("Creating test net (#%d) %s", index, test)
         definition, place = test.read_settled(context.resumed_weights)
         definition.debug_info |= param.debug_info
@@ -90,7 +91,7 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
                 definition,
                 replace(context, rank=0, ranks=1) if context.scripted else context,
                 origin=place,
-                round_size=max(1, param.test_iter[index]),  # a script may run even a net with none
+                round_size=max(1, length),  # a script may run even a net with none
                 stream=f"test {index}",
                 lender=net,
                 forward_only=not context.scripted,
@@ -98,6 +99,8 @@ def build_nets(param: SolverParameter, context: Context, origin: str) -> tuple[N
         )
         with in_net(definition, place):
             check_classes(net.nodes, test_nets[-1].nodes)
+        if param.exact_test and length and make_exact(test_nets[-1]) and param.test_iter:
+            log.warning("test_iter: %d is ignored: exact_test reads every record once", length)
     return net, test_nets
 
 
@@ -110,7 +113,7 @@ def definitions(param: SolverParameter, origin: str) -> list[Definition]:
     with located(origin):
         require(len(given) == 1, f"give exactly one of {', '.join(_TRAIN_FIELDS)}")
         if given[0][0] in ("net", "net_param"):
-            tests += given * (len(param.test_iter) - len(tests))
+            tests += given * (len(batches_per_test(param)) - len(tests))
         _check_tests(param, len(tests))
     states = param.test_state or [NetState()] * len(tests)
     return [
@@ -124,9 +127,10 @@ def definitions(param: SolverParameter, origin: str) -> list[Definition]:
 
 def _check_tests(param: SolverParameter, count: int) -> None:
     require(
-        count == len(param.test_iter),
+        count == len(batches_per_test(param)),
         f"give one test_iter for each test net: there are {len(param.test_iter)} for {count}",
     )
+    require(count or not param.exact_test, "exact_test needs a test net")
     require(len(param.test_state) in (0, count), "give one test_state for each test net, or none")
     has_interval = param.test_interval > 0 or param.test_epochs or param.epochs
     require(not count or has_interval, "test nets need a test_interval above 0")

@@ -19,6 +19,7 @@ from mpicaffe.parallel.signals import Action
 from mpicaffe.solvers import readiness
 from mpicaffe.solvers.agreement import require_same_model
 from mpicaffe.solvers.best import BestKeeper
+from mpicaffe.solvers.coverage import batches_per_test
 from mpicaffe.solvers.criterion import check_best_options
 from mpicaffe.solvers.display import Display
 from mpicaffe.solvers.divergence import DivergenceCheck
@@ -124,7 +125,7 @@ class Solver:
             self.reducer.gather([self.net.space.average])
         for index, evaluator in enumerate(self._evaluators):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
-            if not self.param.test_iter[index]:
+            if not batches_per_test(self.param)[index]:
                 continue
             with self.optimizer.averaged([evaluator.net]):
                 evaluation = run_test(evaluator, pause=pause)

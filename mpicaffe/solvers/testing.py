@@ -6,7 +6,10 @@ from typing import Any
 from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.registry import Registry
 from mpicaffe.formats.schema import SolverParameter
+from mpicaffe.log import log
+from mpicaffe.solvers.coverage import describe_coverage
 from mpicaffe.solvers.evaluators import Evaluation, Evaluator, Outputs, read_outputs
+from mpicaffe.solvers.short_batch import Measured, ShortBatch
 from mpicaffe.solvers.splitting import Splitting
 
 # By a solver's field: how many iterations after each multiple of `test_interval` it puts the test.
@@ -42,9 +45,10 @@ def run_test(
     communicator = net.context.communicator if net.context.ranks > 1 else Communicator()
     splitting, size = Splitting(net), net.cursor.round_size
 
-    def run_batches() -> tuple[dict[int, float], dict[int, Any]]:
+    def run_batches() -> tuple[dict[int, float], dict[int, Any], dict[int, str]]:
         losses: dict[int, float] = {}
         parts: dict[int, Any] = {}
+        warnings: dict[int, str] = {}
         for first in range(0, size, communicator.ranks):
             if pause and first:
                 pause()
@@ -53,22 +57,36 @@ def run_test(
                 if batch == 1:
                     splitting.after_first_batch()
                 if batch in net.cursor.slots:
-                    losses[batch], outputs[batch] = net.forward(), read_outputs(net)
-                    part = evaluator.measure(outputs[batch])
+                    losses[batch], outputs[batch], part, warning = _measure(evaluator)
+                    if warning:
+                        warnings[batch] = warning
                     if evaluator.is_additive and parts:
                         part = parts.popitem()[1] + part
                     parts[batch] = part
             if on_batch:
                 for batch, values in _in_order(communicator.all_gather(outputs)).items():
                     on_batch(batch, values)
-        return losses, parts
+        return losses, parts, warnings
 
     with splitting.running():
         own = run_batches()
         if splitting.must_repeat():
             own = run_batches()
-    losses, parts = map(_in_order, zip(*communicator.all_gather(own), strict=True))
-    return evaluator.evaluate(list(parts.values()), sum(losses.values()) / len(losses))
+    losses, parts, warnings = map(_in_order, zip(*communicator.all_gather(own), strict=True))
+    for line in describe_coverage(net):
+        log.info("%s", line)
+    for warning in warnings.values():
+        log.warning("%s", warning)
+    total = sum(loss * float(net.cursor.share_of(batch)) for batch, loss in losses.items())
+    return evaluator.evaluate(list(parts.values()), total / float(net.cursor.extent or size))
+
+
+def _measure(evaluator: Evaluator) -> Measured:
+    net = evaluator.net
+    if net.cursor.share < 1:
+        return ShortBatch(evaluator).measure()
+    loss, outputs = net.forward(), read_outputs(net)
+    return Measured(loss, outputs, evaluator.measure(outputs))
 
 
 def _in_order(by_rank: Iterable[dict[int, Any]]) -> dict[int, Any]:

@@ -28,6 +28,7 @@ from mpicaffe.optim.rules import rule_maker
 from mpicaffe.optim.schedule import Schedule
 from mpicaffe.solvers import nets, readiness
 from mpicaffe.solvers.batches import split_batch
+from mpicaffe.solvers.coverage import batches_per_test
 from mpicaffe.solvers.criterion import find_criterion
 from mpicaffe.solvers.epochs import count_iterations
 from mpicaffe.solvers.snapshots import writes_snapshots
@@ -159,6 +160,9 @@ class Checker:
             with self._noting(), in_net(net, place), in_layer(layer.param):
                 records, size = max(1, len(layer.source)), layer.batch_size
                 name = f'"{printable(layer.param.name)}" has {len(layer.source)} records'
+                if index and param.exact_test and batches_per_test(param)[index - 1]:
+                    print(f"{name}, which are {math.ceil(records / size)} batches of an exact test")
+                    continue
                 if index:
                     seen = size * param.test_iter[index - 1]
                     print(f"{name}; a test reads {seen}, which is {seen / records:.3g} epoch(s)")

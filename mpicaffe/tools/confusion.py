@@ -61,8 +61,8 @@ def _draw(scores: ClassScores, path: str, kind: str) -> None:
     style: Any = {"svg.fonttype": "none", "text.usetex": False, "text.parse_math": False}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(side + 6, side), dpi=110, layout="constrained")
-        left, right = figure.subfigures(1, 2, width_ratios=(side + 1, 5))
+        figure = Figure(figsize=(side + 7, side), dpi=110, layout="constrained")
+        left, right = figure.subfigures(1, 2, width_ratios=(side + 1, 6))
         matrix = scores.confusion.matrix()
         _draw_matrix(left.subplots(), matrix, names, side)
         _draw_mistakes(right.subplots(), matrix, names)
@@ -72,12 +72,15 @@ def _draw(scores: ClassScores, path: str, kind: str) -> None:
 
 
 def _draw_matrix(axes: Any, matrix: np.ndarray, names: list[str], inches: float) -> None:
-    from matplotlib.colors import PowerNorm
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap, PowerNorm
 
     classes, shares = len(matrix), matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     rows, columns = matrix.nonzero()
     # The root lets a mistake that is made once in a hundred show beside the diagonal.
-    colors = {"cmap": "YlGnBu", "norm": PowerNorm(0.5, 0, 1)}
+    palest = 0 if classes <= _MOST_NAMED else 0.3  # a small dot needs more colour
+    shades = ListedColormap(colormaps["YlGnBu"](np.linspace(palest, 1, 256)))
+    colors = {"cmap": shades, "norm": PowerNorm(0.5, 0, 1)}
     if classes <= _MOST_NAMED:
         image = axes.imshow(np.ma.masked_equal(shares, 0), interpolation="nearest", **colors)
         size = min(10, 45 * inches / classes)
@@ -107,7 +110,11 @@ def _draw_mistakes(axes: Any, matrix: np.ndarray, names: list[str]) -> None:
     pairs = [f"{names[row]} → {names[column]}" for row, column in zip(rows, columns, strict=True)]
     axes.bar_label(axes.barh(range(len(pairs)), counts), map(_short_count, counts), padding=2)
     axes.set_yticks(range(len(pairs)), pairs, fontsize=9)
-    axes.set(title="label → guess" if pairs else "no mistakes", xticks=[], ylim=(_MISTAKES, -1))
+    axes.set(
+        title="most frequent mistakes\n(label → guess)" if pairs else "no mistakes",
+        xticks=[],
+        ylim=(_MISTAKES, -1),
+    )
     axes.margins(x=0.25)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 

@@ -7,6 +7,10 @@ import numpy as np
 
 from tests.support.cases import layer
 
+SCORES = layer(
+    "Accuracy", "shaped label", "acc", "accuracy_param { ignore_label: 255 per_class: true }"
+) + layer("SoftmaxWithLoss", "shaped label", "loss", "loss_param { ignore_label: 255 }")
+
 
 def guesses(records, classes, *size, void=None, seed=0):
     """Scores that favour their labels. With `void`, later records have more of that label."""
@@ -58,3 +62,7 @@ def log_loss(scores, labels):
     scores, counted = np.moveaxis(scores, 1, -1).astype(float), labels < scores.shape[1]
     scores, labels = scores[counted], labels[counted]
     return np.sum(np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(len(labels)), labels])
+
+
+def reshaped(dims):
+    return layer("Reshape", "score", "shaped", f"reshape_param {{ shape {{ dim: [{dims}] }} }}")

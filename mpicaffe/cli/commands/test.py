@@ -1,12 +1,13 @@
 """mpicaffe test"""
 
 from mpicaffe.cli.command import COMMANDS, Command
-from mpicaffe.cli.flags import ITERATIONS, MODEL, NET_FLAGS, RANKS, WEIGHTS, CommaList, Flag, Switch
+from mpicaffe.cli.flags import MODEL, NET_FLAGS, RANKS, WEIGHTS, CommaList, Flag, Integer, Switch
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.confusion import ClassScorer
 from mpicaffe.log import log
 from mpicaffe.net import Net
+from mpicaffe.solvers.coverage import DEFAULT_BATCHES, make_exact
 from mpicaffe.solvers.evaluators import Outputs, create_evaluator
 from mpicaffe.solvers.snapshots import start_nets
 from mpicaffe.solvers.testing import run_test
@@ -21,7 +22,7 @@ class Test(Command):
     flags = {
         "model": MODEL,
         "weights": WEIGHTS,
-        "iterations": ITERATIONS,
+        "iterations": Integer("the number of batches; by default, every record once", least=1),
         "per_class": Switch("give each class's accuracy and IoU"),
         "confusion": CommaList("files for the confusion matrix: .csv, .png, .svg or .pdf"),
         "classes": Flag("the class names: a list, or a database made with them"),
@@ -35,7 +36,9 @@ class Test(Command):
             confusion.check_paths(arguments.confusion, overwrite=arguments.overwrite)
         if arguments.overwrite and not arguments.confusion:
             log.warning("--overwrite is ignored: it is for --confusion")
-        net = self.job.load_model(schema.TEST, round_size=arguments.iterations)
+        net = self.job.load_model(schema.TEST, round_size=arguments.iterations or DEFAULT_BATCHES)
+        if not (arguments.iterations or arguments.as_caffe):
+            make_exact(net)
         self._ask_for_classes(net)
         start_nets([net], arguments.weights)
         log.info("Running for %d iterations.", net.cursor.round_size)

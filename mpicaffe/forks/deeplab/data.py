@@ -62,6 +62,7 @@ class ImageSegData(LabelMapLayer):
     def deliver(self, batch: Batch, top: Blobs) -> None:
         super().deliver(batch, top[:2])
         for blob in top[2:]:
+            blob.reshape(top[0].num, 1, 1, 2)
             sizes = blob.values.write().reshape(-1, 2)
             for axis, limit in enumerate(top[0].shape[2:]):
                 sizes[:, axis] = self.xp.minimum(batch["sizes"][:, axis], limit)

@@ -149,6 +149,9 @@ class ClipLayer(PrefetchingLayer):
             row[ones] = 1
 
     def deliver(self, batch: Batch, top: Blobs) -> None:
+        for blob in top:
+            if blob.shape[0] != len(batch.indices):  # an exact test's last batch may be short
+                blob.reshape(len(batch.indices), *blob.shape[1:], layout=blob.layout)
         crops = batch["crops"].reshape(len(batch["placement"]), -1, *self.size)
         images = as_images(top[0].values.write(Layout.CHANNELS_LAST), crops.shape)
         self.op.apply(crops, batch["placement"], self._mean, images)
