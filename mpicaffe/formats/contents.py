@@ -72,6 +72,7 @@ class Resume:
     iter_size: int = 0
     clip_iter_size: int = 0  # see Clipper
     loss_scale: list[float] | None = None
+    algorithms: dict[str, str] = field(default_factory=dict)  # those that `autotune` has chosen
     is_averaged: bool = False  # the weights file has the average, and the last history the weights
     standing: Standing | None = None
     settings: dict[str, str] = field(default_factory=dict)  # for logging what changes

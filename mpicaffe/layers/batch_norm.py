@@ -123,6 +123,10 @@ class BatchNormBase(Layer):
         dy, dx = gradient.modify(*form), source.grads.write(*form)
         x = source.values.read(*form)
         sums = [op.backward(x[images], dy[images], dx[images]) for images, op in groups]
+        self.learn(learner, sums)
+
+    def learn(self, learner: Layer, sums: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Add each group's gradients of gain and shift to the parameters'."""
         indexes = self._affine_indexes(learner)
         for index, parts in zip(indexes, zip(*sums, strict=True), strict=False):
             if learner.param_propagate_down[index]:

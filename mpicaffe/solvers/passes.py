@@ -6,6 +6,7 @@ import numpy as np
 
 from mpicaffe.core.parameters import Span
 from mpicaffe.formats.schema import SolverParameter
+from mpicaffe.log import log
 from mpicaffe.net import Net
 from mpicaffe.net.run.training import OnFinal, TrainingPass
 from mpicaffe.optim.clipping import MOST_UNREAD
@@ -38,6 +39,9 @@ class Passes:
         if self._on_device:
             self._throttle = cast("CudaEngine", self._engine).throttle()
             self._has_user_parameters = has_user_parameters(net)
+            self._may_autotune = param.autotune
+        elif param.autotune:
+            log.warning("autotune is ignored: it chooses among cuDNN's algorithms, on a GPU")
 
     @property
     def must_be_read(self) -> bool:
@@ -51,6 +55,8 @@ class Passes:
         updates = may_update and optimizer.granularity < Granularity.ALL
         if self._on_device:
             self._engine.activate()
+            if self._may_autotune:
+                self._autotune()
             self._throttle.wait()
             # Users work on host copies of parameters, which a second stream must not change.
             overlaps = overlaps and not (self._has_user_parameters or net.space.mirrored())
@@ -93,6 +99,12 @@ class Passes:
         by_rank = self._net.context.communicator.all_gather(own)
         with np.errstate(all="ignore"):
             return (np.mean(by_rank, axis=0) / self._param.iter_size).tolist()
+
+    def _autotune(self) -> None:
+        """Not before the first pass, since a snapshot may bring choices. All take rank 0's."""
+        engine, world = cast("CudaEngine", self._engine), self._net.context.communicator
+        engine.adopt_algorithms(world.broadcast({} if world.rank else engine.time_algorithms()))
+        self._may_autotune = False
 
     def _accumulate(self, on_final: OnFinal) -> Any:
         """The sum of the losses of `iter_size` passes, of which the last completes the gradient."""

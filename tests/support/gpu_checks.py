@@ -19,6 +19,7 @@ from mpicaffe.net.run.training import TrainingPass
 from tests.support import cases, gpu_layer_cases, layer_draws
 from tests.support.cases import inputs, layer
 from tests.support.layer_choices import MATRIX, MATRIX_FILE, Case
+from tests.support.nets import benchmark_net
 
 # Of an array's largest value.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
@@ -166,6 +167,19 @@ def check_net(text, precision):
     """Every named blob and parameter, forward and backward."""
     expected = net_results(text, reference())
     assert_agree(net_results(text, engine(precision)), expected, TOLERANCES[precision])
+
+
+def check_whole_net(name):
+    """One of benchmarks/nets, while its blobs share memory."""
+
+    def gradients(on):
+        net = build(benchmark_net(name), on, visible=())
+        net.blobs["data"].data = np.random.default_rng(0).random(net.blobs["data"].shape)
+        loss = net.forward()
+        net.backward()
+        return {"loss": float(loss)} | {key: blob.diff for key, blob in parameters(net).items()}
+
+    assert_agree(gradients(engine("float64")), gradients(reference()), 1e-8)
 
 
 UNCAPTURED = ("ArgMax", "Filter", "Interp", "Pooling at random")

@@ -70,8 +70,8 @@ def check_jpeg_records():
     _assert_trains_as_the_cpu()
 
 
-def check_resume(net, precision):
-    write_job(TRAINED_NETS[net](6), _SGD + "snapshot: 4")
+def check_resume(net, precision, options=""):
+    write_job(TRAINED_NETS[net](6), _SGD + options + "snapshot: 4")
     unbroken = _train_on_gpu(f"--precision={precision}")
     Path(_LAST).unlink()
     resumed = _train_on_gpu(f"--precision={precision}", "--snapshot=solver_iter_4.solverstate.h5")

@@ -6,7 +6,7 @@ from unittest import SkipTest
 
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines import devices
-from tests.support import cases, gpu_checks, gpu_commands, gpu_forks, gpu_training
+from tests.support import cases, gpu_checks, gpu_commands, gpu_forks, gpu_training, residual_cases
 
 _USUAL = ("float32", "bfloat16")
 
@@ -21,6 +21,7 @@ class Check(NamedTuple):
 def _resumes():
     for net, precision in zip(gpu_training.TRAINED_NETS, _USUAL, strict=True):
         yield f"{net} in {precision}", gpu_commands.check_resume, net, precision
+    yield "with autotune", gpu_commands.check_resume, "BatchNorm net", "tf32", "autotune: true "
 
 
 def _ranks(transport):
@@ -65,6 +66,17 @@ def _kernels(precision, visible=()):
         yield f"{net} in {precision}", gpu_training.check_solver, "sgd", net, precision, visible
 
 
+def _residual_blocks(*names):
+    for name in names:
+        for precision in ("float64", "bfloat16"):
+            yield f"{name} in {precision}", residual_cases.check_residual_blocks, name, precision
+
+
+def _whole_nets():
+    for name in ("cifar_quick", "resnet50", "squeezenet", "mobilenet", "inception"):
+        yield name, gpu_checks.check_whole_net, name
+
+
 def _chains():
     for name, text in cases.LAYER_CASES.items():
         yield name, gpu_checks.check_net, text, "float64"
@@ -87,6 +99,8 @@ GROUPS = {
     "ranks over NCCL": [*_ranks("nccl")],
     "training the forks' nets": [*_fork_nets()],
     **{f"kernels in {name}": [*_kernels(name)] for name in gpu_checks.TOLERANCES},
+    "whole nets": [*_whole_nets()],
+    "residual blocks": [*_residual_blocks(*residual_cases.CASES, "large")],
     "solvers": [*_solvers()],
     "fused and in-place layers": [*_chains()],
     **{f"layers for {family}": [*_fork_layers(family)] for family in gpu_forks.FAMILIES},
@@ -95,6 +109,7 @@ GROUPS = {
 # Without CuPy's pool memory is freed at any time, which no capture survives: so no graphs.
 _SANITIZED = [
     *(check for precision in (*_USUAL, "float16") for check in _kernels(precision, EVERYTHING)),
+    *_residual_blocks(*residual_cases.CASES),
     *_solvers(EVERYTHING),
     *_layers("bfloat16"),
 ]

@@ -1,7 +1,7 @@
 """The GPU engine: CuPy's arrays, our own kernels, cuDNN and cuBLAS. See docs/gpu.md."""
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cuda import channels, elementwise, softmax_loss, update, windows
+from mpicaffe.engines.cuda import batch_norm, elementwise, softmax_loss, update, windows
 from mpicaffe.engines.cuda.cudnn_convolution import CudnnConvolution
 from mpicaffe.engines.cuda.engine import CudaEngine
 from mpicaffe.engines.cuda.unfolded_convolution import MOST_AXES, UnfoldedConvolution
@@ -14,10 +14,10 @@ def _can_unfold(spec: operations.ConvolutionSpec, engine: CudaEngine) -> bool:
 
 
 def _suits_cudnn(spec: operations.ConvolutionSpec, engine: CudaEngine) -> bool:
-    return not spec.c_order_only and len(spec.kernel) == 2 and engine.cudnn is not None
+    return _can_unfold(spec, engine) and engine.cudnn is not None
 
 
-operations.BatchNormSpec.register("cuda", channels.BatchNorm)
+operations.BatchNormSpec.register("cuda", batch_norm.BatchNorm)
 operations.ConvolutionSpec.register("cuda", UnfoldedConvolution, when=_can_unfold)
 operations.ConvolutionSpec.register("cuda", CudnnConvolution, when=_suits_cudnn)
 operations.DropoutSpec.register("cuda", elementwise.Dropout)

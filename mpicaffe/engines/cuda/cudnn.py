@@ -1,168 +1,163 @@
-"""cuDNN's convolution calls, on channels-last arrays."""
+"""cuDNN's graph API, in which everything is a descriptor with attributes."""
 
 import ctypes
 import enum
 import weakref
-from collections.abc import Iterator
-from ctypes import c_int, c_size_t, c_void_p
+from collections.abc import Mapping, Sequence
+from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from typing import Any
 
-from mpicaffe.engines.cuda.libraries import Library, LibraryError, factor
-from mpicaffe.engines.operations import ConvolutionSpec
-
-CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE, CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16 = 0, 1, 2, 9
-CUDNN_DEFAULT_MATH, CUDNN_TENSOR_OP_MATH, CUDNN_FMA_MATH = 0, 1, 3
-CUDNN_TENSOR_NHWC = CUDNN_CROSS_CORRELATION = CUDNN_DETERMINISTIC = 1
-
-_SETTINGS = {  # the type of the arrays, the type of the sums, and the arithmetic
-    "float32": (CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, CUDNN_FMA_MATH),
-    "tf32": (CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, CUDNN_DEFAULT_MATH),
-    "float64": (CUDNN_DATA_DOUBLE, CUDNN_DATA_DOUBLE, CUDNN_DEFAULT_MATH),
-    "float16": (CUDNN_DATA_HALF, CUDNN_DATA_FLOAT, CUDNN_TENSOR_OP_MATH),
-    "bfloat16": (CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_TENSOR_OP_MATH),
-}
-_MOST_CANDIDATES = 16
-_WORKSPACE_LIMIT = 1 << 30  # bytes
-
-
-class Pass(enum.Enum):
-    """cuDNN's name for it; and which of x, w and y are its two operands and its result."""
-
-    FORWARD = "Forward", "xwy"
-    INPUT = "BackwardData", "wyx"
-    WEIGHTS = "BackwardFilter", "xyw"
-
-    def __init__(self, word: str, roles: str) -> None:
-        self.word, self.roles = word, roles
-
-
-# The first of the FFT and Winograd algorithms. They leave noise where the true result is 0.
-_FIRST_INEXACT = {Pass.FORWARD: 4, Pass.INPUT: 2}
-
-
-class Candidate(ctypes.Structure):
-    """cudnnConvolutionFwdAlgoPerf_t, and its two like-shaped siblings."""
-
-    _fields_ = (
-        ("algo", c_int),
-        ("status", c_int),
-        ("time", ctypes.c_float),
-        ("memory", c_size_t),
-        ("determinism", c_int),
-        ("mathType", c_int),
-        ("reserved", c_int * 3),
-    )
-
-
-def _prototypes() -> Iterator[tuple[str, list[Any]]]:
-    yield "Create", [c_void_p]
-    yield "SetStream", [c_void_p, c_void_p]
-    for kind in ("Tensor", "Filter", "Convolution"):
-        yield f"Create{kind}Descriptor", [c_void_p]
-        yield f"Destroy{kind}Descriptor", [c_void_p]
-    yield "SetTensor4dDescriptor", [c_void_p, *[c_int] * 6]
-    yield "SetFilter4dDescriptor", [c_void_p, *[c_int] * 6]
-    yield "SetConvolution2dDescriptor", [c_void_p, *[c_int] * 8]
-    yield "SetConvolutionGroupCount", [c_void_p, c_int]
-    yield "SetConvolutionMathType", [c_void_p, c_int]
-    yield "GetConvolution2dForwardOutputDim", [c_void_p] * 7
-    for word in (direction.word for direction in Pass):
-        yield f"GetConvolution{word}Algorithm_v7", [*[c_void_p] * 5, c_int, c_void_p, c_void_p]
-        yield f"GetConvolution{word}WorkspaceSize", [*[c_void_p] * 5, c_int, c_void_p]
-        yield f"Convolution{word}", [*[c_void_p] * 7, c_int, c_void_p, c_size_t, *[c_void_p] * 3]
+from mpicaffe.engines.cuda.libraries import Library
 
 
 class Cudnn(Library):
     name = "cudnn"
     explainer = "GetErrorString"
-    prototypes = dict(_prototypes())  # noqa: RUF012
+    prototypes = {  # noqa: RUF012
+        "Create": [c_void_p],
+        "SetStream": [c_void_p, c_void_p],
+        "BackendCreateDescriptor": [c_int, c_void_p],
+        "BackendDestroyDescriptor": [c_void_p],
+        "BackendSetAttribute": [c_void_p, c_int, c_int, c_int64, c_void_p],
+        "BackendGetAttribute": [c_void_p, c_int, c_int, c_int64, c_void_p, c_void_p],
+        "BackendFinalize": [c_void_p],
+        "BackendExecute": [c_void_p, c_void_p, c_void_p],
+    }
 
 
-class Descriptors:
-    """One 2-D convolution in cuDNN's terms. Making them needs no device."""
+class Kind(enum.IntEnum):
+    """CUDNN_BACKEND_*_DESCRIPTOR"""
 
-    def __init__(self, library: Cudnn, spec: ConvolutionSpec, precision: str) -> None:
-        self._library = library
-        self.activations = Pass.INPUT if spec.transposed else Pass.FORWARD  # which pass gives them
-        stored, summed, math = _SETTINGS[precision]
-        self.is_double = stored == CUDNN_DATA_DOUBLE
-        self.x, self.y, self.w, self.convolution = map(
-            self._create, ("Tensor", "Tensor", "Filter", "Convolution")
-        )
-        for tensor, shape in ((self.x, spec.input_shape), (self.y, spec.output_shape)):
-            library.call("SetTensor4dDescriptor", tensor, CUDNN_TENSOR_NHWC, stored, *shape)
-        library.call("SetFilter4dDescriptor", self.w, stored, CUDNN_TENSOR_NHWC, *spec.weight_shape)
-        window = (*spec.pad, *spec.stride, *spec.dilation, CUDNN_CROSS_CORRELATION, summed)
-        library.call("SetConvolution2dDescriptor", self.convolution, *window)
-        library.call("SetConvolutionGroupCount", self.convolution, spec.groups)
-        library.call("SetConvolutionMathType", self.convolution, math)
-        sizes = [c_int() for _ in range(4)]
-        operands = self.convolution, self.x, self.w
-        library.call("GetConvolution2dForwardOutputDim", *operands, *map(ctypes.byref, sizes))
-        if tuple(size.value for size in sizes) != spec.output_shape:
-            raise LibraryError("cuDNN expects another output shape")
-
-    def of(self, direction: Pass) -> tuple[c_void_p, ...]:
-        """A pass's descriptors, in the order in which all of its calls take them."""
-        first, second, result = (getattr(self, role) for role in direction.roles)
-        return first, second, self.convolution, result
-
-    def _create(self, kind: str) -> c_void_p:
-        descriptor = self._library.create(f"Create{kind}Descriptor")
-        end = weakref.finalize(self, self._library.call, f"Destroy{kind}Descriptor", descriptor)
-        end.atexit = False
-        return descriptor
+    CONVOLUTION = 1
+    ENGINE = 2
+    ENGINECFG = 3
+    ENGINEHEUR = 4
+    EXECUTION_PLAN = 5
+    KNOB_CHOICE = 7
+    OPERATION_CONVOLUTION_FORWARD = 10
+    OPERATION_CONVOLUTION_BACKWARD_FILTER = 11
+    OPERATION_CONVOLUTION_BACKWARD_DATA = 12
+    OPERATIONGRAPH = 15
+    VARIANT_PACK = 16
+    TENSOR = 17
 
 
-class Session:
-    """cuDNN on the current device."""
+class Type(enum.IntEnum):
+    """CUDNN_TYPE_*"""
 
-    def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
-        self.library = Cudnn()
-        self._handle = self.library.create("Create")
+    HANDLE = 0
+    DATA_TYPE = 1
+    INT64 = 3
+    FLOAT = 4
+    DOUBLE = 5
+    VOID_PTR = 6
+    CONVOLUTION_MODE = 7
+    HEUR_MODE = 8
+    KNOB_TYPE = 9
+    NUMERICAL_NOTE = 11
+    BACKEND_DESCRIPTOR = 15
+    BEHAVIOR_NOTE = 19
 
-    def algorithms(self, descriptors: Descriptors, direction: Pass) -> Iterator[tuple[int, int]]:
-        """Deterministic algorithms with their workspace sizes, best first.
 
-        The order is that of cuDNN's heuristics, not of timings, so a resumed run repeats it.
-        """
-        candidates, count, size = (Candidate * _MOST_CANDIDATES)(), c_int(), c_size_t()
-        query, problem = f"GetConvolution{direction.word}", descriptors.of(direction)
-        answers = len(candidates), ctypes.byref(count), candidates
-        self.library.call(f"{query}Algorithm_v7", self._handle, *problem, *answers)
-        usable = (
-            candidate.algo
-            for candidate in candidates[: count.value]
-            if not candidate.status and candidate.determinism == CUDNN_DETERMINISTIC
-        )
-        for algorithm in dict.fromkeys(usable):
-            if direction is descriptors.activations and algorithm >= _FIRST_INEXACT[direction]:
-                continue  # its noise would open a ReLU
-            try:
-                self.library.call(
-                    f"{query}WorkspaceSize", self._handle, *problem, algorithm, ctypes.byref(size)
-                )
-            except LibraryError:
-                continue  # it was listed for another kind of arithmetic
-            if size.value <= _WORKSPACE_LIMIT:
-                yield algorithm, size.value
+class Attribute(enum.IntEnum):
+    """CUDNN_ATTR_*"""
 
-    def run(
-        self,
-        descriptors: Descriptors,
-        direction: Pass,
-        algorithm: int,
-        workspace: Any,
-        arrays: tuple[Any, Any, Any],
+    CONVOLUTION_COMP_TYPE = 100
+    CONVOLUTION_CONV_MODE = 101
+    CONVOLUTION_DILATIONS = 102
+    CONVOLUTION_FILTER_STRIDES = 103
+    CONVOLUTION_POST_PADDINGS = 104
+    CONVOLUTION_PRE_PADDINGS = 105
+    CONVOLUTION_SPATIAL_DIMS = 106
+    ENGINEHEUR_MODE = 200
+    ENGINEHEUR_OPERATION_GRAPH = 201
+    ENGINEHEUR_RESULTS = 202
+    ENGINECFG_ENGINE = 300
+    ENGINECFG_KNOB_CHOICES = 302
+    EXECUTION_PLAN_HANDLE = 400
+    EXECUTION_PLAN_ENGINE_CONFIG = 401
+    EXECUTION_PLAN_WORKSPACE_SIZE = 402
+    KNOB_CHOICE_KNOB_TYPE = 600
+    KNOB_CHOICE_KNOB_VALUE = 601
+    OPERATION_CONVOLUTION_FORWARD_ALPHA = 700
+    OPERATION_CONVOLUTION_FORWARD_BETA = 701
+    OPERATION_CONVOLUTION_FORWARD_CONV_DESC = 702
+    OPERATION_CONVOLUTION_FORWARD_W = 703
+    OPERATION_CONVOLUTION_FORWARD_X = 704
+    OPERATION_CONVOLUTION_FORWARD_Y = 705
+    OPERATION_CONVOLUTION_BWD_DATA_ALPHA = 706
+    OPERATION_CONVOLUTION_BWD_DATA_BETA = 707
+    OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC = 708
+    OPERATION_CONVOLUTION_BWD_DATA_W = 709
+    OPERATION_CONVOLUTION_BWD_DATA_DX = 710
+    OPERATION_CONVOLUTION_BWD_DATA_DY = 711
+    OPERATION_CONVOLUTION_BWD_FILTER_ALPHA = 712
+    OPERATION_CONVOLUTION_BWD_FILTER_BETA = 713
+    OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC = 714
+    OPERATION_CONVOLUTION_BWD_FILTER_DW = 715
+    OPERATION_CONVOLUTION_BWD_FILTER_X = 716
+    OPERATION_CONVOLUTION_BWD_FILTER_DY = 717
+    OPERATIONGRAPH_HANDLE = 800
+    OPERATIONGRAPH_OPS = 801
+    TENSOR_BYTE_ALIGNMENT = 900
+    TENSOR_DATA_TYPE = 901
+    TENSOR_DIMENSIONS = 902
+    TENSOR_STRIDES = 903
+    TENSOR_UNIQUE_ID = 906
+    VARIANT_PACK_UNIQUE_IDS = 1000
+    VARIANT_PACK_DATA_POINTERS = 1001
+    VARIANT_PACK_WORKSPACE = 1003
+    ENGINE_GLOBAL_INDEX = 1301
+    ENGINE_NUMERICAL_NOTE = 1303
+    ENGINE_BEHAVIOR_NOTE = 1305
+
+
+# The other types are enumerations.
+C_TYPES: dict[Type, Any] = {Type.INT64: c_int64, Type.FLOAT: c_float, Type.DOUBLE: c_double}
+C_TYPES |= dict.fromkeys((Type.HANDLE, Type.VOID_PTR, Type.BACKEND_DESCRIPTOR), c_void_p)
+
+Values = tuple[Any, ...]  # a Type, and then the attribute's elements
+
+
+class Descriptor:
+    def __init__(
+        self, library: Cudnn, kind: Kind, attributes: Mapping[Attribute, Values] | None = None
     ) -> None:
-        """`arrays` are the pass's operands and result."""
-        first, second, convolution, result = descriptors.of(direction)
-        a, b, out = (array.data.ptr for array in arrays)
-        self.library.call("SetStream", self._handle, self._cupy.cuda.get_current_stream().ptr)
-        self.library.call(
-            f"Convolution{direction.word}",
-            *(self._handle, factor(1, descriptors.is_double), first, a, second, b, convolution),
-            *(algorithm, workspace.data.ptr, workspace.nbytes),
-            *(factor(0, descriptors.is_double), result, out),
-        )
+        """With `attributes` it is finished; without, it is there for cuDNN to fill."""
+        self._library, self._parts = library, attributes  # cuDNN may point into those
+        self.pointer = c_void_p()
+        library.call("BackendCreateDescriptor", kind, ctypes.byref(self.pointer))
+        end = weakref.finalize(self, library.call, "BackendDestroyDescriptor", self.pointer)
+        end.atexit = False
+        if attributes:
+            for attribute, (type_, *values) in attributes.items():
+                array = _array(type_, values)
+                library.call(
+                    "BackendSetAttribute", self.pointer, attribute, type_, len(array), array
+                )
+            library.call("BackendFinalize", self.pointer)
+
+    def get(self, attribute: Attribute, type_: Type, most: int = 1) -> list[Any]:
+        array = _array(type_, [0] * most)
+        return array[: self._get(attribute, type_, array)]
+
+    def children(self, attribute: Attribute, kind: Kind, most: int = 1) -> list["Descriptor"]:
+        made = [Descriptor(self._library, kind) for _ in range(most)]
+        type_ = Type.BACKEND_DESCRIPTOR
+        return made[: self._get(attribute, type_, _array(type_, made))]
+
+    def count(self, attribute: Attribute) -> int:
+        """Of its children."""
+        return self._get(attribute, Type.BACKEND_DESCRIPTOR, None)
+
+    def _get(self, attribute: Attribute, type_: Type, array: Any) -> int:
+        count, room = c_int64(), len(array) if array else 0
+        answers = room, ctypes.byref(count), array
+        self._library.call("BackendGetAttribute", self.pointer, attribute, type_, *answers)
+        return count.value
+
+
+def _array(type_: Type, values: Sequence[Any]) -> Any:
+    if type_ is Type.BACKEND_DESCRIPTOR:
+        values = [descriptor.pointer for descriptor in values]
+    return (C_TYPES.get(type_, c_int) * len(values))(*values)

@@ -1,48 +1,37 @@
-"""2-D convolution through cuDNN. A pass that it refuses or gets wrong goes through im2col."""
+"""Convolution through cuDNN. A pass that it refuses or gets wrong goes through im2col."""
 
 import dataclasses
 import math
-import zlib
 
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cuda.cudnn import Descriptors, Pass
+from mpicaffe.engines.cuda.cudnn_choice import choice_for
+from mpicaffe.engines.cuda.cudnn_plans import ALIGNMENT, Offer, Pass
 from mpicaffe.engines.cuda.libraries import LibraryError
 from mpicaffe.engines.cuda.unfolded_convolution import UnfoldedConvolution
-from mpicaffe.engines.layout import Format, Shape, layouts_coincide
-from mpicaffe.errors import format_shape
-from mpicaffe.log import log
+from mpicaffe.engines.layout import layouts_coincide
 
-# As a fraction of the results' standard deviation. A wrong formula misses by about 1.
-_TOLERANCES = {"float64": 1e-9, "float32": 3e-3, "tf32": 3e-2, "float16": 5e-2, "bfloat16": 0.15}
+_LEAST_CHANNELS = {"tf32": 4, "bfloat16": 8, "float16": 8}
 
 
 class CudnnConvolution(UnfoldedConvolution):
     def setup(self) -> None:
         super().setup()
-        self._algorithms: dict[Pass, tuple[int, int]] = {}  # with their workspace sizes
-        session = self.engine.cudnn
-        if not self.spec.input_shape[0]:
-            return
-        try:
-            self._descriptors = Descriptors(session.library, self.spec, self.engine.precision)
-        except LibraryError as error:
-            self._warn(str(error))
-            return
-        for direction in Pass:
-            try:
-                offers = session.algorithms(self._descriptors, direction)
-                sound = (offer for offer in offers if self._is_sound(direction, offer))
-                if offer := next(sound, None):
-                    self._algorithms[direction] = offer
-            except LibraryError as error:
-                self._warn(str(error))
+        spec, (images, channels, *sizes) = self.spec, self.spec.input_shape
+        # Tensor cores read 16 bytes of channels at a time, and a first layer has fewer.
+        least = _LEAST_CHANNELS.get(self.engine.precision, 1) if spec.groups == 1 else 1
+        self._padded_channels = least if channels < least else 0
+        shape = (images, max(channels, least), *sizes)
+        bare = dataclasses.replace(spec, input_shape=shape, bias=False, relu=False)
+        directions = Pass if images else ()
+        self._choices = {each: choice_for(self.engine, bare, each) for each in directions}
 
     @property
     def name(self) -> str:  # type: ignore[override]
         names = {0: UnfoldedConvolution.name, len(Pass): "cuDNN"}
-        return names.get(len(self._algorithms), "cuDNN and im2col")
+        count = sum(bool(choice.offer) for choice in self._choices.values())
+        return names.get(count, "cuDNN and im2col")
 
     def convolve(self, x: ndarray, weights: ndarray, y: ndarray) -> None:
         self._run(Pass.FORWARD, x, weights, y)
@@ -54,84 +43,43 @@ class CudnnConvolution(UnfoldedConvolution):
         self._run(Pass.WEIGHTS, x, dweights, dy)
 
     def _run(self, direction: Pass, x: ndarray, w: ndarray, y: ndarray) -> None:
-        if offer := self._algorithms.get(direction):
+        choice = self._choices[direction]
+        if choice.offer:
             try:
-                self._through_cudnn(direction, offer, x, w, y)
+                self._through_cudnn(direction, choice.offer, {"x": x, "w": w, "y": y})
                 return
             except LibraryError as error:
                 if self.engine.xp.cuda.get_current_stream().is_capturing():
                     raise  # better to do without the graph than without cuDNN
-                self._warn(str(error))
-                del self._algorithms[direction]
-        self._through_columns(direction, x, w, y)
+                choice.give_up(str(error))
+        self.compute(direction.roles[-1], x, w, y)
 
-    def _through_cudnn(
-        self, direction: Pass, offer: tuple[int, int], x: ndarray, w: ndarray, y: ndarray
-    ) -> None:
-        engine, (algorithm, size) = self.engine, offer
-        given, result = {"x": x, "w": w, "y": y}, direction.roles[-1]
-        packed = {role: self._packed(role, given[role], role != result) for role in direction.roles}
-        workspace = engine.scratch("work", size, np.uint8)
-        engine.cudnn.run(self._descriptors, direction, algorithm, workspace, tuple(packed.values()))
-        if packed[result] is not given[result]:
-            engine.copy(packed[result], given[result])
+    def _through_cudnn(self, direction: Pass, offer: Offer, given: dict[str, ndarray]) -> None:
+        engine, result = self.engine, direction.roles[-1]
+        packed = [self._packed(role, given[role], role != result) for role in direction.roles]
+        offer.run(engine.scratch("work", offer.workspace, np.uint8), packed)
+        if packed[-1] is not given[result]:
+            engine.copy(packed[-1][:, : given[result].shape[1]], given[result])
 
     def _packed(self, role: str, array: ndarray, is_operand: bool) -> ndarray:
-        """The array, or a stand-in for it, channels-last and of the descriptors' type."""
+        """The array, or a stand-in for it: aligned, channels-last and of the activations' type."""
         dtype = self.format.dtype or self.engine.dtype
-        if array.dtype == dtype and (role != "w" or layouts_coincide(array.shape)):
+        if self._padded_channels and role != "y":
+            return self._padded(role, array, dtype, is_operand)
+        is_aligned = array.data.ptr % ALIGNMENT == 0  # type: ignore[attr-defined]
+        if is_aligned and array.dtype == dtype and (role != "w" or layouts_coincide(array.shape)):
             return array
         packed = self.layout.view(self.engine.scratch(role, array.size, dtype), array.shape)
         if is_operand:
             self.engine.copy(array, packed)
         return packed
 
-    def _through_columns(self, direction: Pass, x: ndarray, w: ndarray, y: ndarray) -> None:
-        if direction is Pass.FORWARD:
-            super().convolve(x, w, y)
-        elif direction is Pass.INPUT:
-            super().backward_input(y, w, x)
-        else:
-            super().backward_weights(x, y, w)
-
-    def _is_sound(self, direction: Pass, offer: tuple[int, int]) -> bool:
-        """Each algorithm is checked once for each kind of filter, whatever the images' size."""
-        channels = self.spec.input_shape[1]
-        kind = dataclasses.replace(self.spec, input_shape=(0, channels), bias=False, relu=False)
-        key, verdicts = (kind, direction, offer[0]), self.engine.verdicts
-        if key not in verdicts:
-            try:
-                verdicts[key] = self._agrees(direction, offer)
-            except LibraryError as error:
-                self._warn(str(error))
-                return False
-            finally:
-                self.engine.trim()
-            if not verdicts[key]:
-                self._warn(f"its {direction.word} algorithm {offer[0]} disagrees with im2col")
-        return verdicts[key]
-
-    def _agrees(self, direction: Pass, offer: tuple[int, int]) -> bool:
-        spec, engine, result = self.spec, self.engine, direction.roles[-1]
-        shapes = {"x": spec.input_shape, "w": spec.weight_shape, "y": spec.output_shape}
-        arrays = {role: self._noise(role, shape, role) for role, shape in shapes.items()}
-        expected = self._noise(result, shapes[result], "expected")
-        self._through_cudnn(direction, offer, **arrays)
-        self._through_columns(direction, **arrays | {result: expected})
-        products = math.prod((*spec.output_shape, *spec.weight_shape[1:]))
-        overlap = math.prod(spec.stride) if direction is Pass.INPUT else 1
-        deviation = math.sqrt(overlap * products / expected.size) / 3
-        tolerance, differs = _TOLERANCES[engine.precision] * deviation, engine.zeros(1, np.int32)
-        compared = arrays[result], expected
-        self.kernels.each("flag_differences", expected.size, tolerance, *compared, differs)
-        return not differs.get()[0]
-
-    def _noise(self, role: str, shape: Shape, name: str) -> ndarray:
-        layout, dtype = Format() if role == "w" else self.format
-        memory = self.engine.zeros(math.prod(shape), dtype)
-        self.kernels.each("noise", memory.size, zlib.crc32(name.encode()), memory)
-        return layout.view(memory, shape)
-
-    def _warn(self, reason: str) -> None:
-        filters = format_shape(self.spec.weight_shape)
-        log.warning("cuDNN is passed over for %s filters: %s", filters, reason)
+    def _padded(self, role: str, array: ndarray, dtype: np.dtype, is_operand: bool) -> ndarray:
+        (count, channels, *sizes), width = array.shape, self._padded_channels
+        pixels = math.prod(sizes)
+        memory = self.engine.scratch(role, count * pixels * width, dtype)
+        if is_operand:
+            strides = (pixels, 1) if role == "w" else (1, channels)
+            arguments = pixels, channels, *strides, array, memory
+            self.kernels.each("pad_channels", memory.size, *arguments, width=width)
+        return self.layout.view(memory, (count, width, *sizes))

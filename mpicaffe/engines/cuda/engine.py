@@ -13,7 +13,7 @@ from mpicaffe.engines import devices
 from mpicaffe.engines.base import Engine, ErrorTemplate, Uploader
 from mpicaffe.engines.cuda.copying import strided_copy
 from mpicaffe.engines.cuda.cublas import Blas
-from mpicaffe.engines.cuda.cudnn import Session
+from mpicaffe.engines.cuda.cudnn_plans import Session
 from mpicaffe.engines.cuda.faults import Faults
 from mpicaffe.engines.cuda.launcher import Launcher
 from mpicaffe.engines.cuda.libraries import LibraryError
@@ -48,6 +48,8 @@ class CudaEngine(Engine):
         self.kernels = Launcher(self.xp, self.dtype, narrow)
         self.faults = Faults(self.xp)
         self.verdicts: dict[Any, bool] = {}  # of the checks on cuDNN's algorithms
+        self.choices: dict[Any, Any] = {}  # of cudnn_choice.py
+        self.algorithms: dict[str, str] = {}  # those that were timed fastest, by a choice's key
         self.memory = found["totalGlobalMem"]
         self.host_visits = 0  # copies to and from the host, which no graph can hold
         self._thread = threading.current_thread()
@@ -60,10 +62,26 @@ class CudaEngine(Engine):
     @cached_property
     def cudnn(self) -> Session | None:
         try:
-            return Session(self.xp)
+            return Session(self.xp, self.precision)
         except LibraryError as error:
             log.warning("Convolutions use im2col, which is slower than cuDNN: %s", error)
             return None
+
+    def time_algorithms(self) -> dict[str, str]:
+        """`algorithms`, with cuDNN's fastest for the prepared convolutions that it lacks."""
+        untimed = [c for c in self.choices.values() if c.offer and c.key not in self.algorithms]
+        if untimed:
+            log.info("Timing cuDNN's algorithms for %d passes of convolutions", len(untimed))
+        timed = {choice.key: name for choice in untimed if (name := choice.fastest())}
+        self.trim()
+        return self.algorithms | timed
+
+    def adopt_algorithms(self, algorithms: dict[str, str]) -> None:
+        """Before any graph is recorded."""
+        self.algorithms = algorithms
+        for choice in self.choices.values():
+            if choice.key in algorithms:
+                choice.choose()
 
     def zeros(self, count: int, dtype: Any = None) -> np.ndarray:
         self.activate()

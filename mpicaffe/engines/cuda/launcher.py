@@ -5,6 +5,7 @@ CuPy passes whatever it is given: a Python float as a double, an array of any ty
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,11 +55,11 @@ def signatures() -> dict[str, Signature]:
 
 def source(file: str, real: str, stored: str, other: str, width: int) -> str:
     """The whole text of one variant of a file."""
+    text = f'#include "common.h"\n{(_FOLDER / file).read_text()}'
     return (
         f"struct bfloat16; struct float16;\ntypedef {real} real;\n"
         f"typedef {stored} T;\ntypedef {other} S;\nconstexpr int V = {width};\n"
-        f"{(_FOLDER / 'common.h').read_text()}\n{(_FOLDER / file).read_text()}"
-    )
+    ) + re.sub(r'#include "(.+)"', lambda line: (_FOLDER / line[1]).read_text(), text)
 
 
 def vector_width(length: int, *arrays: Any) -> int:
@@ -105,6 +106,16 @@ class Launcher:
         width: int = 1,
     ) -> None:
         """On the current stream. The arrays decide the types T and S."""
+        kernel, converted = self._bind(name, arguments, width)
+        kernel(grid, block, converted)
+
+    def blocks_at_once(self, name: str, *arguments: Any, width: int = 1) -> int:
+        """How many blocks of such a launch fit on one multiprocessor."""
+        kernel, _ = self._bind(name, arguments, width)
+        occupancy = self._cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+        return occupancy(kernel.kernel.ptr, THREADS, 0)
+
+    def _bind(self, name: str, arguments: Sequence[Any], width: int) -> tuple[Any, tuple[Any, ...]]:
         stored: dict[str, np.dtype] = {}
         converted: list[Any] = []
         for parameter, value in zip(signatures()[name].parameters, arguments, strict=True):
@@ -121,7 +132,7 @@ class Launcher:
         key = name, stored.get("T"), stored.get("S"), width
         if key not in self._functions:
             self._functions[key] = self._compile(*key)
-        self._functions[key](grid, block, tuple(converted))
+        return self._functions[key], tuple(converted)
 
     def _compile(self, name: str, stored: Any, other: Any, width: int) -> Any:
         stored = self._real if stored is None else self._names[stored]

@@ -48,6 +48,15 @@ class UnfoldedConvolution(OnDevice, operations.TwoPassConvolution):
             self._move("unfold", images, columns)
             self.engine.blas.multiply(outputs.swapaxes(1, 2), columns, total, add=number > 0)
 
+    def compute(self, result: str, x: ndarray, w: ndarray, y: ndarray) -> None:
+        """The pass that gives the array of that name, or its gradient, from the other two."""
+        if result == "y":
+            UnfoldedConvolution.convolve(self, x, w, y)
+        elif result == "x":
+            UnfoldedConvolution.backward_input(self, y, w, x)
+        else:
+            UnfoldedConvolution.backward_weights(self, x, y, w)
+
     def backward_bias(self, dy: ndarray, dbias: ndarray) -> None:
         sum_channels(self.engine, dy, dbias)
 

@@ -24,6 +24,7 @@ class BatchNorm(Operation[BatchNormSpec]):
 
     # Whether forward takes an `addend` after `y`, to give max(0, the result + addend).
     can_add = False
+    can_differentiate_sum = False  # whether it then has `keep_signs` and `backward_of_sum`
     can_recompute = False
 
     def forward(
@@ -62,6 +63,16 @@ class BatchNorm(Operation[BatchNormSpec]):
             dy = dy - self._gain * (dshift[:, None] + self._normalized * dgain[:, None]) / count
         dx[...] = (dy / self._deviation).reshape(dx.shape)
         return dgain, dshift
+
+    def keep_signs(self) -> None:
+        """From now on, have forward with an `addend` note which of its results are positive."""
+        raise NotImplementedError
+
+    def backward_of_sum(
+        self, x: ndarray, dy: ndarray, more: ndarray | None, dx: ndarray
+    ) -> tuple[ndarray, ndarray]:
+        """Backward for a result whose gradient is dy + more. It leaves the addend's in `dy`."""
+        raise NotImplementedError
 
     def recompute(self, x: ndarray, y: ndarray) -> None:
         """The last forward's result again, to the bit, if `can_recompute`."""

@@ -5,13 +5,14 @@ To add a fusion, subclass `Fusion` and list it in `FUSIONS`.
 
 import dataclasses
 import operator
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from itertools import pairwise
 from typing import cast
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines.operations import SumSpec
+from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.batch_norm import BatchNormBase
 from mpicaffe.layers.convolution import Convolution
@@ -19,6 +20,7 @@ from mpicaffe.layers.eltwise import Eltwise
 from mpicaffe.layers.gradients import pass_on
 from mpicaffe.layers.relu import ReLU
 from mpicaffe.layers.scale import Scale
+from mpicaffe.layers.split import Split
 from mpicaffe.net.node import Node
 from mpicaffe.net.plan.routines import Fusion, Routine
 from mpicaffe.net.plan.softmax_loss import SoftmaxLoss
@@ -43,6 +45,21 @@ def _is_norm(node: Node) -> bool:
 
 def _is_norm_without_gain(node: Node) -> bool:
     return _is_norm(node) and not cast(BatchNormBase, node.layer).is_affine
+
+
+def _is_norm_of_sums(node: Node) -> bool:
+    norm = cast(BatchNormBase, node.layer)
+    trains = _is_norm(node) and norm.needs_backward and norm.phase == schema.TRAIN
+    return trains and norm.op.can_differentiate_sum and not norm.group_size
+
+
+def _is_bare_norm_of_sums(node: Node) -> bool:
+    return _is_norm_of_sums(node) and _is_norm_without_gain(node)
+
+
+def _is_shared_in_two(node: Node) -> bool:
+    is_pair = type(node.layer) is Split and len(node.top) == 2
+    return is_pair and not any((*node.layer.top_is_overwritten, *node.loss_weights))
 
 
 def _is_channel_scale(node: Node) -> bool:
@@ -129,7 +146,7 @@ class BatchNormChain(Fusion):
 class BatchNormSumReLU(Fusion):
     """BatchNorm and any Scale, whose pass also adds a residual block's shortcut and rectifies."""
 
-    patterns = (
+    patterns: Sequence[Sequence[Callable[[Node], bool]]] = (
         [_is_norm_without_gain, _is_channel_scale, _is_sum, _is_relu],
         [_is_norm, _is_sum, _is_relu],
     )
@@ -137,7 +154,7 @@ class BatchNormSumReLU(Fusion):
 
     def prepare(self) -> None:
         self._norm = cast(BatchNormBase, self.head.layer)
-        self._learner = self.nodes[-3].layer
+        self._learner = self.nodes[_is_channel_scale(self.nodes[1])].layer
         self._groups = self._norm.prepare(self.head.bottom, relu=False)
         self._sum = self._norm.engine.prepare(SumSpec(relu=True))
 
@@ -155,8 +172,42 @@ class BatchNormSumReLU(Fusion):
         self._norm.differentiate(self._groups, top[0], bottom[0], self._learner)
 
 
+class ResidualBlockEnd(BatchNormSumReLU):
+    """The same, with any Split that leads to the next block. BatchNorm's first pass in backward
+    also adds the Split's gradients and applies the ReLU.
+    """
+
+    patterns = (
+        [_is_bare_norm_of_sums, _is_channel_scale, _is_sum, _is_relu, _is_shared_in_two],
+        [_is_bare_norm_of_sums, _is_channel_scale, _is_sum, _is_relu],
+        [_is_norm_of_sums, _is_sum, _is_relu, _is_shared_in_two],
+        [_is_norm_of_sums, _is_sum, _is_relu],
+    )
+    saves = Saves(bottoms=1)
+
+    def prepare(self) -> None:
+        super().prepare()
+        ((_, self._op),) = self._groups
+        self._op.keep_signs()
+
+    def backward(self, top: Blobs, bottom: Blobs) -> None:
+        form, (source, shortcut) = self._op.format, bottom
+        first, *others = sorted((blob.grads for blob in top), key=lambda part: part.is_cleared)
+        more = others[0].read(*form) if others and not others[0].is_cleared else None
+        x, dy, dx = source.values.read(*form), first.modify(*form), source.grads.write(*form)
+        self._norm.learn(self._learner, [self._op.backward_of_sum(x, dy, more, dx)])
+        pass_on(first, shortcut.grads, form)
+
+
 # The first that matches is taken.
-FUSIONS = (ConvolutionReLU, BatchNormSumReLU, BatchNormChain, SumReLU, SoftmaxLoss)
+FUSIONS = (
+    ConvolutionReLU,
+    ResidualBlockEnd,
+    BatchNormSumReLU,
+    BatchNormChain,
+    SumReLU,
+    SoftmaxLoss,
+)
 
 
 def fuse(nodes: Sequence[Node], visible: Set[Blob]) -> list[Routine]:

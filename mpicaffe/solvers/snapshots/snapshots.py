@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from mpicaffe.solvers.snapshots import positions, settings
 from mpicaffe.solvers.snapshots.folder import check_writable, create_folder
 from mpicaffe.solvers.snapshots.runs import Run
 from mpicaffe.solvers.snapshots.writer import SnapshotWriter
+
+if TYPE_CHECKING:
+    from mpicaffe.engines.cuda import CudaEngine
 
 _SLOW_DISK = 50e6  # bytes a second, assumed until a write has been timed
 
@@ -173,6 +177,8 @@ class Snapshots:
             optimizer.clipper.resume(state.resume, batches)
         if optimizer.loss_scale and state.resume and state.resume.loss_scale:
             optimizer.loss_scale.restore(state.resume.loss_scale)
+        if self._gpu and state.resume and state.resume.algorithms:
+            self._gpu.adopt_algorithms(state.resume.algorithms)
 
     def _start_writing(self, nets: list[NetPosition]) -> None:
         with self._net.context.trace.span("wait", "snapshot"):
@@ -203,6 +209,7 @@ class Snapshots:
             iter_size=param.iter_size,
             clip_iter_size=optimizer.clipper.iter_size,
             loss_scale=optimizer.loss_scale.save() if optimizer.loss_scale else None,
+            algorithms=self._gpu.algorithms if self._gpu else {},
             is_averaged=bool(optimizer.average and optimizer.average.has_begun),
             standing=self.standing,
             settings=self._settings(),
@@ -217,6 +224,11 @@ class Snapshots:
         with optimizer.averaged([net]):
             weights = export_weights(net.name, net.nodes, diffs=param.snapshot_diff, copy=True)
         return Snapshot(path, state, weights)
+
+    @property
+    def _gpu(self) -> "CudaEngine | None":
+        engine = self._net.context.engine
+        return cast("CudaEngine", engine) if engine.on_device else None
 
     def _settings(self) -> dict[str, str]:
         return settings.of_solver(self._param) | self._net_settings

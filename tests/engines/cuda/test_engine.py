@@ -1,4 +1,4 @@
-"""The GPU engine on its stand-in: kernels, layers, cuDNN's fallbacks, and host copies of blobs."""
+"""The GPU engine on its stand-in: kernels, layers, and host copies of blobs."""
 
 import re
 
@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from mpicaffe.engines import create_engine, devices
-from mpicaffe.engines.cuda import unfolded_convolution
 from mpicaffe.engines.layout import NARROW_BITS, Format, Layout
 from mpicaffe.errors import UserError
 from mpicaffe.layers.base import LAYERS
@@ -22,17 +21,17 @@ from tests.support.gpu_checks import (
     check_layer,
     check_net,
     check_replay,
+    check_whole_net,
     engine,
     parameters,
     reference,
 )
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
-from tests.support.nets import AFTER_FILTER, benchmark_net
+from tests.support.nets import AFTER_FILTER
 from tests.support.results import assert_close
 
 pytestmark = needs_compiler
 slow = pytest.mark.slow
-CONVOLUTIONS = ("convolution", "strided_groups", "pointwise")
 QUICK = ("float32", "bfloat16")
 
 
@@ -82,14 +81,7 @@ def test_a_replayed_layer_gives_what_it_gives_alone(kind):
 @slow
 @pytest.mark.parametrize("name", ["cifar_quick", "resnet20", "squeezenet", "mobilenet"])
 def test_whole_nets_match_the_reference_while_blobs_share_memory(name):
-    def gradients(on):
-        net = build(benchmark_net(name), on, visible=())
-        net.blobs["data"].data = np.random.default_rng(0).random(net.blobs["data"].shape)
-        loss = net.forward()
-        net.backward()
-        return {"loss": loss} | {key: blob.diff for key, blob in parameters(net).items()}
-
-    assert_agree(gradients(engine("float64")), gradients(reference()), 1e-8)
+    check_whole_net(name)
 
 
 @pytest.mark.parametrize("precision", QUICK)
@@ -107,42 +99,6 @@ def test_layers_after_a_filter_follow_its_batch_down_to_nothing(precision):
         return results | {key: blob.diff for key, blob in parameters(net).items()}
 
     assert_agree(run(engine(precision)), run(reference()), TOLERANCES[precision])
-
-
-@pytest.mark.parametrize("precision", precisions("float32", "bfloat16", "float64"))
-@pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolutions_do_without_cudnn(name, precision, logged, monkeypatch):
-    monkeypatch.setattr(unfolded_convolution, "_COLUMN_ELEMENTS", 1)  # one image at a time
-    machine.missing = ("cudnn",)
-    check_net(WIDE_CASES[name], precision)
-    assert "Convolutions use im2col" in logged.text
-
-
-@pytest.mark.parametrize(
-    ("quirk", "implementation", "warning"),
-    [
-        (None, "cuDNN", None),
-        ("wrong", "cuDNN", "BackwardData algorithm 5 disagrees with im2col"),
-        ("nothing", "im2col + cuBLAS", None),
-        ("fails", "im2col + cuBLAS", "CUDNN_STATUS_NOT_SUPPORTED"),
-    ],
-)
-def test_a_misbehaving_cudnn_changes_no_result(quirk, implementation, warning, logged):
-    machine.cudnn_quirk = quirk
-    text = WIDE_CASES["convolution"]
-    assert build(text, engine("float32")).steps[1].implementation == implementation
-    assert warning in logged.text if warning else "passed over" not in logged.text
-    check_net(text, "float32")
-
-
-def test_a_cudnn_that_fails_later_is_replaced(logged):
-    net, expected = (build(WIDE_CASES["pointwise"], on) for on in (engine("float32"), reference()))
-    machine.cudnn_quirk = "fails"
-    for each in (net, expected):
-        each.blobs["x"].data = 1
-        each.forward()
-    assert_close(net.blobs["y"].data, expected.blobs["y"].data)
-    assert net.steps[1].implementation == "cuDNN and im2col" and "passed over" in logged.text
 
 
 @pytest.mark.parametrize("turned", list(np.ndindex(2, 2, 2)))

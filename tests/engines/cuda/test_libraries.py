@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from mpicaffe.engines import devices
-from mpicaffe.engines.cuda import cublas, cudnn, launcher
-from mpicaffe.engines.cuda.libraries import LibraryError, open_library
+from mpicaffe.engines import GPU_PRECISIONS, devices
+from mpicaffe.engines.cuda import cublas, cudnn, cudnn_plans, launcher
+from mpicaffe.engines.cuda.libraries import LibraryError
 from mpicaffe.engines.operations import ConvolutionSpec
 from mpicaffe.errors import UserError
 from tests.support.fake_gpu import arrays, namespace, nccl, timeline
@@ -60,7 +60,7 @@ def test_every_kernel_compiles_and_keeps_its_vectors_in_registers(file, architec
                 assert max(map(int, re.findall(r"(\d+) bytes stack frame", log))) < 32
                 assert set(re.findall(r"entry function '(\w+)'", log)) == names
                 assert nvrtc.getCUBIN(program)
-                if width > 1 and file in ("elementwise.cu", "channels.cu", "pooling.cu"):
+                if width > 1 and file in ("elementwise.cu", "batch_norm.cu", "pooling.cu"):
                     assert re.search(rb"ld\.global\.(v4\.\w32|v2\.\w64)", nvrtc.getPTX(program))
                 nvrtc.destroyProgram(program)
 
@@ -72,16 +72,16 @@ def header_text(includes, name):
 
 @pytest.mark.parametrize(
     ("library", "headers"),
-    [(cudnn.Cudnn, "cudnn_graph.h cudnn_ops.h cudnn_cnn.h"), (cublas.Cublas, "cublas_api.h")],
+    [(cudnn.Cudnn, "cudnn_graph.h"), (cublas.Cublas, "cublas_api.h")],
 )
 def test_the_prototypes_are_those_of_the_headers(library, headers, includes):
     text = "".join(header_text(includes, name) for name in headers.split())
     library()  # finds every symbol
 
     def c_type(parameter):
-        if re.search(r"\*|Handle_t|Descriptor_t|Stream_t", parameter):
+        if re.search(r"\*|Handle_t|Descriptor_t |Stream_t", parameter):
             return ctypes.c_void_p
-        if "long long" in parameter:
+        if "long long" in parameter or "int64_t" in parameter:
             return ctypes.c_longlong
         return ctypes.c_size_t if "size_t" in parameter else ctypes.c_int
 
@@ -90,77 +90,35 @@ def test_the_prototypes_are_those_of_the_headers(library, headers, includes):
         assert list(map(c_type, declared.split(","))) == list(types), name
 
 
-def test_cudnn_takes_each_passs_tensors_in_our_order(includes):
-    text = header_text(includes, "cudnn_cnn.h")
-    for direction in cudnn.Pass:
-        first, second, result = direction.roles
-        for name in ("Convolution{}", "GetConvolution{}WorkspaceSize"):
-            declared = re.search(rf"cudnn{name.format(direction.word)}\(([^)]*)\)", text)[1]
-            found = re.findall(r"Descriptor_t d?(\w+)Desc", declared.replace("gradDesc", "wDesc"))
-            assert found == [first, second, "conv", result]
-
-
-def test_constants_and_structures_are_those_of_the_headers(includes):
+def test_constants_are_those_of_the_headers(includes):
     facts = [
         f"{name} == {value}"
-        for module in (cudnn, cublas)
+        for module in (cudnn_plans, cublas)
         for name, value in vars(module).items()
         if re.match("CUDNN_|CUBLAS_|CUDA_", name)
     ]
-    for word in ("Fwd", "BwdData", "BwdFilter"):
-        structure = f"cudnnConvolution{word}AlgoPerf_t"
-        facts.append(f"sizeof({structure}) == {ctypes.sizeof(cudnn.Candidate)}")
-        for field, _ in cudnn.Candidate._fields_:
-            offset = getattr(cudnn.Candidate, field).offset
-            facts.append(f"offsetof({structure}, {field}) == {offset}")
+    for listed in (cudnn.Kind, cudnn.Type, cudnn.Attribute, cudnn_plans.Note):
+        facts += [f"{listed.__doc__.replace('*', each.name)} == {each.value}" for each in listed]
     # The enumerations alone: whole headers would need the compiler's own, which no wheel here has.
-    headers = "library_types.h cublas_api.h cudnn_graph.h cudnn_ops.h cudnn_cnn.h"
+    headers = "library_types.h cublas_api.h cudnn_graph.h"
     text = "".join(header_text(includes, name) for name in headers.split())
-    types = re.findall(r"typedef (?:enum|struct cudnn\w+PerfStruct)[\w\s]*\{[^}]*\}[\w\s]*;", text)
-    source = "#include <stddef.h>\n" + re.sub(r"CUDNN_DEPRECATED\w*", "", "\n".join(types))
+    types = re.findall(r"typedef enum[\w\s]*\{[^}]*\}[\w\s]*;", text)
+    source = re.sub(r"CUDNN_DEPRECATED\w*", "", "\n".join(types))
     source += "".join(f"\nstatic_assert({fact});" for fact in facts)
-    assert len(facts) > 40
+    assert len(facts) > 80
     subprocess.run(["g++", "-fsyntax-only", "-xc++", "-"], input=source.encode(), check=True)
 
 
-@pytest.mark.parametrize(
-    ("precision", "stored", "summed", "math"),
-    [
-        ("float32", 0, 0, 3),
-        ("tf32", 0, 0, 0),
-        ("float64", 1, 1, 0),
-        ("float16", 2, 0, 1),
-        ("bfloat16", 9, 0, 1),
-    ],
-)
-def test_cudnn_reads_our_descriptors_as_they_are_meant(precision, stored, summed, math):
-    spec = ConvolutionSpec((2, 12, 19, 17), 8, 4, (3, 5), (2, 1), (0, 3), (4, 2), bias=False)
-    made, library = cudnn.Descriptors(cudnn.Cudnn(), spec, precision), open_library("cudnn")
-
-    def read(what, descriptor, count):
-        values = [ctypes.c_int() for _ in range(count)]
-        assert not getattr(library, f"cudnnGet{what}")(descriptor, *map(ctypes.byref, values))
-        return tuple(value.value for value in values)
-
-    for tensor, (n, c, h, w) in ((made.x, spec.input_shape), (made.y, (2, 8, 6, 15))):
-        assert read("Tensor4dDescriptor", tensor, 9) == (stored, n, c, h, w, h * w * c, 1, w * c, c)
-    assert read("Filter4dDescriptor", made.w, 6) == (stored, 1, 8, 3, 3, 5)
-    assert read("Convolution2dDescriptor", made.convolution, 8) == (0, 3, 2, 1, 4, 2, 1, summed)
-    assert read("ConvolutionGroupCount", made.convolution, 1) == (4,)
-    assert read("ConvolutionMathType", made.convolution, 1) == (math,)
-
-
-def test_cudnns_refusals_are_explained():
-    spec = ConvolutionSpec((1, 1, 4, 4), 1, 1, (3, 3), (1, 1), (-1, 0), (1, 1), bias=False)
+@pytest.mark.parametrize("precision", GPU_PRECISIONS)
+@pytest.mark.parametrize("direction", cudnn_plans.Pass)
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_cudnn_accepts_each_pass(axes, direction, precision):
+    sizes, *window = ((19, 17, 9), (3, 5, 1), (2, 1, 1), (0, 3, 1), (4, 2, 1))
+    spec = ConvolutionSpec((2, 12, *sizes[:axes]), 8, 4, *(w[:axes] for w in window), bias=False)
+    cudnn_plans.describe(cudnn.Cudnn(), spec, direction, precision)
+    vars(spec)["output_shape"] = (*spec.output_shape[:-1], 100)
     with pytest.raises(LibraryError, match="CUDNN_STATUS_BAD_PARAM"):
-        cudnn.Descriptors(cudnn.Cudnn(), spec, "float32")
-
-
-def test_a_pathfinder_that_does_not_know_cudnn_is_named(monkeypatch):
-    monkeypatch.setattr("cuda.pathfinder.__version__", "1.6.0")
-    assert open_library("cublas")
-    with pytest.raises(LibraryError, match=r"cuda-pathfinder 1\.6\.0 is too old .* pip install"):
-        open_library("cudnn")
+        cudnn_plans.describe(cudnn.Cudnn(), spec, direction, precision)
 
 
 def public(thing):

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from mpicaffe.engines.cuda.cudnn import Pass
-from tests.support.gpu_checks import build, engine
+from tests.support.gpu_checks import engine
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
-from tests.support.special_values import KERNELS, SHAPE, check_not_finite, convolution
+from tests.support.special_values import KERNELS, check_not_finite
 
 pytestmark = needs_compiler
 
@@ -21,12 +20,3 @@ pytestmark = needs_compiler
 )
 def test_values_that_are_not_finite_pass_as_through_the_reference(kernel, value):
     check_not_finite(KERNELS[kernel], engine("float32"), value)
-
-
-@pytest.mark.parametrize(
-    ("kind", "exact"), [("Convolution", Pass.FORWARD), ("Deconvolution", Pass.INPUT)]
-)
-def test_cudnns_fft_and_winograd_serve_only_gradients(kind, exact):
-    net = build(convolution(SHAPE, "num_output: 4 kernel_size: 3", kind), engine("float32"))
-    for direction, (algorithm, _) in net.nodes[1].layer.op._algorithms.items():
-        assert algorithm == (1 if direction is exact else 5)  # the stand-in prefers 5

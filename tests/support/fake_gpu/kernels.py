@@ -8,6 +8,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -28,7 +29,9 @@ class RawModule:
         self._library, self._parameters = _build(code)
 
     def get_function(self, name):
-        return functools.partial(self._launch, name)
+        function = functools.partial(self._launch, name)
+        function.kernel = SimpleNamespace(ptr=id(function))
+        return function
 
     def _launch(self, name, grid, block, args):
         assert type(grid) is type(block) is type(args) is tuple

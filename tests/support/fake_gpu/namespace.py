@@ -70,8 +70,14 @@ _runtime = _module(
     deviceGetAttribute=lambda attrib, device: {11: 2**31 - 1}[attrib],
     deviceGetPCIBusId=lambda device: f"0000:{machine.visible()[device]:02X}:00.0",
 )
+_driver = _module(
+    "cupy.cuda.driver",
+    occupancyMaxActiveBlocksPerMultiprocessor=lambda func, blockSize, dynamicSMemSize: 3,
+)
 _cuda = _module(
     "cupy.cuda",
+    driver=_driver,
+    get_elapsed_time=lambda start_event, end_event: end_event._time - start_event._time,
     runtime=_runtime,
     Stream=timeline.Stream,
     Event=timeline.Event,

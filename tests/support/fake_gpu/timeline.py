@@ -32,7 +32,9 @@ class Machine:
         self.gpus, self.busy, self.major, self.driver = 2, (), 9, 13000
         self.largest_allocation = 2**40
         self.missing = ()  # of "cudnn", "cublas" and "nccl"
-        self.cudnn_quirk = None  # see libraries.py
+        self.cudnn_quirk = None  # see cudnn.py
+        self.cudnn_engines = []  # the numbers of those that have run
+        self.milliseconds = 0.0  # which only cuDNN's work takes
         self.thread_order = 1  # or -1
         self.counts = Counter()  # of the main thread's waits, allocations, launches and graphs
 
@@ -120,7 +122,7 @@ class Event:
         stream = stream or current_stream()
         assert not stream.is_capturing(), "an event inside a graph"
         with _lock:
-            self._clock = stream._clock | _host_clock
+            self._clock, self._time = stream._clock | _host_clock, machine.milliseconds
 
     def synchronize(self):
         _host_learns(self._clock)

@@ -51,11 +51,18 @@ struct alignas(sizeof(Number) * V < 16 ? sizeof(Number) * V : 16) Pack { Number 
 struct Vector { real at[V]; };
 
 // `index` counts whole vectors.
-template <class Number> INLINE Vector load(const Number* from, long long index) {
-  Pack<Number> pack = ((const Pack<Number>*)from)[index];
+template <class Number> INLINE Pack<Number> fetch(const Number* from, long long index) {
+  return ((const Pack<Number>*)from)[index];
+}
+
+template <class Number> INLINE Vector unpack(const Pack<Number>& pack) {
   Vector x;
   EACH(k) x.at[k] = widen(pack.at[k]);
   return x;
+}
+
+template <class Number> INLINE Vector load(const Number* from, long long index) {
+  return unpack(fetch(from, index));
 }
 
 template <class Number> INLINE void store(Number* to, long long index, const Vector& x) {

@@ -10,6 +10,18 @@ KERNEL strided_copy(int count, int size1, int size2, int size3,
   store(target, a * to0 + b * to1 + c * to2 + d * to3, v);
 }
 
+// Images or filters of a few channels, in either layout, to channels-last ones of V channels.
+KERNEL pad_channels(int count, int pixels, int channels, int channel_stride, int pixel_stride,
+                    const S* source, T* target) {
+  ITEM(i, count);
+  unsigned image = i;
+  const long long pixel = peel(image, pixels);
+  source += (long long)image * pixels * channels + pixel * pixel_stride;
+  Vector v;
+  EACH(k) v.at[k] = k < channels ? widen(source[(long long)k * channel_stride]) : 0;
+  store(target, i, v);
+}
+
 // Crops in C order to a channels-last batch. `placement` is (row, column, mirror) for each image.
 KERNEL transform(int count, int channels, int height, int width, int mean_height, int mean_width,
                  const real* scales, const S* crops, const long long* placement, const real* mean,
