@@ -5,9 +5,10 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from mpi4py import MPI
 
@@ -22,6 +23,10 @@ class PeerFailure(UserError):
     """Raised with another rank's report, which is ready to be shown."""
 
 
+class Abortable(Protocol):
+    def abort(self) -> None: ...
+
+
 class Failures:
     def __init__(self, world: MPI.Intracomm) -> None:
         self._channel, self._farewells = world.Dup(), world.Dup()
@@ -33,6 +38,8 @@ class Failures:
         self.steps = 0  # the collectives begun, of those that every rank makes
         # One thread at a time is inside MPI, which is all that some libraries allow.
         self.lock = threading.Lock()
+        # Their collectives wait on a device, for good if a rank has failed before its part.
+        self.device_groups: weakref.WeakSet[Abortable] = weakref.WeakSet()
 
     def check(self) -> None:
         """Called with the lock, by every wait."""
@@ -94,7 +101,19 @@ class Failures:
             time.sleep(0.005)
         if self._rank == 0:
             show(report)
+        self._abort_device_groups()
         return status
+
+    def _abort_device_groups(self) -> None:
+        """Freeing a device's memory waits for its collectives, and so does exit."""
+        for group in list(self.device_groups):
+            with open(os.devnull, "w") as nowhere:
+                # Aborting can hang too. The launcher then ends the other ranks.
+                faulthandler.dump_traceback_later(_PEER_PATIENCE, file=nowhere, exit=True)
+                try:
+                    group.abort()
+                finally:
+                    faulthandler.cancel_dump_traceback_later()
 
     @staticmethod
     def abort(status: int) -> NoReturn:

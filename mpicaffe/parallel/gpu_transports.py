@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import socket
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 TRANSPORTS = ("auto", "nccl", "mpi", "host")
 _PIECE = 1 << 24  # elements in one message, and in the pinned buffer
+_START_PATIENCE = 30.0  # seconds for the other ranks to find that NCCL does not start
 
 
 class _Transport:
@@ -35,6 +37,7 @@ class Nccl(_Transport):
         self._nccl = nccl = importlib.import_module("cupy.cuda.nccl")
         name = world.broadcast(nccl.get_unique_id() if world.rank == 0 else None)
         self._group = nccl.NcclCommunicator(world.ranks, name, world.rank)
+        self._lock = threading.Lock()  # aborting frees what a call in another thread would use
 
     def all_reduce(self, array: Any) -> None:
         self._call(self._group.allReduce, array, self._nccl.NCCL_SUM)
@@ -43,11 +46,17 @@ class Nccl(_Transport):
         self.world.barrier()  # a wait inside NCCL would not hear of another rank's failure
         self._call(self._group.broadcast, array, 0)
 
+    def abort(self) -> None:
+        """End the collectives that wait on the GPU. Their results are undefined."""
+        with self._lock:
+            self._group.abort()
+
     def _call(self, collective: Callable[..., None], array: Any, option: int) -> None:
         kind = self._nccl.NCCL_FLOAT64 if array.itemsize == 8 else self._nccl.NCCL_FLOAT32
         stream = self.engine.xp.cuda.get_current_stream().ptr
         if array.size:
-            collective(array.data.ptr, array.data.ptr, array.size, kind, option, stream)
+            with self._lock:
+                collective(array.data.ptr, array.data.ptr, array.size, kind, option, stream)
 
 
 class CudaAwareMpi(_Transport):
@@ -131,10 +140,22 @@ def mpi_is_cuda_aware() -> bool | None:
 
 def _start_nccl(world: MpiCommunicator, engine: CudaEngine) -> Transport | str:
     """The transport, or what went wrong on some rank."""
-    started: Transport | str
     try:
         started = Nccl(world, engine)
     except importlib.import_module("cupy.cuda.nccl").NcclError as error:
-        started = f"{error} on rank {world.rank}; NCCL_DEBUG=WARN says more"
-    failures = world.all_gather(started if isinstance(started, str) else None)
-    return next(filter(None, failures), started)
+        problem = f"{error} on rank {world.rank}; NCCL_DEBUG=WARN says more"
+        # The others may wait for this rank inside NCCL, where they hear nothing.
+        timer = threading.Timer(_START_PATIENCE, _give_up, (world, problem))
+        timer.start()
+        try:
+            return next(filter(None, world.all_gather(problem)))
+        finally:
+            timer.cancel()
+    if failure := next(filter(None, world.all_gather("")), None):
+        started.abort()
+    return failure or started
+
+
+def _give_up(world: MpiCommunicator, problem: str) -> None:
+    log.error("NCCL does not start: %s. --transport host does without it", problem)
+    world.failures.abort(1)

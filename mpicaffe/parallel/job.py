@@ -17,7 +17,7 @@ from mpicaffe.engines import create_engine
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 from mpicaffe.parallel import cgroups, launch, threads
-from mpicaffe.parallel.gpu_transports import choose_transport
+from mpicaffe.parallel.gpu_transports import Nccl, choose_transport
 
 if TYPE_CHECKING:
     from mpicaffe.engines.cuda import CudaEngine
@@ -58,8 +58,10 @@ class Job:
             created, seed, world.rank, world.ranks, trace=self.trace, communicator=world
         )
         if self.mpi and created.on_device and not alone:
-            gpu = cast("CudaEngine", created)
-            return replace(context, transport=choose_transport(self.mpi, gpu, transport))
+            chosen = choose_transport(self.mpi, cast("CudaEngine", created), transport)
+            if isinstance(chosen, Nccl):
+                self.mpi.failures.device_groups.add(chosen)
+            return replace(context, transport=chosen)
         return context
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from mpicaffe.core.context import EVERYTHING, Context
 from mpicaffe.engines import create_engine, devices
 from mpicaffe.formats import prototxt
 from mpicaffe.net.run.graphs import GraphSegment
-from mpicaffe.parallel.gpu_transports import choose_transport
+from mpicaffe.parallel.gpu_transports import Nccl, choose_transport
 from mpicaffe.solvers import Solver
 from tests.support import cases
 from tests.support.cases import layer, learned
@@ -160,7 +160,13 @@ class PipedWorld(Communicator):
 
 def _train_as_rank(world, transport):
     gpu = create_engine("cuda", "float64", device=world.rank % devices.device_count())
-    found = trained(gpu, world, choose_transport(world, gpu, transport))
+    chosen = choose_transport(world, gpu, transport)
+    try:
+        found = trained(gpu, world, chosen)
+    except BaseException:
+        if isinstance(chosen, Nccl):
+            chosen.abort()
+        raise
     solver = make_solver(reference(), world, visible=EVERYTHING)
     solver.step(10)
     assert_agree(found, weights(solver), TOLERANCES["float64"])

@@ -29,6 +29,18 @@ def faulty(text, precision):
 
 gpu_checks.check_net = faulty
 """
+# Runs the last three arguments, and reports as compute-sanitizer does.
+SANITIZER = """#!/bin/bash
+echo ========= COMPUTE-SANITIZER
+"${@: -3}"
+if [[ $2 == memcheck ]]; then
+  echo ========= Invalid __global__ write of size 4 bytes
+  echo "=========     at drop+0x70"
+  echo ========= ERROR SUMMARY: 1 error
+else
+  echo "========= RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)"
+fi
+"""
 
 
 def gpu_check(*arguments, status=0, prelude="", **settings):
@@ -82,3 +94,13 @@ def test_what_is_missing_is_named():
     assert rows == {"train from JPEG records": "skipped", "ranks over NCCL": "FAILED"}
     assert "lmdb is not installed" in output and "NCCL cannot be used" in output
     assert "needs a GPU: no GPU is visible" in gpu_check(status=1, gpus=0)[0]
+
+
+def test_what_the_sanitizer_finds_fails_its_check(monkeypatch):
+    tool = Path("compute-sanitizer").resolve()
+    tool.write_text(SANITIZER)
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tool.parent}{os.pathsep}{os.environ['PATH']}")
+    output, rows = gpu_check("--sanitize", "--checks=: dropout in float32", status=1)
+    assert rows == {"memcheck": "FAILED", "racecheck": "ok"}
+    assert "float32 | FAILED | Invalid __global__ write of size 4 bytes in drop" in output

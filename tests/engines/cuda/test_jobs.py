@@ -21,7 +21,7 @@ from tests.support.gpu_checks import assert_agree, build, engine, reference
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from tests.support.gpu_training import TRAINED_NETS, lenet, make_solver, trained, weights, write_job
 from tests.support.paths import FIXTURES
-from tests.support.processes import failure, messages, run
+from tests.support.processes import command, execute, failure, messages, run
 from tests.support.results import assert_same_bits, saved
 
 pytestmark = needs_compiler
@@ -158,6 +158,38 @@ def test_a_rank_without_what_it_needs_ends_the_job(flags, settings, message):
     write_job(lenet(3), SGD)
     environment = fake_gpu.environment(**settings)
     assert message in failure("train", "solver.prototxt", *flags, ranks=2, env=environment)
+
+
+_HANGING_ABORT = """
+import time
+from cupy.cuda.nccl import NcclCommunicator
+NcclCommunicator.abort = lambda _: time.sleep(999)
+"""
+
+
+@slow
+@pytest.mark.parametrize("prelude", ["", _HANGING_ABORT], ids=["aborts", "cannot abort"])
+def test_a_bad_record_on_one_rank_ends_a_job_over_nccl(prelude):
+    write_job(lenet(3), SGD)
+    Path("33.ppm").write_text("not an image")  # of rank 1, in the sixth iteration
+    Path("exits.py").write_text(f"import atexit; atexit.register(print, 'exits')\n{prelude}")
+    argv = command("train", "solver.prototxt", "--gpu=all", "--plugin=exits.py", ranks=2)
+    log = execute(argv, None if prelude else 1, env=fake_gpu.environment())
+    assert "by NCCL" in log and len(re.findall(r"^E\d{4} .*33\.ppm", log, re.M)) == 1
+    assert log.count("exits") == (0 if prelude else 2)
+
+
+@slow
+def test_nccl_that_starts_on_no_rank_is_passed_over_and_on_some_ends_the_job():
+    write_job(lenet(3), SGD)
+    log = train("--gpu=all", "--set=max_iter=1", nccl_fails_on=(0, 1))
+    assert "NCCL is not used: NCCL_ERROR_SYSTEM_ERROR" in log and HOST in log
+    Path("hasty.py").write_text(
+        "from mpicaffe.parallel import gpu_transports\ngpu_transports._START_PATIENCE = 0.5\n"
+    )
+    arguments = "train", "solver.prototxt", "--gpu=all", "--plugin=hasty.py"
+    message = failure(*arguments, ranks=2, env=fake_gpu.environment(nccl_fails_on=(1,)))
+    assert re.match("NCCL does not start: .* on rank 1", message)
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("cupy")), reason="CuPy is installed")

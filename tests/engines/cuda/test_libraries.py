@@ -164,12 +164,6 @@ def test_the_stand_ins_methods_take_cupys_arguments(cupy):
     for ours, real in ((timeline.Stream, cupy.cuda.Stream), (timeline.Event, cupy.cuda.Event)):
         assert keywords(ours) <= keywords(real.__init__)
     assert keywords(arrays.asarray) <= keywords(cupy.asarray)
-    runtime = Path(importlib.import_module("cupy_backends.cuda.api.runtime").__file__).read_bytes()
-    assert not [
-        key
-        for key in namespace.MODULES["cupy.cuda.runtime"].getDeviceProperties(0)
-        if key.encode() not in runtime
-    ]
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a driver")

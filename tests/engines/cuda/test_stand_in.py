@@ -1,9 +1,11 @@
 """The stand-in for a GPU catches the mistakes that it is there to catch."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import pytest
 
-from tests.support.fake_gpu import machine, namespace
+from tests.support.fake_gpu import machine, namespace, nccl
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 
 pytestmark = needs_compiler
@@ -60,6 +62,32 @@ def test_a_stream_must_wait_for_what_it_reads():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.wait_event(written)
         assert float(x.sum()) == 4
+
+
+@pytest.mark.parametrize("ending", ["summed", "aborted"])
+def test_a_collective_holds_up_its_stream_until_it_ends(ending):
+    def join(rank):
+        cupy.cuda.runtime.setDevice(rank)
+        return nccl.NcclCommunicator(2, name, rank), cupy.cuda.Stream(non_blocking=True)
+
+    def reduce(group, stream):
+        with stream:
+            x = cupy.ones(2)
+            group.allReduce(x.data.ptr, x.data.ptr, 2, nccl.NCCL_FLOAT64, nccl.NCCL_SUM, stream.ptr)
+            return x * 10
+
+    name = nccl.get_unique_id()
+    with ThreadPoolExecutor(1) as other:
+        second = other.submit(join, 1)
+        first = join(0)
+        result = reduce(*first)
+        freeing = other.submit(cupy.get_default_memory_pool().free_all_blocks)
+        is_held_up = not wait([freeing], 0.1).done
+        if ending == "summed":
+            reduce(*second.result())
+        else:
+            first[0].abort()
+    assert is_held_up and result.get(first[1]).tolist() == [20 if ending == "summed" else 10] * 2
 
 
 def test_a_graph_runs_only_when_launched_and_owns_no_memory():

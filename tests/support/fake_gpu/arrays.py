@@ -219,6 +219,8 @@ def _evaluate(name, compute, arguments, options, keeps_order=False):
         view = _unwrap(out, [])
         current_stream()._submit(lambda: compute(*arguments, **options, out=view), reads, [out])
         return out
+    stream = current_stream()
+    again = stream.is_capturing() or stream._is_behind()  # the operands are not there yet
     with np.errstate(all="ignore"):
         value = compute(*arguments, **options)
     if isinstance(value, tuple):
@@ -227,8 +229,7 @@ def _evaluate(name, compute, arguments, options, keeps_order=False):
     if reads and np.may_share_memory(value, reads[0]._allocation.bytes):
         return ndarray(value, reads[0]._allocation)
     result = _allocate(value if keeps_order else np.empty(value.shape, value.dtype))
-    view, stream = result._view, current_stream()
-    again = stream.is_capturing()
+    view = result._view
     stream._submit(
         lambda: np.copyto(view, compute(*arguments, **options) if again else value), reads, [result]
     )

@@ -83,6 +83,7 @@ _cuda = _module(
     Event=timeline.Event,
     Graph=timeline.Graph,
     MemoryPool=timeline.MemoryPool,
+    set_allocator=lambda allocator: None,  # each array has guards of its own anyway
     using_allocator=timeline.using_allocator,
     get_current_stream=timeline.current_stream,
     alloc_pinned_memory=lambda size: bytearray(size + -size % 512),

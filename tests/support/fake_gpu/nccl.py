@@ -1,9 +1,16 @@
-"""cupy.cuda.nccl, over a Unix socket in a temporary folder. Rank 0 does the sums."""
+"""cupy.cuda.nccl, over a Unix socket in a temporary folder. Rank 0 does the sums.
+
+A collective returns at once, and holds up its stream until every rank has made it, or until this
+rank aborts. A rank that has gone is waited for as long as any other.
+"""
 
 import os
+import socket
 import tempfile
+import threading
 import time
 import uuid
+from contextlib import suppress
 from multiprocessing.connection import Client, Listener
 
 from tests.support.fake_gpu.arrays import at_address
@@ -29,7 +36,9 @@ def get_unique_id():
 
 class NcclCommunicator:
     def __init__(self, ndev, commId, rank):
-        self._rank, address = rank, commId.decode()
+        self._rank, self._aborted, address = rank, threading.Event(), commId.decode()
+        if rank in machine.nccl_fails_on:
+            raise NcclError("NCCL_ERROR_SYSTEM_ERROR: unhandled system error")
         if rank == 0:
             with Listener(address, backlog=ndev) as listener:
                 self._peers = [listener.accept() for _ in range(ndev - 1)]
@@ -47,13 +56,27 @@ class NcclCommunicator:
         assert sendbuff == recvbuff
         self._replace(recvbuff, count, datatype, stream, lambda arrays: arrays[root])
 
+    def abort(self):
+        self._aborted.set()
+        for peer in self._peers:
+            with socket.socket(fileno=os.dup(peer.fileno())) as line, suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
     def _replace(self, address, count, datatype, stream, combine):
+        if self._aborted.is_set():
+            raise NcclError("NCCL_ERROR_INVALID_ARGUMENT: invalid argument")
         array = at_address(address, (count,), (1,), _TYPES[datatype])
-        arrays = self._gather(array._view)
-        assert {len(other) for other in arrays} == {count}, "the ranks' calls differ"
-        stream_at(stream)._submit(
-            lambda: array._view.__setitem__(..., combine(arrays)), [], [array]
-        )
+
+        def exchange():
+            try:
+                arrays = self._gather(array._view)
+            except (EOFError, OSError):
+                self._aborted.wait()
+                return
+            assert {len(other) for other in arrays} == {count}, "the ranks' calls differ"
+            array._view[...] = combine(arrays)
+
+        stream_at(stream)._submit_collective(exchange, array)
 
     def _gather(self, value):
         if self._rank:

@@ -1,4 +1,8 @@
-"""Devices, memory, streams and graphs. Work runs at once; vector clocks find the missing waits."""
+"""Devices, memory, streams and graphs. Vector clocks find the missing waits.
+
+Work runs at once, unless a collective holds up its stream. Then a thread runs it in order, and
+waits for that stream, freeing memory and exit all wait for the thread.
+"""
 
 import bisect
 import itertools
@@ -6,6 +10,7 @@ import os
 import threading
 import weakref
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -35,6 +40,7 @@ class Machine:
         self.cudnn_quirk = None  # see cudnn.py
         self.cudnn_engines = []  # the numbers of those that have run
         self.milliseconds = 0.0  # which only cuDNN's work takes
+        self.nccl_fails_on = ()  # ranks
         self.thread_order = 1  # or -1
         self.counts = Counter()  # of the main thread's waits, allocations, launches and graphs
 
@@ -99,6 +105,8 @@ class MemoryPool:
 
     def free_all_blocks(self):
         assert not current_stream().is_capturing(), "cudaFree while capturing"
+        for stream in list(Stream._by_pointer.values()):
+            _finish(stream._backlog)
 
     def total_bytes(self):
         living = (reference() for reference in list(Allocation._by_start.values()))
@@ -116,15 +124,17 @@ def using_allocator(allocator=None):
 
 class Event:
     def __init__(self, block=False, disable_timing=False):
-        self._clock = Counter()
+        self._clock, self._backlog = Counter(), None
 
     def record(self, stream=None):
         stream = stream or current_stream()
         assert not stream.is_capturing(), "an event inside a graph"
+        self._backlog = stream._backlog
         with _lock:
             self._clock, self._time = stream._clock | _host_clock, machine.milliseconds
 
     def synchronize(self):
+        _finish(self._backlog)
         _host_learns(self._clock)
 
 
@@ -137,6 +147,7 @@ class Stream:
         assert non_blocking or not self.ptr, "a blocking stream waits for the default one"
         self._by_pointer[self.ptr] = self
         self._clock, self._captured, self._spoiled = Counter(), None, False
+        self._thread, self._backlog = ThreadPoolExecutor(1), None  # the future of its last work
 
     def __enter__(self):
         local.streams.append(self)
@@ -147,10 +158,12 @@ class Stream:
 
     def synchronize(self):
         self._refuse_in_capture()
+        _finish(self._backlog)
         _host_learns(self._clock)
 
     def wait_event(self, event):
         self._refuse_in_capture()
+        _finish(event._backlog)  # stricter than a GPU, where the host would go on
         with _lock:
             self._clock |= event._clock
 
@@ -187,20 +200,38 @@ class Stream:
             machine.count("launches")
             self._run(work, uses)
 
+    def _submit_collective(self, exchange, array):
+        self._defer(exchange)
+        self._submit(lambda: None, [], [array])
+
+    def _is_behind(self):
+        return bool(self._backlog and (not self._backlog.done() or self._backlog.exception()))
+
+    def _defer(self, work):
+        earlier = self._backlog
+        self._backlog = self._thread.submit(lambda: (_finish(earlier), work()))
+
     def _run(self, work, uses):
-        with _lock, np.errstate(all="ignore"):
+        def run():
+            with _lock, np.errstate(all="ignore"):
+                work()
+                for allocation, (*_, written) in zip(allocations, uses, strict=True):
+                    if written:
+                        allocation.check_guards()
+
+        allocations = [reference() for reference, *_ in uses]  # as a pool would, it keeps them
+        with _lock:
             self._clock |= _host_clock
             self._clock[self.ptr] += 1
-            for reference, *use in uses:
-                allocation = reference()
+            for allocation, (_, *use) in zip(allocations, uses, strict=True):
                 assert allocation, "a graph uses memory that has been freed"
                 assert allocation.device == local.device, "an array of another device"
                 self._check_order(allocation.history, *use)
                 allocation.history.setdefault(self.ptr, {})[tuple(use)] = self._clock[self.ptr]
-            work()
-            for reference, _, _, written in uses:
-                if written:
-                    reference().check_guards()
+        if self._is_behind():
+            self._defer(run)
+        else:
+            run()
 
     def _check_order(self, history, first, stop, written):
         for stream, earlier in history.items():
@@ -231,6 +262,11 @@ def current_stream():
 
 def stream_at(pointer):
     return Stream._by_pointer[pointer or 0]
+
+
+def _finish(backlog):
+    if backlog:
+        backlog.result()
 
 
 def _host_learns(clock):
