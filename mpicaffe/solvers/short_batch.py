@@ -12,6 +12,7 @@ import numpy as np
 from mpicaffe.core.blob import Blob
 from mpicaffe.errors import UserError
 from mpicaffe.net import Net
+from mpicaffe.net.plan import Step
 from mpicaffe.solvers.evaluators import Evaluator, MeanOutputs, Outputs, Sums, read_outputs
 
 _ADVICE = "give a batch_size that divides the number of records"
@@ -33,7 +34,7 @@ class ShortBatch:
         layers = [layer for layer in net.data_layers.values() if layer.reads_once]
         reading = [step for step in net.steps if step.head.layer in layers]
         self._steps = [step for step in net.steps if step.head.layer not in layers]
-        # A unit has one record of the source with the smallest batch, and those that go with it.
+        # A unit is the records that go together, such as a clip's frames and its one label.
         self._units = math.gcd(*(layer.batch_size for layer in layers))
         self._real = int(self._units * self._share)
         self._data: dict[Blob, np.ndarray] = {}
@@ -44,16 +45,20 @@ class ShortBatch:
 
     def measure(self) -> Measured:
         can_pad = self._has_rows and isinstance(self._evaluator, MeanOutputs)
+        measured = None
         try:
-            measured = self._padded() if can_pad and _folds_batch(self._net) else self._as_it_is()
-        except UserError as error:
+            if not (can_pad and _folds_batch(self._net)):
+                measured = self._as_it_is()
+        except Exception as error:  # a user's layer may raise anything; other faults will recur
             if not can_pad:
-                raise UserError(
-                    f"{error}; that was the test's last batch, which is short: {_ADVICE}"
-                ) from None
+                advice = f"that was the test's last batch, which is short: {_ADVICE}"
+                if isinstance(error, UserError):
+                    raise UserError(f"{error}; {advice}") from None
+                error.add_note(advice)
+                raise
             for step in self._steps:
                 step.head.shaped_for = None  # the error may have left it half reshaped
-            measured = self._padded()
+        measured = measured or self._padded()
         self._net.end_forward()
         return measured
 
@@ -69,17 +74,23 @@ class ShortBatch:
     def _padded(self) -> Measured:
         evaluator, units, real = self._evaluator, self._units, self._real
         fill, order = float(1 - self._share), np.arange(units)
+        writers = [step.head.name for step in self._steps if _is_writer(step)]
         padded, rows = self._pass(np.where(order < real, order, 0))
         copies, _ = self._pass(np.zeros(units, int))
         part, warning = padded + copies * -fill, ""
         # If records do not affect each other, another order and other copies give the same.
         shuffled, _ = self._pass(np.random.RandomState(0).permutation(order).clip(max=real - 1))
         others, _ = self._pass(np.full(units, real - 1))
-        if not _agree(padded + others * fill, shuffled + copies * fill):
+        if not _agree(evaluator, padded + others * fill, shuffled + copies * fill):
             part = padded * float(self._share)
             warning = (
                 f"The test is not exact: {self._net.origin} takes no short batch, so copies of a "
                 f"record have filled the last one, and they affect the others; {_ADVICE}"
+            )
+        elif writers:
+            warning = (
+                f'The layer "{writers[0]}" has also got the copies of a record that filled the '
+                f"test's last batch; {_ADVICE}"
             )
         assert isinstance(evaluator, MeanOutputs)
         part.outputs |= evaluator.measure_short(rows, self._share).outputs
@@ -106,9 +117,17 @@ class ShortBatch:
         return self._evaluator.measure(others), rows
 
     def _forward(self) -> float:
-        losses = self._net.runner.forward_steps(self._steps)
+        losses = []
+        for step in list(self._steps):
+            losses += self._net.runner.forward_steps([step])
+            if _is_writer(step):  # once is enough
+                self._steps.remove(step)
         loss = sum(losses, 0.0)
         return loss if isinstance(loss, float) else float(self._net.context.engine.to_host(loss))
+
+
+def _is_writer(step: Step) -> bool:
+    return not step.head.top and step.head.layer.param.type != "Silence"
 
 
 def _folds_batch(net: Net) -> bool:
@@ -121,6 +140,9 @@ def _folds_batch(net: Net) -> bool:
     return False
 
 
-def _agree(first: Sums, second: Sums) -> bool:
-    sums = ([*each.outputs.values(), *each.losses] for each in (first, second))
-    return all(np.allclose(a, b, rtol=1e-4, equal_nan=True) for a, b in zip(*sums, strict=True))
+def _agree(evaluator: Evaluator, *parts: Sums) -> bool:
+    first, second = (
+        np.concatenate([[each.loss], *each.scores.values()])
+        for each in (evaluator.evaluate([part], 0) for part in parts)
+    )
+    return np.allclose(first, second, rtol=1e-4, atol=1e-6, equal_nan=True)

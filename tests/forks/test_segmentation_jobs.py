@@ -9,6 +9,7 @@ import pytest
 
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
+from mpicaffe.solvers.coverage import make_exact
 from tests.support.cases import layer
 from tests.support.nets import make_net, write_job
 from tests.support.processes import run
@@ -58,6 +59,16 @@ def test_a_label_map_is_cropped_and_mirrored_with_its_image(kind, options, trans
     pixels = 2 * data[:, :1] + 100
     assert np.array_equal(labels, pixels >= 128 if kind == "ImageLabelmapData" else pixels)
     assert len(np.unique(data, axis=0)) > 12  # more than there are crops without a mirror
+
+
+def test_an_exact_test_ends_with_a_short_batch_of_maps_and_sizes():
+    maps = write_pairs(3)
+    text = reader("ImageSegData", "label_type: PIXEL", "", "data label size", batch=2)
+    make_exact(net := make_net(text, phase=schema.TEST, round_size=1))
+    net.forward()
+    net.forward()
+    assert np.array_equal(net.blobs["label"].data[:, 0], maps[2:])
+    assert net.blobs["size"].data.tolist() == [[[[6, 8]]]]
 
 
 def test_enets_label_maps_shrink_without_new_classes():

@@ -131,3 +131,15 @@ def test_the_test_command_gives_the_solver_s_score(tmp_path):
     log = run("test", "net.prototxt", weights, f"--iterations={TEST_ITER}", ranks=2, cwd=folder)
     assert f'With ap_version "11point", detection_eval is {scores[-2]:g}' in log
     assert re.search(r"\] detection_eval = 0\.\d+\n", log) and "Batch 0" not in log
+
+
+@pytest.mark.slow
+def test_a_short_last_batch_gives_the_same_score_and_files(tmp_path):
+    scores, _, expected = train(folder := tmp_path / "job", 1, TEST_ITER)
+    (folder / "results/found.json").unlink()
+    text = net(BATCH).replace(f"batch_size: {TEST_BATCH}", "batch_size: 3")
+    (folder / "net.prototxt").write_text(text)
+    log = run("test", "net.prototxt", "solver_iter_6.caffemodel.h5", ranks=2, cwd=folder)
+    assert f'With ap_version "11point", detection_eval is {scores[-2]:g}' in log
+    found = json.loads((folder / "results/found.json").read_text())
+    assert [entry["image_id"] for entry in found] == [entry["image_id"] for entry in expected]

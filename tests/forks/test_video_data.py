@@ -13,6 +13,7 @@ import mpicaffe as caffe
 from mpicaffe.errors import UserError
 from mpicaffe.forks.tsn.crops import crop_sizes, draw_crop
 from mpicaffe.formats import schema
+from mpicaffe.solvers.coverage import make_exact
 from tests.support import gpu_checks
 from tests.support.cases import layer, learned
 from tests.support.data_files import batches
@@ -69,6 +70,14 @@ def test_tsn_tests_on_the_middle_of_each_segment():
     expected = 2 * (frames[:, :, 2:10, 4:12] - np.array([1, 2, 3])).transpose(0, 1, 4, 2, 3)
     assert np.array_equal(batches(net, 1)[0], expected.reshape(2, 18, 8, 8))
     assert net.blobs["label"].data.tolist() == [[[[5]]], [[[7]]]]
+
+
+def test_an_exact_test_ends_with_a_short_batch_of_clips():
+    write_frames("image_%04d.jpg")
+    text = reader("v0 12 5\nv1 5 7\nv0 12 9", f"{RGB} new_length: 1 batch_size: 2")
+    make_exact(net := make_net(text, phase=schema.TEST, round_size=1))
+    found = [batches(net, 1, "label").ravel().tolist() for _ in range(3)]
+    assert found == [[5, 7], [9], [5, 7]]
 
 
 def test_tsn_trains_on_any_frames_of_each_segment():

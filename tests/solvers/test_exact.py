@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -11,8 +12,10 @@ from mpicaffe.errors import UserError
 from mpicaffe.solvers.coverage import make_exact
 from mpicaffe.solvers.evaluators import Evaluation, Evaluator, create_evaluator
 from mpicaffe.solvers.testing import run_test
+from tests.support import fake_gpu
 from tests.support.cases import layer, learned
 from tests.support.databases import datum, write_lmdb
+from tests.support.gpu_fixtures import needs_compiler
 from tests.support.nets import make_net, make_solver, write_job
 from tests.support.processes import messages, run
 from tests.support.scoring import (
@@ -20,6 +23,7 @@ from tests.support.scoring import (
     confusion,
     guesses,
     log_loss,
+    mean_iou,
     reshaped,
     scored,
     solver_text,
@@ -64,7 +68,7 @@ def test_a_net_that_fails_on_a_short_batch_gets_a_full_one():
     scores, labels = guesses(23, 4)
     zeros = layer("DummyData", "", "zeros", "dummy_data_param { shape { dim: [8, 4] } }")
     text = scored(8, scores, labels) + zeros + layer("Eltwise", "score zeros", "shaped")
-    check(exactly(text + SCORES, "tuned", tests=2), scores, labels)
+    check(exactly(text + SCORES, tests=2), scores, labels)
 
 
 @pytest.mark.parametrize("shape", ["0, 4", "8, 4"])
@@ -85,6 +89,40 @@ def test_a_net_that_pairs_the_records_of_a_batch_says_that_it_is_not_exact(logge
     text += layer("Slice", "score", "a b", "slice_param { axis: 0 slice_point: 4 }")
     assert exactly(text + layer("EuclideanLoss", "a b", "loss")).loss > 0
     assert "The test is not exact: the net takes no short batch" in logged.text
+
+
+def test_scores_from_counts_are_exact_in_a_filled_batch(logged):
+    scores, labels = guesses(13, 4, 2, 2)
+    text = scored(8, scores, labels) + reshaped("8, 4, -1")
+    text += layer("SegAccuracy", "shaped label", "seg") + layer(
+        "Accuracy", "shaped label", "a each"
+    )
+    found, matrix = exactly(text).scores, confusion(scores, labels)
+    assert found["seg"][2] == pytest.approx(mean_iou(matrix))
+    assert found["each"] == pytest.approx(matrix.diagonal() / matrix.sum(axis=1))
+    assert "not exact" not in logged.text
+
+
+def test_a_users_layer_may_refuse_a_short_batch_in_its_own_way(monkeypatch):
+    Path("eights.py").write_text(
+        "import mpicaffe\n"
+        "class Eights(mpicaffe.Layer):\n"
+        "    def reshape(self, bottom, top): top[0].reshape(8, 4)\n"
+        "    def forward(self, bottom, top): top[0].data[...] = bottom[0].data.reshape(8, 4)\n"
+    )
+    monkeypatch.syspath_prepend(".")
+    scores, labels = guesses(11, 4)
+    eights = layer("Python", "score", "shaped", 'python_param { module: "eights" layer: "Eights" }')
+    check(exactly(scored(8, scores, labels) + eights + SCORES), scores, labels)
+
+
+@pytest.mark.parametrize(("shape", "rows"), [("0, 4", 11), ("8, 4", 16)])
+def test_a_layer_that_writes_gets_the_last_batch_once(shape, rows, logged):
+    writer = layer("HDF5Output", "shaped label", "", 'hdf5_output_param { file_name: "o.h5" }', "w")
+    exactly(scored(8, *guesses(11, 4)) + reshaped(shape) + writer)
+    with h5py.File("o.h5") as file:
+        assert len(file["label"]) == rows
+    assert ('"w" has also got the copies' in logged.text) == (rows > 11)
 
 
 def test_a_bad_label_in_the_short_batch_is_reported_as_such():
@@ -131,6 +169,7 @@ def test_a_net_without_a_finite_source_keeps_its_batches(logged):
     assert "The test is not exact, and runs 50 batches: the net has no finite" in logged.text
 
 
+@pytest.mark.slow
 def test_a_tuned_convolutional_net_scores_alike_at_any_batch_size():
     random = np.random.RandomState(0)
     images, labels = random.randint(256, size=(13, 3, 9, 9)).astype("u1"), np.arange(13) % 4
@@ -148,11 +187,45 @@ def test_a_tuned_convolutional_net_scores_alike_at_any_batch_size():
         assert found[1][name] == pytest.approx(found[0][name], 1e-5)
 
 
+@needs_compiler
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["0, 4, -1", "4, 4, -1"])
+def test_the_stand_in_for_a_gpu_is_exact_too(shape):
+    scores, labels = guesses(11, 4, 2, 2, void=255)
+    seg = layer("SegAccuracy", "shaped label", "seg", "seg_accuracy_param { ignore_label: 255 }")
+    write_job(
+        solver_text("exact_test: true", 1),
+        scored(4, scores, labels) + reshaped(shape) + SCORES + seg,
+    )
+    flags = "--metrics=m.jsonl", "--gpu=0"
+    run("train", "solver.prototxt", *flags, env=fake_gpu.environment())
+    report, matrix = (
+        json.loads(Path("m.jsonl").read_text().splitlines()[-1]),
+        confusion(scores, labels),
+    )
+    outputs = report["outputs"]
+    assert outputs["acc/mean_iou"] == outputs["seg"][2] == pytest.approx(mean_iou(matrix))
+    assert report["loss"] == pytest.approx(log_loss(scores, labels) / matrix.sum(), 1e-5)
+
+
+def test_a_resumed_solver_keeps_its_best_iou_and_ignores_test_iter(logged):
+    scores, labels = guesses(11, 4)
+    text = scored(4, scores, labels, "shuffle: true") + reshaped("0, 4") + SCORES
+    make_solver(solver_text("test_iter: 2", 1), text, "reference").solve()
+    fields = 'test_iter: 2 exact_test: true keep_best: "acc/mean_iou"'
+    solver = make_solver(solver_text(fields, 2), text, "reference")
+    solver.snapshots.restore("w_iter_1.solverstate.h5")
+    solver.solve()
+    best = json.loads(Path("w_best.json").read_text())["value"]
+    assert best == pytest.approx(mean_iou(confusion(scores, labels)))
+    assert "test_iter: 2 is ignored" in logged.text
+
+
 def test_a_solver_is_exact_on_more_ranks_than_batches():
     scores, labels = guesses(11, 4, 2, 2, void=255)
     text = scored(8, scores, labels) + reshaped("8, 4, -1") + SCORES
-    write_job(solver_text("exact_test: true"), text)
-    flags = "--metrics=m.jsonl", "--engine=reference", "--set=max_iter=1"
+    write_job(solver_text("exact_test: true", 1), text)
+    flags = "--metrics=m.jsonl", "--engine=reference"
     run("train", "solver.prototxt", *flags, ranks=3)
     reports, matrix = Path("m.jsonl").read_text().splitlines(), confusion(scores, labels)
     assert len(reports) == 2

@@ -38,10 +38,10 @@ def scored(batch, scores, labels, options=""):
     return data + layer("Scale", "x", "score", "param { lr_mult: 0 }")
 
 
-def solver_text(fields):
+def solver_text(fields, iterations=0):
     return (
-        'net: "net.prototxt" base_lr: 0 lr_policy: "fixed" max_iter: 0 test_interval: 1 '
-        f'snapshot_prefix: "w" {fields}'
+        'net: "net.prototxt" base_lr: 0 lr_policy: "fixed" test_interval: 1 '
+        f'max_iter: {iterations} snapshot_prefix: "w" {fields}'
     )
 
 
@@ -54,7 +54,8 @@ def confusion(scores, labels):
 
 def mean_iou(matrix):
     hits = matrix.diagonal()
-    return np.mean(hits / (matrix.sum(axis=0) + matrix.sum(axis=1) - hits))
+    unions = matrix.sum(axis=0) + matrix.sum(axis=1) - hits
+    return np.mean(hits[unions > 0] / unions[unions > 0])
 
 
 def log_loss(scores, labels):
