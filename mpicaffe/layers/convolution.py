@@ -8,6 +8,7 @@ from mpicaffe.core.blob import Blob
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations.convolution import ArrayConvolution
+from mpicaffe.engines.operations.pointwise import ScalingSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 from mpicaffe.layers.gradients import if_learned, learn_bias
@@ -138,25 +139,26 @@ class Deconvolution(_Filters):
     """The convolution from its top to its bottom, run backward."""
 
     def convolve(self, op: operations.Convolution, source: Blob, target: Blob) -> None:
-        x = source.values.read(op.layout).reshape(op.spec.output_shape)
-        y = target.values.write(op.layout).reshape(op.spec.input_shape)
+        x = source.values.read(*op.format).reshape(op.spec.output_shape)
+        y = target.values.write(*op.format).reshape(op.spec.input_shape)
         if x.size:
             op.backward(y, self.parameter(0), x, y, None)
         if len(self.blobs) > 1:
-            y += self.parameter(1).reshape(-1, *[1] * (y.ndim - 2))
+            by_channel = self.engine.prepare(ScalingSpec(y.shape, op.layout, 1, 2))
+            by_channel.shift(y, self.parameter(1), y)
 
     def differentiate(
         self, op: operations.Convolution, target: Blob, source: Blob, wanted: bool
     ) -> None:
         spec = op.spec
-        dy = target.grads.read(op.layout).reshape(spec.input_shape)
-        learn_bias(self, 1, dy)
+        dy = target.grads.read(*op.format).reshape(spec.input_shape)
+        learn_bias(self, 1, dy, op.layout)
         with if_learned(self, 0) as dweights:
             if dweights is not None:
-                x = source.values.read(op.layout).reshape(spec.output_shape)
+                x = source.values.read(*op.format).reshape(spec.output_shape)
                 op.backward(dy, self.parameter(0), x, None, dweights)
         if wanted:
-            dx = source.grads.write(op.layout).reshape(spec.output_shape)
+            dx = source.grads.write(*op.format).reshape(spec.output_shape)
             op.forward(dy, self.parameter(0), None, dx)
 
     def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
