@@ -29,6 +29,7 @@ def _suits_cudnn(spec: operations.ConvolutionSpec, engine: CudaEngine) -> bool:
     return _can_unfold(spec, engine) and engine.cudnn is not None
 
 
+operations.AverageSpec.register("cuda", update.Average)
 operations.BatchNormSpec.register("cuda", batch_norm.BatchNorm)
 operations.ConvolutionSpec.register("cuda", UnfoldedConvolution, when=_can_unfold)
 operations.ConvolutionSpec.register("cuda", CudnnConvolution, when=_suits_cudnn)
