@@ -5,7 +5,7 @@ import pytest
 
 from mpicaffe.errors import UserError
 from tests.support import gpu_checks
-from tests.support.cases import labelled_net
+from tests.support.cases import labelled_net, single_layer_net
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from tests.support.nets import make_net
 from tests.support.results import assert_close
@@ -63,3 +63,8 @@ def test_the_gpu_agrees(scores, is_weighted):
 def test_mistakes_are_refused(case, cause):
     with pytest.raises(UserError, match=f'layer "y".*{cause}'):
         make_net(loss_net((2, 3), **case))
+
+
+def test_a_softmax_reports_class_weights_as_ignored(logged):
+    make_net(single_layer_net("Softmax", (2, 2), "softmax_param", "class_weight: [1, 2]"))
+    assert "class_weight is ignored" in logged.text

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 import mpicaffe as caffe
+from mpicaffe.engines.operations import AverageSpec
 from mpicaffe.errors import UserError
 from mpicaffe.formats.snapshot_files import read_state
 from tests.support import cases
 from tests.support.cases import data_layer, layer, learned
 from tests.support.jobs import BASIC, NET, on_hosts, train_here
-from tests.support.nets import make_solver, parameters, write_job
+from tests.support.nets import engine, make_solver, parameters, write_job
 from tests.support.processes import run
 from tests.support.rank_jobs import scores_in
 from tests.support.results import assert_close, assert_same_bits, saved
@@ -42,6 +43,15 @@ def test_it_follows_every_kind_of_update_and_leaves_training_alone(options):
     assert_same_bits(weights(averaged), latest)
     for key, array in snapshot(averaged).items():
         assert_close(array, expected[key], 1e-6, key)
+
+
+def test_the_kernels_threads_cover_an_array_of_any_length_once():
+    average, values = np.random.default_rng(0).random((2, 200_003), np.float32)
+    expected, beyond = 0.75 * average + 0.25 * values, average[-1]
+    op = engine(threads=3).prepare(AverageSpec(0.75))
+    op.apply(average[:-1], values[:-1])
+    assert op.name == "compiled" and average[-1] == beyond
+    assert_close(average[:-1], expected[:-1], 1e-6)
 
 
 def test_a_resume_may_drop_it():
