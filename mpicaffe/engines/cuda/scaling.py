@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numpy import ndarray
@@ -12,7 +13,6 @@ from mpicaffe.engines.cuda.operation import OnDevice
 from mpicaffe.engines.operations import pointwise
 
 _WARP = 32
-_BLOCKS_PER_PROCESSOR = 12  # a whole number of turns, whether 2, 3, 4 or 6 fit on it at once
 _LEAST_ROWS = 8  # for each thread, to be worth loading its factors
 _SECTOR = 8  # floats that memory delivers together
 
@@ -51,11 +51,12 @@ def fits(spec: pointwise.ScalingSpec, engine: object) -> bool:
 
 
 class _Cover(NamedTuple):
-    """How the threads cover the matrices."""
+    """How a kernel's threads cover the matrices."""
 
     grid: tuple[int, int]
     block: tuple[int, int]
     width: int
+    settings: tuple[int, ...]  # its first arguments
 
 
 class Scaling(OnDevice, pointwise.Scaling):
@@ -91,7 +92,8 @@ class Scaling(OnDevice, pointwise.Scaling):
 
     def _scale(self, factors: ndarray | None, shifts: ndarray | None, *arrays: Any) -> None:
         if math.prod(self.spec.shape):
-            self._run("scale", self._cover(*arrays), factors, shifts, *arrays)
+            arguments = factors, shifts, *arrays
+            self._run("scale", self._cover("scale", arrays, arguments), *arguments)
 
     def _differentiate(
         self,
@@ -106,8 +108,8 @@ class Scaling(OnDevice, pointwise.Scaling):
             for total in wanted.values():
                 total.fill(0)
             return
-        cover, (sets, _, columns, shared) = self._cover(x, dy, dx), self._matrices
-        parts = cover.grid[1]
+        cover = self._cover("scale_backward", (x, dy, dx), (factors, x, dy, dx, *sums))
+        parts, (sets, _, columns, shared) = cover.grid[1], self._matrices
         if shared:
             parts, columns = parts * columns, 1
         if parts == 1 or not wanted:
@@ -122,17 +124,20 @@ class Scaling(OnDevice, pointwise.Scaling):
         sizes = sets * columns, parts, columns
         self.kernels.launch("add_parts", grid, block, *sizes, *pairs[0], *pairs[-1])
 
-    def _cover(self, *arrays: ndarray | None) -> _Cover:
-        sets, rows, columns, _ = self._matrices
-        width = vector_width(columns, *arrays)
-        tiles = blocks_for(columns // width, max(_WARP, THREADS // rows))
-        lanes = blocks_for(columns // width, tiles)
+    def _cover(self, kernel: str, images: Sequence[Any], arguments: Sequence[Any]) -> _Cover:
+        """`images` are those of the arguments that are shaped like x."""
+        sets, rows, columns, shared = self._matrices
+        width = vector_width(columns, *images)
+        vectors = columns // width
+        settings = rows, vectors, shared, self.spec.negatives_only
+        tiles = blocks_for(vectors, max(_WARP, THREADS // rows))
+        lanes = blocks_for(vectors, tiles)
         depth = min(rows, THREADS // lanes)
-        most = max(1, _BLOCKS_PER_PROCESSOR * self.engine.processors // (sets * tiles))
+        fitting = self.kernels.blocks_at_once(kernel, *settings, *arguments, width=width)
+        most = max(1, fitting * self.engine.processors // (sets * tiles))
         parts = min(most, blocks_for(rows, depth * _LEAST_ROWS))
-        return _Cover((sets * tiles, parts), (lanes, depth), width)
+        return _Cover((sets * tiles, parts), (lanes, depth), width, settings)
 
-    def _run(self, kernel: str, cover: _Cover, *arrays: ndarray | None) -> None:
-        (grid, block, width), (_, rows, columns, shared) = cover, self._matrices
-        settings = rows, columns // width, shared, self.spec.negatives_only
-        self.kernels.launch(kernel, grid, block, *settings, *arrays, width=width)
+    def _run(self, kernel: str, cover: _Cover, *arguments: ndarray | None) -> None:
+        grid, block, width, settings = cover
+        self.kernels.launch(kernel, grid, block, *settings, *arguments, width=width)

@@ -16,7 +16,7 @@ template <int MARGIN> struct Channels {
   INLINE Channels(const T* from, long long index, bool exists) {
     FROM_TO(n, -SIDE, SIDE + 1)
       if (exists && threadIdx.x + n < blockDim.x)  // unsigned, so not below 0 either
-        packs[SIDE + n] = ((const Pack<T>*)from)[index + n];
+        packs[SIDE + n] = fetch(from, index + n);
   }
   INLINE real operator[](int c) const {
     return widen(packs[(c + SIDE * V) / V].at[(c + SIDE * V) % V]);
