@@ -3,6 +3,7 @@
 import numpy as np
 
 from mpicaffe.errors import require
+from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Saves, register_layer
 from mpicaffe.layers.confusion import ClassCounts, ClassScorer
 from mpicaffe.layers.labels import count_labels
@@ -18,7 +19,9 @@ class Accuracy(ClassScorer):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.accuracy_param
-        self.per_class, self.top_k = options.per_class, options.top_k
+        self.per_class, self.top_k = options.per_class or bool(options.class_names), options.top_k
+        if self.phase == schema.TRAIN and self.param.include:  # otherwise a test has it too
+            self.report_ignored(options, ["per_class", "class_names"], "it is for tests")
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.accuracy_param

@@ -19,6 +19,12 @@ def class_names(net: Net, layer: ClassScorer) -> list[str]:
     return layer.class_names or next(fitting, None) or list(map(str, range(classes)))
 
 
+def empty_scores(layer: ClassScorer) -> "ClassScores":
+    """Before any batch, for the names that the scores will have."""
+    nothing = Confusion.of(layer.score_shape[1], np.empty(0, int))
+    return ClassScores(layer.param.top[0], [], nothing, layer.top_k == 1)
+
+
 @dataclass
 class ClassScores:
     """A class without labels has no accuracy, and no IoU unless it was guessed. Those are NaN, and

@@ -53,7 +53,10 @@ def make_exact(net: Net) -> bool:
 
 def describe_coverage(net: Net) -> Iterator[str]:
     """A line for each finite source."""
-    for layer in _extents(net):
+    layers = _extents(net)
+    if not layers:
+        yield f"The test read {net.cursor.round_size} batches of data that have no known end"
+    for layer in layers:
         records, seen = len(layer.source), net.cursor.round_size * layer.batch_size
         whole = f'the {records} records of "{layer.param.name}"'
         if layer.reads_once or seen == records:

@@ -10,11 +10,13 @@ from mpicaffe.formats.schema import SolverParameter
 from mpicaffe.layers.confusion import ClassScorer
 from mpicaffe.log import log
 from mpicaffe.net.node import Node
+from mpicaffe.solvers.class_scores import empty_scores
 from mpicaffe.solvers.coverage import batches_per_test
 from mpicaffe.solvers.evaluators import Evaluation
 
 # For an output whose layer does not tell: the words in its name that do.
 _WORDS = {"loss": -1, "error": -1, "err": -1, "accuracy": 1, "acc": 1, "iou": 1, "miou": 1}
+_OF_CLASSES = re.compile(r"/(mean_\w+|(iou/)?class\d+)$")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def check_best_options(param: SolverParameter) -> None:
 def find_criterion(param: SolverParameter, nodes: Sequence[Node]) -> Criterion:
     """`nodes` are the test net's."""
     output = param.keep_best
-    _require_known(output, _single_scores(nodes))
+    _require_known(output, _single_scores(nodes, output))
     if param.HasField("best_mode"):
         return Criterion(output, 1 if param.best_mode == SolverParameter.MAX else -1)
     words = re.findall("[a-z]+", output.lower())
@@ -63,8 +65,8 @@ def find_criterion(param: SolverParameter, nodes: Sequence[Node]) -> Criterion:
     return Criterion(output, signs.pop())
 
 
-def _single_scores(nodes: Sequence[Node]) -> list[str]:
-    """The names of the scores that a test will give as one number each."""
+def _single_scores(nodes: Sequence[Node], wanted: str) -> list[str]:
+    """The scores that a test will give as one number each, without the unwanted classes'."""
     unread: dict[str, bool] = {}
     means = []
     for node in nodes:
@@ -74,8 +76,8 @@ def _single_scores(nodes: Sequence[Node]) -> list[str]:
         for name, blob in zip(param.top, node.top, strict=False):
             unread[name] = blob.count == 1 or param.type == "DetectionEvaluate"
         if isinstance(layer, ClassScorer) and layer.per_class:
-            kinds = ("mean_per_class", "mean_iou")[: 1 + (layer.top_k == 1)]
-            means += [f"{param.top[0]}/{kind}" for kind in kinds]
+            scores = empty_scores(layer)
+            means += [*scores.means(), *scores.by_class().keys() & {wanted}]
     return sorted(name for name, is_single in unread.items() if is_single) + means
 
 
@@ -84,7 +86,7 @@ def _signs_by_layer(output: str, nodes: Sequence[Node]) -> set[int]:
     for node in reversed(nodes):
         param = node.layer.param
         is_score = isinstance(node.layer, ClassScorer) or param.type == "DetectionEvaluate"
-        if is_score and {output, output.rpartition("/mean_")[0]}.intersection(param.top):
+        if is_score and {output, _OF_CLASSES.sub("", output)}.intersection(param.top):
             return {1}
         if output in param.top:
             weight = node.loss_weights[list(param.top).index(output)]

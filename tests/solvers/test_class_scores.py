@@ -87,6 +87,15 @@ def test_a_solver_logs_only_the_worst_of_many_classes(logged):
     assert '"acc" in its 10 worst classes of 50:' in logged.messages
 
 
+def test_the_best_may_be_chosen_by_one_class():
+    scores, labels = guesses(20, 3)
+    fields = 'test_iter: 2 keep_best: "hits/class2"'
+    text = scored(10, scores, labels) + accuracy(tops="hits")
+    make_solver(solver_text(fields, 1), text, "reference").solve()
+    row = confusion(scores, labels)[2]
+    assert json.loads(Path("w_best.json").read_text())["value"] == row[2] / row.sum()
+
+
 def test_a_database_names_the_classes():
     write_lmdb("db", [datum(np.eye(2, dtype=np.uint8)[i].reshape(2, 1, 1), i) for i in (0, 1)])
     Path("db/classes.txt").write_text("cat\nd\x1bog\n")
