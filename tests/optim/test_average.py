@@ -104,11 +104,12 @@ def test_a_script_trains_the_weights_and_saves_their_average():
     assert np.array_equal(held, steps[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "hosts", "method"),
     [
         (2, 2, "an optimiser sharded over 2 ranks"),
-        pytest.param(4, 2, "which shard the optimiser", marks=pytest.mark.slow),
+        (4, 2, "which shard the optimiser"),
     ],
 )
 def test_its_shards_are_gathered_for_tests_and_snapshots(ranks, hosts, method, logged):
