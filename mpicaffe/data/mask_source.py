@@ -88,7 +88,7 @@ class MaskSource(LabelMapSource):
             if 0 <= label < scorer.classes or label == scorer.ignore_label:
                 continue
             if label != self._options.ignore_label:
-                advice = "if the masks hold other numbers, list those in class_value"
+                advice = "make it the ignore_label, or list the classes' numbers in class_value"
             elif scorer.ignore_label is None:
                 advice = f"give that layer ignore_label: {label}"
             else:

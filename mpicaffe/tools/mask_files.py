@@ -52,12 +52,12 @@ class MaskFiles:
                 mask.putpalette(palette.tobytes())
             self._save(mask, target)
         if self._overlays and (target := self._overlays.take(path)):
-            self._save(Image.fromarray(self._overlay(read_image(path), labels, palette)), target)
+            self._save(Image.fromarray(self._overlay(read_image(path, color=False), labels, palette)), target)
 
     def _overlay(self, image: np.ndarray, labels: np.ndarray, palette: np.ndarray) -> np.ndarray:
-        """R, G, B."""
+        """R, G, B. The image is grey, so that its own colours cannot pass for a class's."""
         colours, zoom = palette[labels], zoom_for(image)
-        rgb = opencv().cvtColor(image, opencv().COLOR_BGR2RGB)
+        rgb = opencv().cvtColor(image, opencv().COLOR_GRAY2RGB)
         picture = enlarge(opencv().addWeighted(rgb, 1 - _OPACITY, colours, _OPACITY, 0), zoom)
         present = np.flatnonzero(np.bincount(labels.ravel())).tolist()
         entries = [(self._captions[label], palette[label].tolist()) for label in present]

@@ -162,8 +162,10 @@ def test_a_mask_moves_with_its_image(transform, phase):
     assert len(np.unique(labels, axis=0)) > (4 if phase == schema.TRAIN else 1)
 
 
-def test_a_resized_mask_is_not_shifted():
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_resized_mask_is_not_shifted(dtype):
     write_pairs(blocks(), shade=20)
+    Image.fromarray(blocks()[0].astype(dtype)).save("masks/0.png")
     data, labels = batch(reader("new_height: 9 new_width: 13"))
     assert abs(data[:, :1] - 20 * labels).max() <= 20 * (4 + 1) / 2
 

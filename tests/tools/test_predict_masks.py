@@ -9,8 +9,11 @@ from PIL import Image
 from mpicaffe.errors import UserError
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.contents import LayerWeights, Weights
+from tests.support import fake_gpu
 from tests.support.cases import inputs, layer, learned
+from tests.support.gpu_fixtures import needs_compiler
 from tests.support.mask_files import COLORS, reader, write_pairs
+from tests.support.processes import run
 from tests.support.tool_cases import call
 
 SCORE = learned("Convolution", "data", "score", 3, "kernel_size: 1")
@@ -126,4 +129,16 @@ def test_predictions_are_replaced_only_if_that_is_asked():
     with pytest.raises(UserError, match="--overwrite replaces it"):
         predict(DEPLOY, "--masks=out", *FLAGS)
     predict(DEPLOY, "--masks=out", "--overwrite", *FLAGS)
+    assert np.array_equal(Image.open("out/0.png"), truth(4))
+
+
+@pytest.mark.slow
+@needs_compiler
+def test_a_gpu_reads_masks_and_predicts_them():
+    accuracy = layer("Accuracy", "score label", "accuracy", "accuracy_param { ignore_label: 255 }")
+    Path("net").write_text(reader("", SCALED + "crop_size: 10") + SCORE + accuracy)
+    on_gpu = {"env": fake_gpu.environment()}
+    log = run("test", "--model=net", "--weights=weights", "--gpu=0", **on_gpu)
+    assert "] accuracy = 1\n" in log
+    run("predict", "net", "weights", "images", "--masks=out", "--gpu=0", **on_gpu)
     assert np.array_equal(Image.open("out/0.png"), truth(4))
