@@ -52,7 +52,8 @@ class MaskFiles:
                 mask.putpalette(palette.tobytes())
             self._save(mask, target)
         if self._overlays and (target := self._overlays.take(path)):
-            self._save(Image.fromarray(self._overlay(read_image(path, color=False), labels, palette)), target)
+            picture = self._overlay(read_image(path, color=False), labels, palette)
+            self._save(Image.fromarray(picture), target)
 
     def _overlay(self, image: np.ndarray, labels: np.ndarray, palette: np.ndarray) -> np.ndarray:
         """R, G, B. The image is grey, so that its own colours cannot pass for a class's."""
