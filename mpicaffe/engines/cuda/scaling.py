@@ -67,13 +67,13 @@ class Scaling(OnDevice, pointwise.Scaling):
         self.format = self.format._replace(layout=self.layout)
 
     def forward(self, x: ndarray, factors: ndarray, shifts: ndarray | None, y: ndarray) -> None:
-        self._scale(factors, shifts, x, None, y)
+        self._pass("scale", (self.spec.negatives_only, factors, shifts), x, y)
 
     def axpy(self, x: ndarray, factors: ndarray, addend: ndarray, y: ndarray) -> None:
-        self._scale(factors, None, x, addend, y)
+        self._pass("axpy", (factors,), x, addend, y)
 
     def shift(self, x: ndarray, shifts: ndarray, y: ndarray) -> None:
-        self._scale(None, shifts, x, None, y)
+        self._pass("scale", (False, None, shifts), x, y)
 
     def backward(
         self,
@@ -90,10 +90,10 @@ class Scaling(OnDevice, pointwise.Scaling):
     def backward_shifts(self, dy: ndarray, dshifts: ndarray) -> None:
         self._differentiate(None, None, dy, None, [None, dshifts])
 
-    def _scale(self, factors: ndarray | None, shifts: ndarray | None, *arrays: Any) -> None:
-        if math.prod(self.spec.shape):
-            arguments = factors, shifts, *arrays
-            self._run("scale", self._cover("scale", arrays, arguments), *arguments)
+    def _pass(self, kernel: str, operands: Sequence[Any], *images: ndarray) -> None:
+        if images[0].size:
+            arguments = *operands, *images
+            self._run(kernel, self._cover(kernel, images, arguments), *arguments)
 
     def _differentiate(
         self,
@@ -108,16 +108,17 @@ class Scaling(OnDevice, pointwise.Scaling):
             for total in wanted.values():
                 total.fill(0)
             return
-        cover = self._cover("scale_backward", (x, dy, dx), (factors, x, dy, dx, *sums))
+        given = self.spec.negatives_only, factors, x, dy, dx
+        cover = self._cover("scale_backward", (x, dy, dx), (*given, *sums))
         parts, (sets, _, columns, shared) = cover.grid[1], self._matrices
         if shared:
             parts, columns = parts * columns, 1
         if parts == 1 or not wanted:
-            self._run("scale_backward", cover, factors, x, dy, dx, *sums)
+            self._run("scale_backward", cover, *given, *sums)
             return
         partial = self.engine.scratch("work", 2 * sets * parts * columns).reshape(2, -1)
         targets = (partial[index] if index in wanted else None for index in range(2))
-        self._run("scale_backward", cover, factors, x, dy, dx, *targets)
+        self._run("scale_backward", cover, *given, *targets)
         pairs = [(partial[index], total) for index, total in wanted.items()]
         lanes = 1 if shared else _SECTOR if parts > _SECTOR else THREADS
         grid, block = (blocks_for(sets * columns, lanes), len(pairs)), (lanes, THREADS // lanes)
@@ -129,7 +130,7 @@ class Scaling(OnDevice, pointwise.Scaling):
         sets, rows, columns, shared = self._matrices
         width = vector_width(columns, *images)
         vectors = columns // width
-        settings = rows, vectors, shared, self.spec.negatives_only
+        settings = rows, vectors, shared
         tiles = blocks_for(vectors, max(_WARP, THREADS // rows))
         lanes = blocks_for(vectors, tiles)
         depth = min(rows, THREADS // lanes)
@@ -138,6 +139,6 @@ class Scaling(OnDevice, pointwise.Scaling):
         parts = min(most, blocks_for(rows, depth * _LEAST_ROWS))
         return _Cover((sets * tiles, parts), (lanes, depth), width, settings)
 
-    def _run(self, kernel: str, cover: _Cover, *arguments: ndarray | None) -> None:
+    def _run(self, kernel: str, cover: _Cover, *arguments: Any) -> None:
         grid, block, width, settings = cover
         self.kernels.launch(kernel, grid, block, *settings, *arguments, width=width)

@@ -24,19 +24,28 @@ struct Place {
   }
 };
 
-// `factors`, `shifts` and `addend` may be null.
+// `factors` and `shifts` may be null.
 KERNEL scale(int rows, int vectors, int shared, int negatives_only, const real* factors,
-             const real* shifts, const T* x, const T* addend, T* y) {
+             const real* shifts, const T* x, T* y) {
   const Place place(rows, vectors);
   if (place.column >= vectors) return;
   const Vector factor = place.own(factors, vectors, shared, 1);
   const Vector shift = place.own(shifts, vectors, shared, 0);
+  sweep<1>(rows, vectors, FIRST_TO_LAST, {place.in(x)}, [&](Item<1>& item) {
+    Vector& v = item.of[0];
+    EACH(k) v.at[k] = v.at[k] * (negatives_only && v.at[k] > 0 ? 1 : factor.at[k]) + shift.at[k];
+    store(y, place.origin + item.index, v);
+  });
+}
+
+KERNEL axpy(int rows, int vectors, int shared, const real* factors, const T* x, const T* addend,
+            T* y) {
+  const Place place(rows, vectors);
+  if (place.column >= vectors) return;
+  const Vector factor = place.own(factors, vectors, shared, 1);
   sweep<2>(rows, vectors, FIRST_TO_LAST, {place.in(x), place.in(addend)}, [&](Item<2>& item) {
-    Vector v;
-    EACH(k) {
-      const real a = item.of[0].at[k];
-      v.at[k] = a * (negatives_only && a > 0 ? 1 : factor.at[k]) + shift.at[k] + item.of[1].at[k];
-    }
+    Vector& v = item.of[0];
+    EACH(k) v.at[k] = v.at[k] * factor.at[k] + item.of[1].at[k];
     store(y, place.origin + item.index, v);
   });
 }
