@@ -34,7 +34,7 @@ def image_layer(batch_size, options=""):
             Path(f"{number}.ppm").write_bytes(b"P6 12 12 255\n" + pixels.tobytes())
             lines.append(f"{number}.ppm {number % 3}\n")
         Path("images.txt").write_text("".join(lines))
-    transform = "scale: 0.01 crop_size: 10 mirror: true mean_value: [100, 90, 110]"
+    transform = "crop_size: 10 mirror: true mean_value: [100, 90, 110] std_value: [90, 100, 110]"
     source = f'image_data_param {{ source: "images.txt" batch_size: {batch_size} }}'
     return layer(
         "ImageData", "", "data label", f"{source} transform_param {{ {transform} }} {options}"

@@ -115,7 +115,7 @@ class Choice:
         tolerance, differs = _TOLERANCES[engine.precision] * deviation, engine.zeros(1, np.int32)
         compared = found, arrays[result]
         engine.kernels.each("flag_differences", found.size, tolerance, *compared, differs)
-        return not differs.get()[0]
+        return not engine.to_host(differs)[0]
 
     def _run(self, offer: Offer, arrays: dict[str, Any]) -> None:
         workspace = self._engine.scratch("work", offer.workspace, np.uint8)
