@@ -12,7 +12,7 @@ classes = json.loads(model.get_modelmeta().custom_metadata_map["classes"])
 
 # What transform_param does in net.prototxt.
 image = cv2.resize(cv2.imread(sys.argv[1], cv2.IMREAD_GRAYSCALE), (28, 28))
-data = (image.reshape(1, 1, 28, 28).astype(np.float32) - 73) * 0.0078125
+data = (image.reshape(1, 1, 28, 28).astype(np.float32) - 73) / 91
 
 (prob,) = model.run(["prob"], {"data": data})
 print(f"{prob.max():.4f}", classes[prob.argmax()])

@@ -44,12 +44,17 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert "10 label(s)" in outputs["inspect"] and "ankle boot" in outputs["inspect"]
     mean = float(re.search(r"mean_value channel \[0\]: (\S+)", outputs["compute_image_mean"])[1])
     assert f"mean_value: {round(mean)} " in Path("net.prototxt").read_text()
+    deviation = float(re.search(r"std_value[^:]*: (\S+)", outputs["compute_image_mean"])[1])
+    assert f"std_value: {round(deviation)} " in Path("net.prototxt").read_text()
     assert "stopped early" in outputs["stopped"] and "Resuming from" in outputs["train"]
     reports = list(map(json.loads, Path("output/metrics.jsonl").read_text().splitlines()))
     assert [r["iteration"] for r in reports if r["phase"] == "train"] == list(range(0, 3000, 100))
     promised = float(re.search(r"accuracy of about (0\.\d+)", text)[1])
     assert reports[-1]["outputs"]["accuracy"] == pytest.approx(promised, abs=0.02)
     assert Path("output/training.png").stat().st_size > 10_000
+    best = json.loads(Path("output/clothes_best.json").read_text())["value"]
+    assert f"accuracy = {best:g}" in outputs["test"] and "ankle boot" in outputs["test"]
+    assert Path("output/confusion.png").stat().st_size > 10_000
     score, name = re.search(r"\.png\t(\S+)\t\d\t(.*)", outputs["predict"]).groups()
     exported = outputs["run_onnx.py"].split()[-2:]
     assert name == exported[1] == "shirt" and float(exported[0]) == pytest.approx(
