@@ -85,6 +85,8 @@ def _chains():
 def _solvers(visible=()):
     for name in cases.SOLVER_CASES:
         yield name, gpu_training.check_solver, name, "LeNet", "float64", visible
+    if not visible:
+        yield "the recipe", gpu_training.check_recipe, "float64"
 
 
 # The longest come first, so that no core is left with one at the end.

@@ -129,6 +129,22 @@ def check_solver(name, net, precision, visible=()):
     assert_agree(found, trained(reference()), 5 * TOLERANCES[precision])
 
 
+def check_recipe(precision):
+    """AdamW, label smoothing and class weights, by the moving average that they lead to."""
+    loss = "loss_param { label_smoothing: 0.1 } softmax_param { class_weight: [1, 2, 0.5] }"
+    net = residual_net(6).replace('top: "loss"', f'top: "loss" {loss}')
+    assert loss in net
+    write_job(net, 'type: "AdamW" base_lr: 0.01 lr_policy: "cosine" ema_decay: 0.7 delta: 1e-3')
+
+    def average(on):
+        solver = make_solver(on)
+        solver.step(10)
+        with solver.optimizer.averaged([solver.net]):
+            return {key: array.copy() for key, array in weights(solver).items()}
+
+    assert_agree(average(engine(precision)), average(reference()), 5 * TOLERANCES[precision])
+
+
 class PipedWorld(Communicator):
     """What the exchange needs of a communicator, for one or two ranks and without MPI."""
 
