@@ -101,6 +101,11 @@ class Swish(Activation):
         return (self.param.swish_param.beta,)
 
 
+@register_layer("HardSwish", is_replaceable=True)
+class HardSwish(Activation):
+    function = "hard_swish"
+
+
 @register_layer("ELU")
 class ELU(Activation):
     reads = ("elu_param",)

@@ -31,7 +31,7 @@ _IDENTITY: Map = (None, 1, 0)
 PASS_THROUGH_LAYERS = [
     *("AbsVal", "BNLL", "BatchNorm", "Bias", "Clip", "Dropout", "ELU", "Eltwise", "Exp", "LRN"),
     *("Log", "MVN", "PReLU", "Power", "ReLU", "Scale", "Sigmoid", "Split", "Swish", "TanH"),
-    "Threshold",
+    *("HardSwish", "Threshold"),
 ]
 
 

@@ -29,6 +29,15 @@ def clip(dice):
     return case, np.vectorize(lambda x: float(max(low, min(x, high))))
 
 
+def pad(dice):
+    top, left, bottom, right = (dice.pick(0, 1, 3) for _ in range(4))
+    value = dice.pick(0, -1.5)
+    options = block("pad", top=top, left=left, bottom=bottom, right=right, value=value)
+    widths = (0, 0), (0, 0), (top, bottom), (left, right)
+    case = Case("Pad", options, {"x": [2, dice.pick(1, 3), 4, 5]})
+    return case, lambda x: np.pad(x, widths, constant_values=value)
+
+
 def axpy(dice):
     shape = [2, dice.pick(3, 19), *dice.sizes(2, 1, 4)]
     bottoms = {"a": shape[:2] + dice.pick([], [1, 1]), "x": shape, "z": shape}
@@ -86,6 +95,7 @@ def interp(options, sizes, crop=(0, 7), shape=(7, 5), **like):
 FORMULAS = {
     "Swish": swish,
     "Clip": clip,
+    "Pad": pad,
     "Axpy": axpy,
     "ShuffleChannel": shuffle_channel,
     "ConvolutionDepthwise": depthwise("ConvolutionDepthwise"),
@@ -124,6 +134,19 @@ def test_gradients_match_finite_differences(kind, engine, visible):
         in_place = kind in ("Swish", "Clip") and visible == ()
         options = {"engine": engine, "visible": visible, "in_place": in_place}
         assert_gradients_match_differences(name, case, **options)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("top", ["x", "y"])
+def test_hard_swish_has_pytorchs_values_and_slopes(top, engine):
+    text = inputs(x=(1, 7)) + layer("HardSwish", "x", top, name="tested")
+    net = make_net(f"force_backward: true {text}", engine)
+    net.blobs["x"].data[...] = [-9, -3, -1.5, 0, 1.5, 3, 9]
+    net.forward()
+    assert_close(net.blobs[top].data, np.array([[0, 0, -0.375, 0, 1.125, 3, 9]]))
+    net.blobs[top].diff[...] = 2
+    net.backward()
+    assert_close(net.blobs["x"].diff, np.array([[0, 0, 0, 1, 2, 2, 2]]))
 
 
 STOCHASTIC = "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 2 }"

@@ -64,7 +64,10 @@ _FIXED_CASES = {
     "ConvolutionDepthwise": Case("ConvolutionDepthwise", _DEPTHWISE, _IMAGE),
     "DepthwiseConvolution": Case("DepthwiseConvolution", _DEPTHWISE, _IMAGE),
     "Dropout": Case("Dropout", "", _IMAGE),
+    "HardSwish": Case("HardSwish", "", _IMAGE),
     "Interp": Case("Interp", "interp_param { zoom_factor: 3 }", _IMAGE),
+    "Pad": Case("Pad", "pad_param { top: 1 right: 2 }", _IMAGE),
+    "Pad with a value": Case("Pad", "pad_param { left: 1 bottom: 2 value: -1.5 }", _IMAGE),
     "Parameter": Case("Parameter", "parameter_param { shape { dim: 3 } }", {}),
     "Pooling at random": Case(
         "Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 2 }", _POSITIVE

@@ -6,6 +6,7 @@ WIDE, TALL, ODD = (3, 264, 5, 4), (2, 24, 31, 29), (2, 5, 7, 3)
 BIAS = "scale_param { bias_term: true }"
 ACTIVATIONS = {
     **dict.fromkeys(("Sigmoid", "TanH", "BNLL", "AbsVal"), ""),
+    "HardSwish": "",
     "Swish": "swish_param { beta: 0.7 }",
     "ELU": "elu_param { alpha: 0.4 }",
     "Clip": "clip_param { min: -0.5 max: 0.75 }",

@@ -68,7 +68,18 @@ KERNELS = {
     "average_pooling": cases.pooling_net(SHAPE, "pool: AVE kernel_size: 3 stride: 2"),
     **{
         kind: inputs(x=SHAPE) + layer(kind, "x", "y")
-        for kind in ["ReLU", "PReLU", "ELU", "Sigmoid", "TanH", "Swish", "BNLL", "LRN", "Dropout"]
+        for kind in [
+            "ReLU",
+            "PReLU",
+            "ELU",
+            "Sigmoid",
+            "TanH",
+            "Swish",
+            "HardSwish",
+            "BNLL",
+            "LRN",
+            "Dropout",
+        ]
     },
 }
 

@@ -39,6 +39,8 @@ def unary(kind, options, shape=IMAGE):
 
 MORE = {
     "swish": unary("Swish", "swish_param { beta: 0.7 }"),
+    "hard_swish": unary("Power", "power_param { scale: 3 }") + layer("HardSwish", "y", "z"),
+    "pad": unary("Pad", "pad_param { top: 1 bottom: 2 right: 3 value: -1 }"),
     "clip": unary("Clip", "clip_param { min: -0.5 max: 0.25 }"),
     "floor": cases.pooling_net(
         (1, 2, 8, 6), "pool: AVE kernel_size: 3 stride: 2 round_mode: FLOOR"
@@ -146,6 +148,15 @@ def compare(text, weights=None, engine="reference", deep=False):
         for array in outputs.values():
             assert np.ptp(array, axis=0).max() > 0.01 * np.abs(array).max()
     return is_free
+
+
+@pytest.mark.parametrize("kind", ["HardSwish", "Pad"])
+def test_a_plugins_layer_is_not_exported_as_its_built_in_namesake(kind, monkeypatch):
+    monkeypatch.setattr(LAYERS, "_entries", dict(LAYERS._entries))
+    LAYERS.register(kind)(type("Mine", (LAYERS["TanH"],), {"__module__": "plugin"}))
+    Path("net.prototxt").write_text(unary(kind, ""))
+    with pytest.raises(UserError, match="is a plugin's layer"):
+        call("export_onnx", "net.prototxt", "--output=net.onnx")
 
 
 def test_every_inference_layer_is_covered_and_tested():

@@ -5,12 +5,12 @@ from numpy import ndarray
 from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.exponentials import expm1, sigmoid, softplus, tanh
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
+from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import pointwise
 
-FUNCTIONS = ("sigmoid", "tanh", "swish", "elu", "softplus")
-_SIGMOID, _TANH, _SWISH, _ELU = range(4)
+FUNCTIONS = ("sigmoid", "tanh", "swish", "elu", "clip", "hard_swish", "softplus")
+_SIGMOID, _TANH, _SWISH, _ELU, _CLIP, _HARD_SWISH = range(6)
 
 
 class Activation(pointwise.Activation):
@@ -22,9 +22,10 @@ class Activation(pointwise.Activation):
     def backward(self, known: ndarray, dy: ndarray, dx: ndarray) -> None:
         _activate_back(*self._settings(dy), flat(known), flat(dy), flat(dx))
 
-    def _settings(self, array: ndarray) -> tuple[int, int, float]:
+    def _settings(self, array: ndarray) -> tuple[int, int, float, float]:
         function = FUNCTIONS.index(self.spec.function)
-        return parts_for(self.engine, array.size), function, float(self.spec.constant)
+        constants = float(self.spec.constant), float(self.spec.limit)
+        return parts_for(self.engine, array.size), function, *constants
 
 
 class LSTMCell(pointwise.LSTMCell):
@@ -45,7 +46,7 @@ class LSTMCell(pointwise.LSTMCell):
 
 @kernel
 def _activate(
-    part: int, parts: int, function: int, constant: float, x: ndarray, y: ndarray
+    part: int, parts: int, function: int, constant: float, limit: float, x: ndarray, y: ndarray
 ) -> None:
     for i in own_vectors(len(y), part, parts):
         rest = len(y) - i
@@ -58,6 +59,10 @@ def _activate(
             result = value * sigmoid(value * constant)
         elif function == _ELU:
             result = where(value > 0, value, expm1(value) * constant)
+        elif function == _CLIP:
+            result = where(value < constant, constant, where(value > limit, limit, value))
+        elif function == _HARD_SWISH:
+            result = value * where(value < -3, 0, where(value > 3, 1, fma(value, 1 / 6, 0.5)))
         else:
             result = softplus(value)
         store(y, i, result, rest)
@@ -65,7 +70,14 @@ def _activate(
 
 @kernel
 def _activate_back(
-    part: int, parts: int, function: int, constant: float, known: ndarray, dy: ndarray, dx: ndarray
+    part: int,
+    parts: int,
+    function: int,
+    constant: float,
+    limit: float,
+    known: ndarray,
+    dy: ndarray,
+    dx: ndarray,
 ) -> None:
     for i in own_vectors(len(dx), part, parts):
         rest = len(dx) - i
@@ -79,6 +91,12 @@ def _activate_back(
             slope = gate * fma(value * constant, 1 - gate, 1)
         elif function == _ELU:
             slope = where(value > 0, 1, fma(expm1(value), constant, constant))
+        elif function == _CLIP:
+            is_number = where(value == value, splat(dx, 1), 0)
+            slope = where(value < constant, 0, where(value > limit, 0, is_number))
+        elif function == _HARD_SWISH:
+            slope = where(value < -3, 0, where(value > 3, 1, fma(value, 1 / 3, 0.5)))
+            slope = where(value == -3, 0, where(value == 3, 1, slope))
         else:
             slope = sigmoid(value)
         store(dx, i, load(dy, i, rest) * slope, rest)

@@ -12,7 +12,9 @@ from mpicaffe.engines.base import Engine, Operation, Spec
 from mpicaffe.engines.layout import Layout, Shape
 from mpicaffe.engines.operations.elementwise import Sum, SumSpec
 
-Function = Literal["sigmoid", "tanh", "swish", "elu", "softplus", "abs", "clip", "relu6"]
+Function = Literal[
+    "sigmoid", "tanh", "swish", "elu", "softplus", "abs", "clip", "relu6", "hard_swish"
+]
 
 
 def _sigmoid(xp: Any, x: ndarray) -> ndarray:
@@ -50,6 +52,8 @@ class Activation(Operation[ActivationSpec]):
                 xp.minimum(xp.maximum(x, x * constant), 6, out=y)
             case "relu6":
                 xp.clip(x, 0, 6, out=y)
+            case "hard_swish":
+                y[...] = x * xp.clip(x / 6 + 0.5, 0, 1)
 
     def backward(self, known: ndarray, dy: ndarray, dx: ndarray) -> None:
         """`known` is y for sigmoid, tanh and relu6, and x for the others."""
@@ -73,6 +77,8 @@ class Activation(Operation[ActivationSpec]):
             case "relu6":
                 passes = (known > 0) & (known < 6)
                 slope = xp.where(known > 0, passes, constant) if constant else passes
+            case "hard_swish":
+                slope = xp.where(known <= -3, 0, xp.where(known >= 3, 1, known / 3 + 0.5))
         xp.multiply(dy, slope, out=dx)
 
 

@@ -14,8 +14,8 @@ Map = tuple[np.ndarray, np.ndarray]
 
 _ONES = np.array([Fraction(1)] * 2)
 _KEEP_PLACES = frozenset(
-    """AbsVal BN BNLL BatchNorm Bias Clip Concat Dropout ELU Eltwise Exp LRN Log MVN PReLU Power
-    ReLU Scale Sigmoid Softmax Split Swish TanH Threshold""".split()  # noqa: SIM905
+    """AbsVal BN BNLL BatchNorm Bias Clip Concat Dropout ELU Eltwise Exp HardSwish LRN Log MVN PReLU
+    Power ReLU Scale Sigmoid Softmax Split Swish TanH Threshold""".split()  # noqa: SIM905
 )
 _ADVICE = "give every Crop its offset in crop_param, or --dialect bvlc for an offset of 0"
 

@@ -11,7 +11,13 @@ from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.tools.onnx_export.graph import FLOAT, Graph, LayerInfo, converts, count, fixed
 
-_PLAIN = {"Sigmoid": "Sigmoid", "TanH": "Tanh", "AbsVal": "Abs", "BNLL": "Softplus"}
+_PLAIN = {
+    "AbsVal": "Abs",
+    "BNLL": "Softplus",
+    "HardSwish": "HardSwish",
+    "Sigmoid": "Sigmoid",
+    "TanH": "Tanh",
+}
 
 
 @converts(*_PLAIN)

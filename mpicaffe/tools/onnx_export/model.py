@@ -129,6 +129,7 @@ def _convert(
         with located(describe(param)):
             convert = _converter(param)
             assert convert, "check_layer_types comes first"
+            require(node.layer.is_built_in, "is a plugin's layer, which cannot be exported")
             require(
                 not graph.varying.keys() & info.inputs,
                 "reads a blob whose size depends on the data; --blobs can end the model there",

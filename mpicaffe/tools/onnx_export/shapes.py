@@ -66,6 +66,13 @@ def _crop(graph: Graph, info: LayerInfo) -> str:
     return graph.cut(info.x, axis, starts.tolist(), (starts + sizes).tolist())
 
 
+@converts("Pad")
+def _pad(graph: Graph, info: LayerInfo) -> str:
+    options = info.param.pad_param
+    pads = graph.integers(0, 0, options.top, options.left, 0, 0, options.bottom, options.right)
+    return graph.op("Pad", info.x, pads, options.value)
+
+
 @converts("Tile")
 def _tile(graph: Graph, info: LayerInfo) -> str:
     repeats = [1] * len(info.shape)

@@ -15,7 +15,7 @@ pytestmark = needs_compiler
     "kernel",
     [
         *("strided", "sum", "batch_norm", "frozen_norm", "lone_maxima", "ReLU", "LRN", "Dropout"),
-        *("ELU", "Sigmoid", "TanH", "Swish", "BNLL"),
+        *("ELU", "Sigmoid", "TanH", "Swish", "HardSwish", "BNLL"),
     ],
 )
 def test_values_that_are_not_finite_pass_as_through_the_reference(kernel, value):

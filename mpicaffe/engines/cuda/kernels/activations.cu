@@ -2,7 +2,7 @@
 // An output may be one of the inputs.
 
 // In the order of `Function` in operations/pointwise.py.
-enum Function { SIGMOID, TANH, SWISH, ELU, SOFTPLUS, ABS, CLIP, RELU6 };
+enum Function { SIGMOID, TANH, SWISH, ELU, SOFTPLUS, ABS, CLIP, RELU6, HARD_SWISH };
 
 // The switch stands outside the loop, so that a thread works on all of its elements at once.
 #define CASE(function, result) \
@@ -35,6 +35,7 @@ KERNEL activate(int count, int function, real constant, real limit, const T* x, 
     CASE(ABS, fabs(a));
     CASE(CLIP, clamp(a, constant, limit));
     CASE(RELU6, constant && a < 0 ? constant * a : clamp(a, 0, 6));
+    CASE(HARD_SWISH, a * clamp(a * (real)(1.0 / 6) + (real)0.5, 0, 1));
   }
   store(y, i, v);
 }
@@ -52,6 +53,7 @@ KERNEL activate_backward(int count, int function, real constant, real limit, con
     CASE(ABS, a > 0 ? 1 : a < 0 ? -1 : a);
     CASE(CLIP, a >= constant && a <= limit);
     CASE(RELU6, a > 0 ? (real)(a < 6) : constant);
+    CASE(HARD_SWISH, a <= -3 ? 0 : a >= 3 ? 1 : a * (real)(1.0 / 3) + (real)0.5);
   }
   EACH(k) g.at[k] *= v.at[k];
   store(dx, i, g);
