@@ -76,7 +76,7 @@ class Pooling(_Pools):
         else:
             kernel = per_axis(options, "kernel_size", 2, default=None, least=1)
         require(pad[0] < kernel[0] and pad[1] < kernel[1], "pad must be smaller than the kernel")
-        spec = _describe(shape, options.pool, kernel, stride, pad, rounds_up=self._rounds_up)
+        spec = pooling_spec(shape, options.pool, kernel, stride, pad, rounds_up=self._rounds_up)
         require(
             min(spec.output_shape[2:]) > 0,
             f"{self.describe_bottoms(bottom)}, "
@@ -128,7 +128,7 @@ class SPP(_Pools):
                 pad[0] < kernel[0] and pad[1] < kernel[1],
                 f"{self.describe_bottoms(bottom)}, which does not divide into {bins}x{bins} bins",
             )
-            spec = _describe(shape, options.pool, kernel, kernel, pad, rounds_up=True)
+            spec = pooling_spec(shape, options.pool, kernel, kernel, pad, rounds_up=True)
             self._levels.append(self.prepare(spec, options.pool))
         self.op = self._levels[0]
         widths = (math.prod(op.spec.output_shape[1:]) for op in self._levels)
@@ -159,7 +159,7 @@ class SPP(_Pools):
         return op.layout.view(self.xp.empty(math.prod(shape), self.engine.dtype), shape)
 
 
-def _describe(
+def pooling_spec(
     shape: Shape, method: int, kernel: Shape, stride: Shape, pad: Shape, *, rounds_up: bool
 ) -> operations.PoolingSpec:
     sizes = []
