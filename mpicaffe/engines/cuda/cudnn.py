@@ -56,7 +56,6 @@ class Type(enum.IntEnum):
     KNOB_TYPE = 9
     NUMERICAL_NOTE = 11
     BACKEND_DESCRIPTOR = 15
-    BEHAVIOR_NOTE = 19
 
 
 class Attribute(enum.IntEnum):
@@ -109,7 +108,6 @@ class Attribute(enum.IntEnum):
     VARIANT_PACK_WORKSPACE = 1003
     ENGINE_GLOBAL_INDEX = 1301
     ENGINE_NUMERICAL_NOTE = 1303
-    ENGINE_BEHAVIOR_NOTE = 1305
 
 
 # The other types are enumerations.
