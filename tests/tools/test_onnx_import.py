@@ -310,6 +310,15 @@ def test_sizes_that_are_free_or_fixed():
     assert net.nodes[-1].top[0].shape == (5, 2)
 
 
+@pytest.mark.parametrize(("family", "size"), [(mobilenet_v3, 2), (efficientnet, 4)])
+def test_a_net_imported_at_a_tiny_size_takes_larger_images(family, size):
+    save(family, ("batch", 3, size, size))
+    net = compare(swaps=True)
+    net.blobs["x"].reshape(2, 3, 32, 32)
+    net.reshape()
+    assert net.nodes[-1].top[0].shape == (2, 5)
+
+
 def test_an_output_that_is_read_again_keeps_its_values():
     model = Model()
     first = model.conv("x", 4, 4)

@@ -55,6 +55,7 @@ REFUSALS = {
     "division by a constant": lambda m: m.Div("x", "x"),
     "divide by zero": lambda m: m.Div("x", 0.0),
     "must be floating-point": lambda m: m.Cast("x", to=7),
+    "No schema registered for 'Swish'": lambda m: m.Swish("x"),
     "is not valid ONNX": lambda m: m.Relu("x", leak=1),
     'reads "y", which nothing': lambda m: m.Add("x", "y"),
     "is an input, unchanged": lambda m: m.Identity("x"),

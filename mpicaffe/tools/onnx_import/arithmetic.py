@@ -28,6 +28,7 @@ _PLAIN = {
     "Softplus": "BNLL",
     "Tanh": "TanH",
 }
+_GATES = ("Sigmoid", "Clip")  # a hard sigmoid ends in a Clip
 _KEPT_STATISTICS = 0.9  # PyTorch's and ONNX's default. Caffe's 0.999 would lag behind a short run.
 
 
@@ -218,7 +219,11 @@ def _of_blobs(node: Node, a: Layer, b: Layer) -> Layer:
     require(node.kind != "Div", "only division by a constant is supported")
     if node.kind == "Mul" and (gated := _self_gated(node, a, b) or _self_gated(node, b, a)):
         return gated
-    if a.shape == b.shape:
+    # An image may be 1x1 at the size of the import alone, and its gate is so at every size.
+    is_point = node.kind == "Mul" and node.shape[2:] == (1, 1)
+    if is_point and a.type in _GATES:
+        a, b = b, a
+    if a.shape == b.shape and not (is_point and b.type in _GATES and a.type not in _GATES):
         options = {"Mul": {"operation": "PROD"}, "Sub": {"coeff": [1, -1]}}.get(node.kind)
         return node.add("Eltwise", a, b, eltwise_param=options)
     # As in squeeze and excitation: one value for each sample and channel.
@@ -237,7 +242,7 @@ def _of_blobs(node: Node, a: Layer, b: Layer) -> Layer:
 
 def _self_gated(node: Node, x: Layer, gate: Layer) -> Layer | None:
     """One layer for x * sigmoid(beta * x), or for x * hard_sigmoid(x)."""
-    if gate.type not in ("Sigmoid", "Clip"):
+    if gate.type not in _GATES:
         return None
     (inner,), scale, shift = gate.bottoms, 1.0, 0.0
     if inner is not x and inner.type == "Power" and inner.param.power_param.power == 1:

@@ -18,8 +18,8 @@ from mpicaffe.tools.output import printable
 
 MOST_NODES, MOST_INPUTS = 20_000, 1000
 _MALFORMED = (
-    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError),
-    *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError),
+    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError),
+    *(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError),
 )
 
 
