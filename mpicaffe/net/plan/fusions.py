@@ -194,9 +194,11 @@ class ResidualBlockEnd(BatchNormSumReLU):
         form, (source, shortcut) = self._op.format, bottom
         first, *others = sorted((blob.grads for blob in top), key=lambda part: part.is_cleared)
         more = others[0].read(*form) if others and not others[0].is_cleared else None
-        x, dy, dx = source.values.read(*form), first.modify(*form), source.grads.write(*form)
-        self._norm.learn(self._learner, [self._op.backward_of_sum(x, dy, more, dx)])
+        # A sum left in a top's diff would count again in the next pass, if no reader writes there.
         pass_on(first, shortcut.grads, form)
+        x, dy = source.values.read(*form), shortcut.grads.modify(*form)
+        sums = self._op.backward_of_sum(x, dy, more, source.grads.write(*form))
+        self._norm.learn(self._learner, [sums])
 
 
 # The first that matches is taken.

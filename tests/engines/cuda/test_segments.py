@@ -86,6 +86,15 @@ NETS = {
         3,
     ),
     "at the end": (TRUNK + head("b") + layer("ArgMax", "y", "best"), 2),
+    "a residual block's reader that gives no gradient": (
+        TRUNK
+        + layer("BatchNorm", "b", "b", name="last_norm")
+        + layer("Eltwise", "b a", "sum")
+        + layer("ReLU", "sum", "sum", name="last_relu")
+        + layer("ArgMax", "sum", "best")
+        + head("sum"),
+        3,
+    ),
     "shapes that begin to vary": (
         TRUNK
         + python("Pick", "data", "rows")
