@@ -56,7 +56,8 @@ class Choice:
 
     def fastest(self) -> str | None:
         """Times the first offers, on random values, and returns the name of the best."""
-        offers = filter(Offer.build, self._session.offers(self._spec, self._direction))
+        distinct = {each.name: each for each in self._session.offers(self._spec, self._direction)}
+        offers = filter(Offer.build, distinct.values())
         arrays = self._operands()
         timings = {offer: self._time(offer, arrays) for offer in islice(offers, _MOST_TIMED)}
         del arrays

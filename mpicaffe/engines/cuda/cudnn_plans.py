@@ -13,7 +13,7 @@ from mpicaffe.engines.operations import ConvolutionSpec
 
 CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE, CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16 = 0, 1, 2, 9
 CUDNN_CROSS_CORRELATION = 1
-CUDNN_HEUR_MODE_FALLBACK, CUDNN_HEUR_MODE_A = 2, 3
+CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK, CUDNN_HEUR_MODE_A = 1, 2, 3
 
 ALIGNMENT = 16  # bytes, of every array
 _STORED = {
@@ -24,7 +24,7 @@ _STORED = {
     "bfloat16": CUDNN_DATA_BFLOAT16,
 }
 _MOST_NOTES, _MOST_KNOBS = 16, 48
-_WORKSPACE_LIMIT = 1 << 30  # bytes
+_SPARE_WORKSPACE = 1 << 30  # bytes, beyond a copy of the pass's arrays
 
 
 class Note(enum.IntEnum):
@@ -72,7 +72,11 @@ class Session:
             unwanted.add(Note.TENSOR_CORE)  # which would round to TF32
         if direction is (Pass.INPUT if spec.transposed else Pass.FORWARD):
             unwanted |= {Note.FFT, Note.WINOGRAD}  # their noise around 0 would open a ReLU
-        for mode in (CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK):
+        # Without tensor cores, the better engines transpose their arrays in the workspace.
+        itemsize = 8 if self.precision == "float64" else 2 if self.precision.endswith("16") else 4
+        limit = itemsize * sum(map(math.prod, shapes_of(spec).values())) + _SPARE_WORKSPACE
+        # For some wide dilations A has nothing, and the fallback nothing with tensor cores.
+        for mode in (CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK):
             heuristics = self.make(
                 Kind.ENGINEHEUR,
                 ENGINEHEUR_OPERATION_GRAPH=_child(graph),
@@ -80,7 +84,7 @@ class Session:
             )
             results = Attribute.ENGINEHEUR_RESULTS
             for config in heuristics.children(results, Kind.ENGINECFG, heuristics.count(results)):
-                offer = Offer(self, heuristics, config)
+                offer = Offer(self, heuristics, config, limit)
                 if unwanted.isdisjoint(offer.notes):
                     yield offer
 
@@ -91,8 +95,10 @@ class Session:
 class Offer:
     """One of cuDNN's engines, with a setting of its knobs."""
 
-    def __init__(self, session: Session, heuristics: Descriptor, config: Descriptor) -> None:
-        self._session, self._config = session, config
+    def __init__(
+        self, session: Session, heuristics: Descriptor, config: Descriptor, workspace_limit: int
+    ) -> None:
+        self._session, self._config, self._workspace_limit = session, config, workspace_limit
         self._heuristics = heuristics  # keeps the graph alive
         (self._engine,) = config.children(Attribute.ENGINECFG_ENGINE, Kind.ENGINE)
         (self.number,) = self._engine.get(Attribute.ENGINE_GLOBAL_INDEX, Type.INT64)
@@ -126,7 +132,7 @@ class Offer:
         except LibraryError:
             return False
         (self.workspace,) = self._plan.get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, Type.INT64)
-        return self.workspace <= _WORKSPACE_LIMIT
+        return self.workspace <= self._workspace_limit
 
     def run(self, workspace: Any, arrays: Sequence[Any]) -> None:
         """`arrays` are the pass's operands and result."""
