@@ -142,7 +142,7 @@ class CudaEngine(Engine):
         return DeviceUploader(self)
 
     def recorder(self) -> Recorder:
-        return Recorder(self, list(self._scratch.values()))
+        return Recorder(self, self._capturing_stream, list(self._scratch.values()))
 
     def throttle(self) -> Throttle:
         return Throttle(self)
@@ -190,6 +190,11 @@ class CudaEngine(Engine):
             out += addend
         if relu:
             self.rectify(out)
+
+    @cached_property
+    def _capturing_stream(self) -> Any:
+        """It outlives the recordings, as the libraries' handles go on pointing to it."""
+        return self.xp.cuda.Stream(non_blocking=True)
 
     def _visit(self) -> None:
         self.activate()

@@ -1,5 +1,6 @@
 """Work beside the computing stream: batches on their way in, and recorded graphs."""
 
+import gc
 import itertools
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -55,9 +56,8 @@ class Throttle:
 class Recorder:
     """Captures CUDA graphs, and owns the memory that they use besides the blobs'."""
 
-    def __init__(self, engine: Engine, scratch: list[Any]) -> None:
-        self._cuda = engine.xp.cuda
-        self._stream = self._cuda.Stream(non_blocking=True)
+    def __init__(self, engine: Engine, stream: Any, scratch: list[Any]) -> None:
+        self._cuda, self._stream = engine.xp.cuda, stream
         # A graph writes to its temporaries long after CuPy has taken them back.
         self._pool = self._cuda.MemoryPool()
         self._scratch = scratch  # the engine may outgrow and drop these
@@ -66,6 +66,9 @@ class Recorder:
     def start(self) -> None:
         """From now on this thread's work is recorded, and not run."""
         self._stream.begin_capture()
+        if gc.isenabled():  # freeing an earlier net's graphs and memory would wait for the device
+            gc.disable()
+            self._scope.callback(gc.enable)
         self._scope.enter_context(self._stream)
         self._scope.enter_context(self._cuda.using_allocator(self._pool.malloc))
 

@@ -1,5 +1,6 @@
 """CUDA graphs around the layers that run on the host, on the stand-in for a GPU."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -143,6 +144,15 @@ def test_a_capture_that_fails_costs_only_its_own_segment(logged):
     solver.step(1)
     assert 'without a CUDA graph from "a" to "drop": it cannot be recorded' in logged.text
     assert machine.counts["graphs"] - before == 1  # the head's
+
+
+def test_no_garbage_is_collected_during_a_capture():
+    recorder = engine("float32").recorder()
+    for end in (recorder.stop, recorder.abandon):
+        recorder.start()
+        is_paused = not gc.isenabled()
+        end()
+        assert is_paused and gc.isenabled()
 
 
 def test_a_segment_that_never_settles_is_named(logged, monkeypatch):
