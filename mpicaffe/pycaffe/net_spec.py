@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from mpicaffe.data.augment import options as augmentation
 from mpicaffe.errors import suggestion
 from mpicaffe.proto import caffe_pb2
 
@@ -48,6 +49,8 @@ def assign_proto(proto: Message, name: str, val: Any) -> None:
             value = int(value)  # which protobuf used to do itself
         if isinstance(value, Mapping) and field.message_type:
             message = target.add() if repeated else target
+            if name in augmentation.FIELDS:  # pycaffe drops an empty dict, but these then act
+                message.SetInParent()
             for key, entry in value.items():
                 assign_proto(message, key, entry)
         elif repeated:

@@ -85,6 +85,12 @@ def test_a_net_spec_gives_deconvolution_the_options_of_a_convolution():
     assert net.blobs["up"].data.shape == (1, 3, 4, 4)
 
 
+def test_a_net_spec_keeps_an_augmentation_with_default_options():
+    steps = {"resized_crop_param": {}, "erasing_param": {}, "distort_param": {}}
+    options = L.Data(transform_param=steps).to_proto().layer[0].transform_param
+    assert [field.name for field, _ in options.ListFields()] == list(steps)[:2]
+
+
 def test_a_layers_parameters_have_caffes_type():
     assert type(random_solver().net.params["score"]) is caffe._caffe.BlobVec
 
