@@ -18,7 +18,7 @@ from mpicaffe.log import log
 _CHECKED_RECORDS = 1000
 
 
-@register_layer("SegmentationData")
+@register_layer("SegmentationData", is_replaceable=True)
 class SegmentationData(LabelMapLayer):
     tops = (2, 2)
     reads = ("segmentation_data_param", "transform_param")

@@ -8,10 +8,12 @@ import pytest
 import mpicaffe
 from mpicaffe.errors import UserError
 from mpicaffe.formats.schema import SolverParameter
+from mpicaffe.layers.base import LAYERS
 from mpicaffe.optim.rules import RULES
 from mpicaffe.optim.schedule import RATE_POLICIES, Schedule
+from tests.support.cases import layer
 from tests.support.jobs import BASIC, NET
-from tests.support.nets import make_solver
+from tests.support.nets import make_net, make_solver
 from tests.support.results import assert_close
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -19,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 @pytest.fixture(autouse=True)
 def _unregister(monkeypatch):
-    for registry in (RULES, RATE_POLICIES):
+    for registry in (RULES, RATE_POLICIES, LAYERS):
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
@@ -69,6 +71,21 @@ def test_a_rule_that_returns_new_weights_is_refused():
 
     with pytest.raises(UserError, match="must change the weights in place"):
         make_solver(BASIC + 'type: "Returns"', NET).step(1)
+
+
+@pytest.mark.parametrize("kind", ["HardSwish", "Pad", "SegmentationData"])
+def test_a_plugin_keeps_a_layer_type_that_the_first_release_left_free(kind):
+    @mpicaffe.register_layer(kind)
+    class Seven(mpicaffe.Layer):
+        def reshape(self, bottom, top):
+            top[0].reshape(1)
+
+        def forward(self, bottom, top):
+            top[0].data[...] = 7
+
+    net = make_net(layer(kind, "", "x"))
+    net.forward()
+    assert net.blobs["x"].data == 7
 
 
 def test_a_plugin_may_have_its_own_adamw_but_only_one():
