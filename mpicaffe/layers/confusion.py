@@ -80,7 +80,7 @@ class ClassScorer(LabelledLayer):
         names, classes = read_class_names(path), self.score_shape[1]
         require(
             len(names) == classes,
-            f'{path}: names {len(names)} classes, but "{self.param.bottom[0]}" has {classes}',
+            f'{path}: names {len(names)} classes, but "{self.param.name}" scores {classes}',
         )
         self.class_names = names
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpicaffe.layers.confusion import ClassScorer, Confusion
+from mpicaffe.log import log
 from mpicaffe.net import Net
 
 _WORST = 10  # the classes in a shortened table
@@ -14,9 +15,18 @@ _WORST = 10  # the classes in a shortened table
 def class_names(net: Net, layer: ClassScorer) -> list[str]:
     """The layer's own, or else those that a source of the net has, or else numbers."""
     classes = layer.score_shape[1]
-    stored = (source.class_names() for source in net.data_layers.values())
-    fitting = (names for names in stored if len(names) == classes)
-    return layer.class_names or next(fitting, None) or list(map(str, range(classes)))
+    if layer.class_names:
+        return layer.class_names
+    stored = {name: source.class_names() for name, source in net.data_layers.items()}
+    if fitting := [names for names in stored.values() if len(names) == classes]:
+        return fitting[0]
+    for name, names in stored.items():
+        if names:
+            log.warning(
+                'The %d class names of "%s" are ignored: "%s" scores %d classes',
+                *(len(names), name, layer.param.name, classes),
+            )
+    return list(map(str, range(classes)))
 
 
 def empty_scores(layer: ClassScorer) -> "ClassScores":

@@ -1,8 +1,10 @@
 """From a training net or a deploy net to the layers that turn inputs into answers."""
 
+import os
 from collections.abc import Sequence
 
 from mpicaffe.core.context import Context
+from mpicaffe.data.class_names import read_class_names
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import located, require, suggestion
 from mpicaffe.formats import schema, snapshot_files
@@ -34,8 +36,10 @@ class Deployment:
             for data in self.layers:
                 if data.top and (preprocessing := preprocessing_of(data)):
                     self.preprocessing = preprocessing
-                    answer = self._drop_training(data)
+                    whole, answer = self.layers, self._drop_training(data)
                     self.outputs = self.outputs or [self._boxes() or answer]
+                    if names := self._scored_names(whole):
+                        preprocessing.class_names = dict(enumerate(names))
                     break
             if self.outputs:
                 self.layers = _needed_for(self.outputs, self.layers)
@@ -84,6 +88,17 @@ class Deployment:
             "give its test net or its deploy net, or name a blob",
         )
         return layers[-1].top[0] if layers else ""
+
+    def _scored_names(self, whole: Sequence[LayerParameter]) -> list[str]:
+        """The class names of an Accuracy that reads the first output, or its Softmax's bottom."""
+        output = self.outputs[0]
+        makers = (layer for layer in self.layers if layer.type == "Softmax" and output in layer.top)
+        scores = {output, *(layer.bottom[0] for layer in makers)}
+        for layer in whole:
+            path = layer.accuracy_param.class_names
+            if scores.intersection(layer.bottom[:1]) and os.path.exists(path):
+                return read_class_names(path)
+        return []
 
     def _drop_training(self, data: LayerParameter) -> str:
         """Remove labels and losses. Returns the last loss's prediction blob, or its softmax."""

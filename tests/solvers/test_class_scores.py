@@ -96,13 +96,16 @@ def test_the_best_may_be_chosen_by_one_class():
     assert json.loads(Path("w_best.json").read_text())["value"] == row[2] / row.sum()
 
 
-def test_a_database_names_the_classes():
+def test_a_database_names_the_classes(logged):
     write_lmdb("db", [datum(np.eye(2, dtype=np.uint8)[i].reshape(2, 1, 1), i) for i in (0, 1)])
     Path("db/classes.txt").write_text("cat\nd\x1bog\n")
     data = layer(
         "Data", "", "score label", 'data_param { source: "db" backend: LMDB batch_size: 2 }'
     )
     assert evaluate(data + accuracy(), 1).details[-1].endswith("1.0000  d\\x1bog")
+    Path("db/classes.txt").write_text("cat\ndog\nvoid\n")
+    assert evaluate(data + accuracy(), 1).details[-1].endswith("1.0000")
+    assert 'The 3 class names of "score" are ignored: "acc" scores 2' in logged.text
 
 
 def test_the_matrix_is_written_with_names_as_text():
@@ -123,7 +126,7 @@ def test_the_matrix_is_written_with_names_as_text():
     [
         ("", "--confusion=c.xls", "c.xls: the name must end in .csv"),
         ("", "--confusion=old.csv", "old.csv: exists; --overwrite"),
-        ("", "--classes=old.csv", 'old.csv: names 1 classes, but "score" has 4'),
+        ("", "--classes=old.csv", 'old.csv: names 1 classes, but "acc" scores 4'),
         ("top_k: 2", "--per_class", "--per_class needs an Accuracy layer with top_k 1"),
     ],
 )

@@ -97,6 +97,17 @@ def test_a_net_that_trains_from_a_list(capsys):
     assert_ranked(predicted(capsys, "net.prototxt", "weights", *PATHS), scores)
 
 
+def test_an_accuracy_names_the_classes_that_it_scores(capsys):
+    prepare(database_layer())
+    Path("latin").write_text("formica\napis\nfelis\n")
+    text = Path("net.prototxt").read_text()
+    for scored, names in (("score", ["formica", "apis", "felis"]), ("side", NAMES)):
+        named = layer("Accuracy", f"{scored} label", "a", 'accuracy_param { class_names: "latin" }')
+        Path("net.prototxt").write_text(text + named)
+        rows = predicted(capsys, "net.prototxt", "weights", PATHS[0])
+        assert {int(row[2]): row[3] for row in rows} == dict(enumerate(names))
+
+
 def test_a_deploy_net_takes_the_transform_from_flags(capsys):
     scores = prepare(database_layer())
     Path("deploy").write_text(DEPLOY)
