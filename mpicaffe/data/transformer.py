@@ -16,6 +16,7 @@ from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations import TransformSpec
 from mpicaffe.errors import UserError, format_shape, require
 from mpicaffe.formats import binaryproto, schema
+from mpicaffe.log import log
 
 _SMALL_RECORD = 1 << 14  # bytes, under which a record costs more in calls than in copying
 _Cropped = tuple[Any, list[Any]]  # the corner of each crop, and the labels
@@ -114,6 +115,11 @@ class Transformer:
         self._reads_stacks = not self._resize and first.pixels.nbytes < _SMALL_RECORD
         self.shape = self._crop_shape(first.pixels.shape, 0)  # of the first record's crop
         self.holds_floats = first.pixels.dtype.kind == "f"
+        if options.std_value and not self.holds_floats and 0 < max(options.mean_value or [0]) < 1:
+            log.warning(
+                "mean_value is below 1, but pixels go from 0 to 255, and scale comes last: "
+                "multiply PyTorch's mean and deviation by 255, and give them as B, G, R"
+            )
         self.geometry = self._describe_geometry(first.pixels.shape)
         if self._mean_image is None:
             self.mean = mean_values(options, self.shape[0])

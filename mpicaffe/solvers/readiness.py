@@ -45,6 +45,16 @@ def check_test_net(training: Sequence[Node], test: Sequence[Node], *, resumed: b
     _require_statistics(own, fault, "give both layers one name", resumed)
     if idle := [layer.param.name for layer in own if any(layer.param_propagate_down)]:
         log.warning("Not in the training net, and so tested untrained: %s", ", ".join(idle))
+    learned = _deviations(training)
+    for top, values in _deviations(test).items():
+        if learned.get(top, values) != values:
+            log.warning('"%s" has another std_value in a test than in training', top)
+
+
+def _deviations(nodes: Sequence[Node]) -> dict[str, list[float]]:
+    """By the data layers' first tops."""
+    layers = (node.layer.param for node in nodes if isinstance(node.layer, DataLayer))
+    return {param.top[0]: list(param.transform_param.std_value) for param in layers}
 
 
 def _require_statistics(layers: Sequence[Layer], fault: str, advice: str, resumed: bool) -> None:

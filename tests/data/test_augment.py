@@ -159,6 +159,13 @@ def test_tests_are_not_jittered_or_erased(caplog):
     assert "erasing_param is ignored: it is for training" in caplog.text
 
 
+def test_a_mean_that_was_meant_for_pixels_up_to_1_is_named(caplog):
+    crops("mean_value: 124 std_value: 0.229 scale: 0.0039", count=1)
+    assert "PyTorch" not in caplog.text
+    crops("mean_value: 0.485 std_value: 0.229 scale: 0.0039", count=1)
+    assert "multiply PyTorch's mean and deviation by 255" in caplog.text
+
+
 def test_grey_images_have_no_hue(caplog):
     found = crops("color_jitter_param { hue: 0.3 }", datum(PLANES[:1], 0))
     assert distinct(found) == distinct([PLANES[:1]]) and "hue is ignored" in caplog.text

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.cases import layer, learned
+from tests.support.data_cases import database
 from tests.support.mistakes import (
     CLASSIFIER,
     DATA,
@@ -65,6 +66,18 @@ def test_a_test_nets_layer_that_is_never_trained_is_named_unless_it_is_fixed(rat
     net = named_by_phase("Scale", f"param {{ lr_mult: {rate} }}")
     make_solver(SOLVER + " test_iter: 1 test_interval: 5", net).step(1)
     assert ("tested untrained: tested\n" in logged.text) == bool(rate)
+
+
+@pytest.mark.parametrize("tested", ["", "std_value: 50"])
+def test_a_test_that_forgets_std_value_is_named(tested):
+    net = "".join(
+        database("train_lmdb", "batch_size: 4 backend: LMDB", transform).replace(
+            "data_param", f"include {{ phase: {phase} }} data_param"
+        )
+        for phase, transform in (("TRAIN", "std_value: 50"), ("TEST", tested))
+    )
+    write_job(SOLVER + " test_iter: 1 test_interval: 5", net + CLASSIFIER)
+    assert ("another std_value" in complaints("check", "solver.prototxt")[1]) == (not tested)
 
 
 def test_a_run_that_has_trained_without_statistics_may_go_on(logged):
