@@ -10,6 +10,7 @@ from mpicaffe.cli import gpus
 from mpicaffe.cli.flags import SIZE_FLAGS, Arguments
 from mpicaffe.core.context import Context
 from mpicaffe.core.trace import Trace
+from mpicaffe.errors import require
 from mpicaffe.formats import prototxt, schema
 from mpicaffe.formats.files import replacing
 from mpicaffe.log import log
@@ -80,9 +81,11 @@ class Job(job.Job):
     def read_solver(self) -> schema.SolverParameter:
         """--solver, with the flags that override its fields."""
         arguments = self._arguments
-        given = [name for name in SIZE_FLAGS if getattr(arguments, name, None) is not None]
-        overrides = [f"{name}={getattr(arguments, name)}" for name in given]
+        given = {name: getattr(arguments, name) for name in SIZE_FLAGS if name in arguments.given}
+        overrides = [f"{name}={value}" for name, value in given.items()]
         param = prototxt.read_solver(arguments.solver, [*overrides, *arguments.set])
+        for name, value in given.items():
+            require(getattr(param, name) == value, f"a --set would undo --{name}; give only one")
         self._apply_state_flags(param.train_state)
         if arguments.weights:
             param.weights[:] = arguments.weights

@@ -148,6 +148,10 @@ def _override(solver: schema.SolverParameter, override: str) -> None:
 
 def _clear_other_unit(solver: Any, name: str) -> None:
     """An override wins, whether the file gives that length in iterations or in epochs."""
+    is_tested = solver.test_iter or solver.exact_test
+    has_interval = solver.HasField("test_interval") or solver.HasField("test_epochs")
+    if name == "max_iter" and solver.epochs and is_tested and not has_interval:
+        solver.test_epochs = 1  # which `epochs` has implied
     in_epochs = (field for field, in_iterations in IN_EPOCHS.items() if name in in_iterations)
     for field in (*IN_EPOCHS.get(name, ()), *in_epochs):
         solver.ClearField(field)

@@ -73,7 +73,8 @@ class Schedule:
         require(policy, "lr_policy is missing")
         known = _POLICIES | {name: RATE_POLICIES[name].fields for name in RATE_POLICIES}
         if policy not in known:
-            hint = f"{advice(policy, known)}; known: {', '.join(known)}"
+            # In lower case, or "Cosine" would be taken for the fork's layer of that name.
+            hint = f"{advice(policy.lower(), known)}; known: {', '.join(known)}"
             raise UserError(f'unknown lr_policy "{policy}"{hint}')
         self._added = None if policy in _POLICIES else RATE_POLICIES[policy](param)
         self._warmup = max(0, param.rampup_interval, param.warmup_iter)
@@ -102,6 +103,11 @@ class Schedule:
         for start, length in (("rampup_lr", "rampup_interval"), ("warmup_start_lr", "warmup_iter")):
             if getattr(param, start) and getattr(param, length) <= 0:
                 log.warning("%s is ignored without %s", start, length)
+        if self._warmup > param.max_iter > 0:
+            log.warning(
+                "The warm-up of %d iterations outlasts max_iter, %d, and never gets to base_lr",
+                *(self._warmup, param.max_iter),
+            )
         self._param = param
         self.current_step = 0
 

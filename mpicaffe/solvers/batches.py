@@ -80,6 +80,12 @@ def split_batch(net: NetParameter, param: SolverParameter, ranks: int) -> BatchS
         alone = _largest_divisor(total, stated)
         size = math.gcd(alone, share)
         parts = alone // size
+    if 2 * size < min(share, stated):
+        log.warning(
+            "A rank takes its %d records of the global_batch in passes of only %d, which is slow, "
+            "and few for a BatchNorm; a multiple of %d would keep the batch_size of %d",
+            *(share, size, ranks * stated, stated),
+        )
     if param.HasField("iter_size") and param.iter_size != share // size:
         log.warning("iter_size %d is ignored: global_batch decides it", param.iter_size)
     param.iter_size = share // size

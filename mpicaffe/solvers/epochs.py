@@ -21,6 +21,8 @@ def count_iterations(param: SolverParameter, nodes: Sequence[Node], ranks: int) 
     lengths = {name: given[name] for name in IN_EPOCHS if name in given}
     if not lengths:
         return
+    if param.test_epochs and not (param.test_iter or param.exact_test):
+        log.warning("test_epochs is ignored: there is no test without exact_test or test_iter")
     epoch = _longest_source(nodes, next(iter(lengths))) / (ranks * param.iter_size)
     log.info("An epoch is %.6g iterations", epoch)
     for name, value in lengths.items():

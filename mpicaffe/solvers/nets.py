@@ -132,5 +132,6 @@ def _check_tests(param: SolverParameter, count: int) -> None:
     )
     require(count or not param.exact_test, "exact_test needs a test net")
     require(len(param.test_state) in (0, count), "give one test_state for each test net, or none")
-    has_interval = param.test_interval > 0 or param.test_epochs or param.epochs
+    is_implied = param.HasField("epochs") and not param.HasField("test_interval")
+    has_interval = param.test_interval > 0 or param.HasField("test_epochs") or is_implied
     require(not count or has_interval, "test nets need a test_interval above 0")

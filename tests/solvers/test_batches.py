@@ -145,6 +145,27 @@ def test_the_command_line_wins_in_either_unit(logged):
     assert "max_iter is ignored" in logged.text
 
 
+def test_a_short_trial_keeps_the_tests_that_epochs_implied():
+    write_job(BASIC + "epochs: 99 exact_test: true", random_net(8))
+    assert prototxt.read_solver("solver.prototxt", ["max_iter=2"]).test_epochs == 1
+    assert train_here("--set=max_iter=2") == 0 and snapshots() == [2]
+    with pytest.raises(UserError, match="a --set would undo --epochs"):
+        train_here("--epochs=1", "--set=max_iter=2")
+
+
+def test_test_epochs_alone_make_no_test(logged):
+    assert not make_solver(BASIC + "test_epochs: 1", random_net(8)).test_nets
+    assert "test_epochs is ignored" in logged.text
+
+
+def test_a_warm_up_that_never_ends_and_tiny_passes_are_named(logged):
+    make_solver(BASIC + "epochs: 1 warmup_epochs: 1 global_batch: 15", classifier(10))
+    assert "outlasts" not in logged.text and "passes of only" not in logged.text
+    make_solver(BASIC + "epochs: 1 warmup_epochs: 5 global_batch: 13", classifier(10))
+    assert "warm-up of 20 iterations outlasts max_iter, 4" in logged.text
+    assert re.search("13 records .* passes of only 1, .* a multiple of 10 ", logged.text)
+
+
 def test_a_rerun_counts_the_same_epochs(logged):
     write_job(BASIC + "epochs: 1", classifier(10))
     assert train_here("--resume") == train_here("--resume") == 0
@@ -159,6 +180,8 @@ def test_a_rerun_counts_the_same_epochs(logged):
     ("fields", "cause"),
     [
         ("epochs: 0", "epochs must be a number above 0, not 0"),
+        ("epochs: 0 exact_test: true", "epochs must be a number above 0, not 0"),
+        ("epochs: 1 test_iter: 1 test_interval: 0", "need a test_interval above 0"),
         ("epochs: nan", "not nan"),
         ("epochs: 1e30", "is more than"),
         ("global_batch: 0", "global_batch must be from 1"),

@@ -130,6 +130,7 @@ def test_unused_fields_are_reported(logged):
         (BASIC + 'snapshot_prefix: "net.prototxt/x"', "cannot be written to net.prototxt"),
         (BASIC.replace("fixed", "step"), "needs a stepsize"),
         (BASIC.replace("fixed", "cyclic"), 'unknown lr_policy "cyclic"'),
+        (BASIC.replace("fixed", "Cosine"), 'did you mean "cosine"'),
     ],
 )
 def test_mistakes_name_the_solver_file(text, message):
