@@ -10,6 +10,7 @@ import onnx
 
 from mpicaffe.engines.layout import Shape
 from mpicaffe.formats.schema import LayerParameter
+from mpicaffe.tools.namer import Namer
 
 OPSET, IR_VERSION = 17, 8
 FREE = -1  # in a shape: a size that follows the batch size
@@ -64,15 +65,7 @@ class Graph:
         self.scope = ""  # the layer being converted
         # By value: the names of its axes whose size depends on the data.
         self.varying: dict[str, dict[int, str]] = {}
-        self._names = dict.fromkeys(reserved, 0)
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._names:
-            self._names[stem] += 1
-            name = f"{stem}_{self._names[stem]}"
-        self._names[name] = 0
-        return name
+        self.fresh = Namer(reserved).take
 
     def constant(self, value: Any, dtype: type = np.float32) -> str:
         name = self.fresh(f"{self.scope}/constant")

@@ -37,18 +37,3 @@ def _module(node: Any) -> str:
             path.pop()
         path.append(part)
     return ".".join(path)
-
-
-class Namer:
-    """Gives no name twice."""
-
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
-
-    def take(self, wish: str) -> str:
-        name = wish
-        while name in self._uses:
-            self._uses[wish] += 1
-            name = f"{wish}_{self._uses[wish]}"
-        self._uses[name] = 1
-        return name

@@ -7,8 +7,9 @@ import numpy as np
 from google.protobuf import text_format
 
 from mpicaffe.formats.schema import LayerParameter, NetParameter
+from mpicaffe.tools.namer import Namer
 from mpicaffe.tools.onnx_import.graph import FROZEN, Layer
-from mpicaffe.tools.onnx_import.names import Namer, cleaned
+from mpicaffe.tools.onnx_import.names import cleaned
 
 _IN_PLACE = {
     *("BatchNorm", "Bias", "Clip", "Dropout", "ELU", "HardSwish", "Power", "PReLU", "ReLU"),
