@@ -6,8 +6,9 @@ from mpicaffe.engines import GPU_PRECISIONS
 from mpicaffe.engines.cuda.cudnn import Attribute, Cudnn, Descriptor, Kind, Type
 from mpicaffe.engines.cuda.cudnn_plans import Note, Offer, Pass, Session
 from mpicaffe.engines.operations import ConvolutionSpec
-from tests.engines.cuda.test_libraries import pytestmark  # noqa: F401
+from tests.support.marks import needs_nvidia_libraries
 
+pytestmark = needs_nvidia_libraries
 DEVICEPROP_DESCRIPTOR, DEVICEPROP_JSON_REPRESENTATION, TYPE_CHAR = 38, 2702, 24
 DEVICE_ATTRIBUTES = {Kind.ENGINEHEUR: 204, Kind.EXECUTION_PLAN: 407}  # CUDNN_ATTR_*_DEVICEPROP
 LAST_RESORT = 0  # the engine that takes any convolution

@@ -4,7 +4,6 @@ import ctypes
 import importlib
 import importlib.util
 import inspect
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -17,11 +16,9 @@ from mpicaffe.engines.cuda.libraries import LibraryError
 from mpicaffe.engines.operations import ConvolutionSpec
 from mpicaffe.errors import UserError
 from tests.support.fake_gpu import arrays, namespace, nccl, timeline
+from tests.support.marks import needs_nvidia_libraries
 
-pytestmark = pytest.mark.skipif(
-    not (os.environ.get("REQUIRE_NVIDIA_LIBRARIES") or importlib.util.find_spec("cupy")),
-    reason="needs CuPy and NVIDIA's wheels: .ci/gpu installs them, and runs these tests",
-)
+pytestmark = needs_nvidia_libraries
 FILES = sorted({signature.file for signature in launcher.signatures().values()})
 # Each type of activation, with and without vectors. The second type varies in two files.
 STORED = [("float", "float", 4), ("double", "double", 2), ("float", "bfloat16", 8)]
