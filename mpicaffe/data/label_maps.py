@@ -1,9 +1,11 @@
 """Images that are labelled pixel by pixel, from a list of pairs of files."""
 
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpicaffe.data.augment.resized_crop import ResizedCrop
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.images import read_image, resize_image
 from mpicaffe.data.lists import FileList, read_pair_list
@@ -18,11 +20,12 @@ class LabelMap(NamedTuple):
     """The label of a record."""
 
     values: np.ndarray  # rows x columns
-    stored_size: Shape  # of the image in its file
+    stored_size: Shape  # of the image in its file, or of its resized crop
 
 
 class LabelMapSource(Source):
     interpolation = "NEAREST"  # any other would make up classes
+    crop_interpolation = "NEAREST_EXACT"  # for a resized crop, which no fork has
 
     def __init__(self, options: Any, second: str = "its label map's path", shrink: int = 1) -> None:
         """`options` has ImageData's source, root_folder, is_color, new_height and new_width.
@@ -65,6 +68,10 @@ class LabelMapSource(Source):
         """Rows x columns x 1."""
         return read_numbers(self.labels.path(index)).values[..., None]
 
+    def padding_label(self, subject: str) -> int:
+        """`subject` starts the message, if that label cannot be used."""
+        return self._options.ignore_label
+
     def describe(self, index: int) -> str:
         return f"{self.images.place(index)}: {self.images.path(index)}"
 
@@ -80,16 +87,30 @@ def pad_to(record: Record, size: Shape, color: np.ndarray, label: int) -> Record
 
 
 class LabelMapTransformer(Transformer):
-    """Crops and mirrors each label map as its image. Adds the images' stored "sizes"."""
+    """Resizes, pads, crops and mirrors each label map as its image. Adds the images' "sizes"."""
+
+    _source: LabelMapSource
+
+    def read(self, index: int, seed: int) -> Record:
+        pixels, label = record = self._source.read(index)
+        if not isinstance(self._resize, ResizedCrop):
+            require(not self._resize, "labels can follow resized_crop_param, but no fork's resize")
+            return record
+        window = self._resize.window(pixels.shape[1], pixels.shape[2], Random(seed))
+        image = window.take(pixels.transpose(1, 2, 0), self._resize.method)
+        values = window.take(label.values[..., None], self._source.crop_interpolation)
+        return Record(image.transpose(2, 0, 1), LabelMap(values[..., 0], window.size))
 
     def store_labels(self, batch: Batch, labels: list[LabelMap], placement: np.ndarray) -> None:
         height, width = self._crop or labels[0].values.shape
         maps = batch.array("labels", (len(labels), 1, height, width), np.float32)
         for target, label, (row, column, mirror) in zip(maps, labels, placement, strict=True):
-            part = self.pad_map(label.values)[row : row + height, column : column + width]
+            part = self._pad_map(label.values)[row : row + height, column : column + width]
             target[0] = part[:, ::-1] if mirror else part
         batch.array("sizes", (len(labels), 2), np.int64)[:] = [each.stored_size for each in labels]
 
-    def pad_map(self, values: np.ndarray) -> np.ndarray:
-        """As its image is, by crop_pad."""
-        return values
+    def _pad_map(self, values: np.ndarray) -> np.ndarray:
+        if not self._pad:
+            return values
+        label = self._source.padding_label("crop_pad pads with")
+        return np.pad(values.astype(np.float32), self._pad, constant_values=label)

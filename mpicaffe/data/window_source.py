@@ -1,10 +1,13 @@
 """Foreground and background windows, drawn at random and warped to one size."""
 
 import math
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
+from mpicaffe.data.augment.appearance import appearance_steps
+from mpicaffe.data.augment.framing import Framing
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import read_image, resize_image
 from mpicaffe.data.transformer import mean_part, mean_values, read_mean_image, std_values
@@ -13,6 +16,8 @@ from mpicaffe.errors import UserError, located, require
 from mpicaffe.formats import schema
 
 _float = np.float32  # Caffe rounds from single precision
+_Area = tuple[slice, ...]  # of a window's channels, rows and columns
+_WHOLE: _Area = (slice(None),)
 
 
 class _Span(NamedTuple):
@@ -30,8 +35,10 @@ class WindowSource:
         options: schema.WindowDataParameter,
         transform: schema.TransformationParameter,
         dtype: np.dtype,
+        *,
+        training: bool,
     ) -> None:
-        self._options, self._dtype = options, dtype
+        self._options, self._dtype, self._training = options, dtype, training
         self._size, self._mirrors = transform.crop_size, transform.mirror
         require(self._size, "transform_param.crop_size is missing")
         require(2 * options.context_pad < self._size, "context_pad must be under half of crop_size")
@@ -58,6 +65,10 @@ class WindowSource:
             mean = mean_part(image, transform.mean_file, self.shape, margin, margin)
         self._mean = mean.astype(dtype)
         self._scales = (options.scale / std_values(transform, channels)).astype(dtype)
+        self._blank = mean.round().clip(0, 255).astype(np.uint8, order="C")
+        self._framing = Framing(transform, training=training)
+        self._reframes = bool(self._framing.resize or (training and self._framing.pad))
+        self._appearance = appearance_steps(transform, self._mean) if training else []
 
     def __len__(self) -> int:
         return len(self._foreground) + len(self._background)
@@ -67,8 +78,9 @@ class WindowSource:
         draws = request.draws().tolist()
         data = batch.array("data", (len(draws), *self.shape), self._dtype)
         labels = batch.array("labels", (len(draws),), np.int32)
+        crops, areas = np.empty(data.shape, np.uint8), [_WHOLE] * len(draws)
 
-        def work(items: range) -> None:
+        def cut(items: range) -> None:
             for item in items:
                 windows = self._background if item < self._backgrounds else self._foreground
                 line, image, labels[item], *corners = windows[
@@ -77,9 +89,29 @@ class WindowSource:
                 with located(self._images.place(image)):
                     pixels = read_image(self._images.path(image))
                 with located(f"{self._options.source}:{line}"):
-                    self._warp(pixels, corners, self._mirrors and draws[item][2] % 2, data[item])
+                    mirror = self._mirrors and draws[item][2] % 2
+                    areas[item] = self._warp(pixels, corners, mirror, crops[item])
+                if self._reframes:
+                    self._reframe(crops[item], Random(draws[item][1]))
+                    areas[item] = _WHOLE
 
-        request.workers.run(work, range(len(draws)))
+        def normalize(items: range) -> None:
+            for item in items:
+                out, inside = data[item], areas[item]
+                out[...] = 0
+                out[inside] = (crops[item][inside] - self._mean[inside]) * self._scales
+
+        request.workers.run(cut, range(len(draws)))
+        for step in self._appearance:
+            step(crops, request)
+        request.workers.run(normalize, range(len(draws)))
+
+    def _reframe(self, crop: np.ndarray, rng: Random) -> None:
+        """Treat a warped window as Data treats an image."""
+        (image,) = self._framing([crop.transpose(1, 2, 0)], rng)
+        slack = (side - self._size for side in image.shape[:2])
+        top, left = (int((n + 1) * rng.random()) if self._training else n // 2 for n in slack)
+        crop[...] = image[top : top + self._size, left : left + self._size].transpose(2, 0, 1)
 
     def _check_windows(self) -> None:
         source = self._options.source
@@ -94,7 +126,8 @@ class WindowSource:
         for line in self._foreground[self._foreground[:, 2] < 1, 0][:1]:
             raise UserError(f"{source}:{line}: a foreground window needs a class of 1 or more")
 
-    def _warp(self, image: np.ndarray, corners: list[int], mirror: int, out: np.ndarray) -> None:
+    def _warp(self, image: np.ndarray, corners: list[int], mirror: int, out: np.ndarray) -> _Area:
+        """Fill `out` with bytes. Returns the part in the image; the rest gets the mean."""
         x1, y1, x2, y2 = corners
         height, width = image.shape[:2]
         fault = f"the window does not lie in its image of {width} x {height} pixels"
@@ -112,8 +145,9 @@ class WindowSource:
         require(min(height, width) > 0, fault)
         warped = resize_image(image[rows.pixels, columns.pixels], height, width).transpose(2, 0, 1)
         inside = np.s_[:, top : top + height, left : left + width]
-        out[...] = 0
-        out[inside] = (warped[..., :: -1 if mirror else 1] - self._mean[inside]) * self._scales
+        out[...] = self._blank
+        out[inside] = warped[..., :: -1 if mirror else 1]
+        return inside
 
     def _widen(self, first: int, last: int, side: int, limit: int) -> _Span:
         """Add the context that becomes `context_pad` pixels, and clip to the image."""

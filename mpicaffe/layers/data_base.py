@@ -81,6 +81,13 @@ class DataLayer(SourceLayer):
         fields = ["mean_file", "crop_size", "mirror", *also]
         self.report_ignored(options, fields, "Caffe reads it only from transform_param")
 
+    def report_unused_appearance(self, channels: int) -> None:
+        options = self.param.transform_param
+        if self.phase != schema.TRAIN and self.param.include:  # otherwise it trains too
+            self.report_ignored(options, APPEARANCE, "it is for training")
+        elif channels == 1:
+            self.report_ignored(options.color_jitter_param, ["saturation", "hue"], "it reads grey")
+
 
 class PrefetchingLayer(DataLayer):
     """Its `reader` fills batches on the prefetch thread, which starts with the first forward."""
@@ -177,10 +184,7 @@ class TransformingLayer(PrefetchingLayer):
             self.report_ignored(options, fields, "it is for NVCaffe's random resize")
         self.source = source
         self.reader = transformer = self.create_transformer(source)
-        if self.phase != schema.TRAIN and self.param.include:  # otherwise it trains too
-            self.report_ignored(options, APPEARANCE, "it is for training")
-        elif transformer.shape[0] == 1:
-            self.report_ignored(options.color_jitter_param, ["saturation", "hue"], "it reads grey")
+        self.report_unused_appearance(transformer.shape[0])
         self.is_random, self.geometry = transformer.is_random, transformer.geometry
         self.holds_floats = transformer.holds_floats
         self._mean = self.engine.from_host(transformer.mean.astype(self.engine.dtype, order="C"))

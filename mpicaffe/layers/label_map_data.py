@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from mpicaffe.data.augment.options import GEOMETRY, refuse
+from mpicaffe.data.augment.options import GEOMETRY
 from mpicaffe.data.label_maps import LabelMapTransformer
-from mpicaffe.data.resizing import choose_resize
 from mpicaffe.data.source import Source
 from mpicaffe.data.transformer import Transformer
-from mpicaffe.errors import require
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs
 from mpicaffe.layers.data_base import TransformingLayer
@@ -33,9 +31,9 @@ class LabelMapLayer(TransformingLayer):
 
     def create_transformer(self, source: Source) -> Transformer:
         options = self.transform_options()
-        refuse(options, GEOMETRY, f"the label maps of {self.param.type} do not follow it")
-        require(not choose_resize(options, (1, 1)), "label maps cannot follow a random resize")
-        at_random = self.crops_tests_at_random or self.phase == schema.TRAIN
+        # With these fields, a test takes the centre, as that of every other layer does.
+        is_forks_crop = not any(field.name in GEOMETRY for field, _ in options.ListFields())
+        at_random = self.phase == schema.TRAIN or (self.crops_tests_at_random and is_forks_crop)
         transformer = LabelMapTransformer(options, source, training=at_random)
         if self.phase != schema.TRAIN:
             transformer.appearance = []

@@ -1,8 +1,9 @@
 """WindowData: R-CNN's batches of object and background windows."""
 
-from mpicaffe.data.augment.options import APPEARANCE, GEOMETRY, refuse
+from mpicaffe.data.augment.options import FIELDS
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.window_source import WindowSource
+from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, register_layer
 from mpicaffe.layers.data_base import PrefetchingLayer
 
@@ -20,12 +21,14 @@ class WindowData(PrefetchingLayer):
         self.report_ignored(options, ["cache_images"], "the system caches files")
         reason = "Caffe's WindowData reads it only from window_data_param"
         self.report_ignored(transform, ["scale"], reason)
-        refuse(transform, GEOMETRY + APPEARANCE, "WindowData only warps and mirrors its windows")
-        used = {"scale", "crop_size", "mirror", "mean_file", "mean_value", "std_value"}
+        used = {"scale", "crop_size", "mirror", "mean_file", "mean_value", *FIELDS}
         unused = set(transform.DESCRIPTOR.fields_by_name) - used
         self.report_ignored(transform, sorted(unused), "WindowData does not use it")
         self.batch_size, self.source_name = options.batch_size, options.source
-        self.source = self.reader = source = WindowSource(options, transform, self.engine.dtype)
+        self.source = self.reader = source = WindowSource(
+            options, transform, self.engine.dtype, training=self.phase == schema.TRAIN
+        )
+        self.report_unused_appearance(source.shape[0])
         top[0].reshape(self.batch_size, *source.shape)
         top[1].reshape(self.batch_size)
         self.seek(0)

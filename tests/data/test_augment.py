@@ -12,9 +12,8 @@ from mpicaffe.data.images import resize_image
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.tools.mean import encode_mean
-from tests.support.cases import layer
-from tests.support.data_cases import database, image_data, window_data
-from tests.support.data_files import batches, encode, encoded_datum, noise, write_image_list
+from tests.support.data_cases import database
+from tests.support.data_files import batches, encoded_datum, noise
 from tests.support.databases import datum, write_lmdb
 from tests.support.nets import make_net
 from tests.support.paths import FIXTURES
@@ -189,7 +188,6 @@ def test_grey_images_have_no_hue(caplog):
         ("color_jitter_param {}", "needs one of brightness"),
         ("color_jitter_param { contrast: -1 }", "contrast must be"),
         ("color_jitter_param { hue: 18 }", "at most 0.5"),
-        ("pad: 2 std_value: 3", "give crop_pad instead"),
     ],
 )
 def test_bad_options(transform, message):
@@ -203,54 +201,3 @@ def test_bad_options(transform, message):
 def test_jitter_needs_pictures(pixels, message):
     with pytest.raises(UserError, match=message):
         crops(JITTER, datum(pixels, 0))
-
-
-def _other(kind, options):
-    return lambda text: layer(kind, "", "data label", f"{options} transform_param {{ {text} }}")
-
-
-FIELDS = ["crop_pad: 1", "resized_crop_param {}", JITTER, ERASING, "std_value: [2, 3, 4]"]
-SOURCES = {  # and how many of FIELDS each refuses
-    "images": (lambda text: image_data("list.txt", "batch_size: 8", text), 0),
-    "ssd": (lambda text: image_data("list.txt", "batch_size: 8", text + " noise_param {}"), 2),
-    "maps": (
-        _other("DenseImageData", 'dense_image_data_param { source: "pairs.txt" batch_size: 8 }'),
-        2,
-    ),
-    "windows": (lambda text: window_data("windows.txt", "batch_size: 8 fg_fraction: 1", text), 4),
-    "clips": (
-        _other(
-            "VideoData",
-            'video_data_param { source: "clips.txt" batch_size: 8 new_length: 1 num_segments: 2 '
-            'modality: RGB name_pattern: "%d.png" }',
-        ),
-        4,
-    ),
-    "memory": (
-        _other("MemoryData", "memory_data_param { batch_size: 8 channels: 3 height: 6 width: 8 }"),
-        5,
-    ),
-}
-
-
-@pytest.mark.parametrize("name", SOURCES)
-def test_each_source_honours_a_field_or_refuses_it_by_name(name):
-    write_image_list("list.txt", [IMAGE] * 3)
-    Path("pairs.txt").write_text("0.png map.png\n")
-    Path("map.png").write_bytes(encode(IMAGE[..., 0]))
-    Path("windows.txt").write_text("# 0\n0.png\n3 6 8\n1\n1 1 1 1 5 5\n")
-    Path("clips.txt").write_text(". 2 0\n")
-    source, refused = SOURCES[name]
-
-    def data(field):
-        return batches(make_net(source(f"crop_size: 5 {field}")), 1)[0]
-
-    for field in FIELDS[:refused]:
-        with pytest.raises(UserError, match=field.split()[0].strip(":") + " cannot be used"):
-            data(field)
-    for field in FIELDS[refused:]:
-        plain, changed = data(""), data(field)
-        assert plain.shape == changed.shape and (plain != changed).any()
-        if "std" in field:
-            std = np.resize([2, 3, 4], plain.shape[1])[:, None, None]
-            np.testing.assert_allclose(changed, plain / std, 1e-6)

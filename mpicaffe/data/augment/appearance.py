@@ -12,12 +12,12 @@ Step = Callable[[np.ndarray, BatchRequest], None]  # changes a batch's crops in 
 
 
 def appearance_steps(options: schema.TransformationParameter, mean: np.ndarray) -> list[Step]:
-    """`mean` has a plane for each channel."""
+    """`mean` has a plane for each channel. For clips, it may have those for each frame."""
     steps: list[Step] = []
     if options.HasField("color_jitter_param"):
         from mpicaffe.data.augment.color_jitter import ColorJitter  # it loads numba
 
-        steps.append(ColorJitter(options.color_jitter_param, len(mean)))
+        steps.append(ColorJitter(options.color_jitter_param, mean.shape[-3]))
     if options.HasField("erasing_param"):
         steps.append(Erasing(options.erasing_param, mean))
     return steps

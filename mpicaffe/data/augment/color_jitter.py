@@ -34,11 +34,14 @@ class ColorJitter:
         adjust(np.empty((0, channels, 1, 1), np.uint8), self._orders[:0], np.empty((0, 4), float32))
 
     def __call__(self, crops: ndarray, request: BatchRequest) -> None:
-        """Change images x channels x rows x columns in place."""
+        """Change images, or clips of frames, of channels x rows x columns in place."""
         require(crops.dtype == np.uint8, "color_jitter_param needs images of bytes, not of floats")
         draws = request.uniforms("color", 5)
         factors = (self._lowest + self._spread * draws[:, :4]).astype(float32)
         orders = self._orders[(draws[:, 4] * len(self._orders)).astype(np.int64)]
+        if crops.ndim == 5:  # a clip's frames share its draws
+            orders, factors = (each.repeat(crops.shape[1], axis=0) for each in (orders, factors))
+            crops = crops.reshape(-1, *crops.shape[2:])
 
         def work(items: range) -> None:
             piece = slice(items.start, items.stop)

@@ -10,18 +10,18 @@ from mpicaffe.formats import schema
 
 class Erasing:
     def __init__(self, options: schema.ErasingParameter, mean: np.ndarray) -> None:
-        """`mean` is channels x rows x columns. Its average colour is the paint."""
+        """`mean` ends in channels x rows x columns. Its average colour is the paint."""
         require(0 <= options.prob <= 1, "prob in erasing_param must lie between 0 and 1")
         check_ranges(options, "erasing_param")
         self._options = options
-        self._paint = mean.mean(axis=(1, 2), keepdims=True)
+        self._paint = mean.mean(axis=(-2, -1), keepdims=True)
         self._paint_bytes = self._paint.round().clip(0, 255).astype(np.uint8)
 
     def __call__(self, crops: np.ndarray, request: BatchRequest) -> None:
-        """Change images x channels x rows x columns in place."""
+        """Change images, or clips of frames, of channels x rows x columns in place."""
         paint = self._paint_bytes if crops.dtype == np.uint8 else self._paint
-        for item, top, left, bottom, right in self._rectangles(request, *crops.shape[2:]).tolist():
-            crops[item, :, top:bottom, left:right] = paint
+        for item, top, left, bottom, right in self._rectangles(request, *crops.shape[-2:]).tolist():
+            crops[item, ..., top:bottom, left:right] = paint
 
     def _rectangles(self, request: BatchRequest, height: int, width: int) -> np.ndarray:
         """All attempts are drawn at once: for small images, a loop would be most of the work."""

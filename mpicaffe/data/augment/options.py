@@ -23,6 +23,10 @@ def refuse(options: schema.TransformationParameter, fields: Collection[str], rea
         require(field.name not in fields, f"{field.name} cannot be used: {reason}")
 
 
+def refuse_for_flow(options: schema.TransformationParameter) -> None:
+    refuse(options, (*GEOMETRY, "color_jitter_param"), "it would falsify the motion in a flow")
+
+
 def check_ranges(ranges: Ranges, name: str) -> None:
     require(
         0 < ranges.min_area_ratio <= ranges.max_area_ratio <= 1,

@@ -10,15 +10,17 @@ from mpicaffe.data.source import Record
 from mpicaffe.data.transformer import mean_values
 from mpicaffe.engines.layout import Shape
 from mpicaffe.errors import require
+from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs
 from mpicaffe.layers.label_map_data import LabelMapLayer
 
 
 class _PaddedSource(LabelMapSource):
-    def __init__(self, options: Any, transform: Any, label_type: int) -> None:
+    def __init__(self, options: Any, transform: Any, label_type: int, training: bool) -> None:
         seconds = {options.PIXEL: "its label map's path", options.IMAGE: "its class"}
         super().__init__(options, seconds.get(label_type, ""))
         self._label_type, self._transform = label_type, transform
+        self._jitters = training and transform.HasField("color_jitter_param")
 
     def read_map(self, index: int, image_size: Shape) -> np.ndarray:
         options = self._options
@@ -37,10 +39,12 @@ class _PaddedSource(LabelMapSource):
     def read(self, index: int) -> Record:
         record, transform = super().read(index), self._transform
         crop = transform.crop_h or transform.crop_size, transform.crop_w or transform.crop_size
-        if not any(crop):
+        if not any(crop) or transform.HasField("resized_crop_param"):
             return record
         # Floats, for the mean is no whole number; and always, so that a batch has one type.
         mean = mean_values(transform, len(record.pixels)).astype(np.float32)
+        if self._jitters:  # which takes bytes
+            mean = mean.round().clip(0, 255).astype(np.uint8)
         return pad_to(record, crop, mean, self._options.ignore_label)
 
 
@@ -55,7 +59,8 @@ class ImageSegData(LabelMapLayer):
         if options.HasField("label_type"):
             self.report_ignored(options, ["has_label"], "label_type says what the list has")
         label_type = options.label_type if has_labels else options.NONE
-        self.read_from(_PaddedSource(options, transform, label_type), top[:2])
+        source = _PaddedSource(options, transform, label_type, self.phase == schema.TRAIN)
+        self.read_from(source, top[:2])
         for blob in top[2:]:
             blob.reshape(self.batch_size, 1, 1, 2)
 

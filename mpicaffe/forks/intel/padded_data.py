@@ -3,7 +3,7 @@
 from typing import Any
 
 from mpicaffe.core.blob import Blob
-from mpicaffe.data.augment.options import FIELDS, refuse
+from mpicaffe.data.augment.options import refuse
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.datums import DatumSource
 from mpicaffe.data.source import Source
@@ -19,12 +19,14 @@ class _Padding(TransformingLayer):
 
     def read_from(self, source: Source, top: Blobs) -> None:
         options = self.param.transform_param
-        refuse(options, FIELDS, "pad is Intel Caffe's; to pad before a crop, give crop_pad instead")
         self._pad, self._inner = options.pad, Blob(self.engine)
         if isinstance(source, DatumSource) and not source.is_encoded(0):
             reason = "Intel Caffe pads only encoded images; crop_pad pads before a random crop"
             self.report_ignored(options, ["pad"], reason)
             self._pad = 0
+        if self._pad and options.mean_value:
+            reason = "Intel Caffe's pad rounds to whole numbers; crop_pad pads before a random crop"
+            refuse(options, ["std_value"], reason)
         super().read_from(source, [self._inner, *top[1:]])
         self._shape_padded(top[0])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mpicaffe.data.augment.options import GEOMETRY, refuse
+from mpicaffe.data.augment.options import refuse_for_flow
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.images import resize_image
 from mpicaffe.data.source import Record, Source
@@ -32,7 +32,7 @@ class Data(data.Data):
         options = self.param.transform_param
         if not options.flow:
             return super().create_transformer(source)
-        refuse(options, (*GEOMETRY, "color_jitter_param"), "it would falsify the motion in a flow")
+        refuse_for_flow(options)
         return _FlowTransformer(options, source, training=self.phase == schema.TRAIN)
 
 

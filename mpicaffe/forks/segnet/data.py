@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mpicaffe.data.augment.options import refuse
 from mpicaffe.data.label_maps import LabelMapSource
 from mpicaffe.errors import require
 from mpicaffe.formats import schema
@@ -22,6 +23,7 @@ class DenseImageData(LabelMapLayer):
             "give both crop_height and crop_width, or neither",
         )
         transform, factor = self.transform_options(), options.label_divide_factor
+        refuse(transform, ["crop_pad"], "unlike SegmentationData, it has no label for the margin")
         require(factor, "label_divide_factor must be at least 1")
         require(
             factor == 1 or not (transform.crop_size or transform.crop_h or transform.crop_w),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mpicaffe.data.augment.options import GEOMETRY, refuse, refuse_for_flow
 from mpicaffe.data.batch import Batch
 from mpicaffe.data.images import read_image
 from mpicaffe.data.transformer import mean_values
@@ -31,6 +32,11 @@ class VideoData(ClipLayer):
             "scale_ratios must be above 0, and at most 1",
         )
         require(transform.max_distort >= 0, "max_distort must be at least 0")
+        options = self.param.video_data_param
+        if transform.is_flow or options.modality == options.FLOW:
+            refuse_for_flow(transform)
+        if transform.multi_scale or transform.fix_crop:
+            refuse(transform, GEOMETRY, "TSN's multi_scale and fix_crop choose the crop")
         if not transform.crop_size:
             self.report_ignored(transform, _CROPPING, "there is no crop_size")
         elif not transform.multi_scale:
@@ -38,7 +44,7 @@ class VideoData(ClipLayer):
         if transform.crop_size and transform.more_fix_crop and not transform.fix_crop:
             self.report_ignored(transform, ["more_fix_crop"], "it is for fix_crop")
         super().setup(bottom, top)
-        self.report_ignored(self.param.video_data_param, ["rand_skip", "encoded"], "as in TSN")
+        self.report_ignored(options, ["rand_skip", "encoded"], "as in TSN")
         self.rand_skip = 0
         if self.training:
             given = ((field.name, value) for field, value in transform.ListFields())

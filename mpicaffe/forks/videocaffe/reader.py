@@ -1,4 +1,4 @@
-"""What the forks' readers of clips share. All frames of a clip get one crop and one mirror."""
+"""What the forks' readers of clips share. All frames of a clip are augmented alike."""
 
 import copy
 from collections.abc import Iterable
@@ -8,7 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from mpicaffe.data import label_order
-from mpicaffe.data.augment.options import APPEARANCE, GEOMETRY, refuse
+from mpicaffe.data.augment.appearance import appearance_steps
+from mpicaffe.data.augment.framing import Framing
+from mpicaffe.data.augment.options import FIELDS
 from mpicaffe.data.batch import Batch, BatchRequest
 from mpicaffe.data.images import resize_image
 from mpicaffe.data.transformer import mean_values, read_mean_image, transform_spec
@@ -23,7 +25,7 @@ from mpicaffe.layers.data_base import PrefetchingLayer
 
 Frames = list[np.ndarray]  # each of rows, columns and channels
 MAX_FRAMES = 1 << 12  # in one clip
-_TRANSFORMS = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "std_value")
+_TRANSFORMS = ("scale", "mirror", "crop_size", "mean_file", "mean_value", *FIELDS)
 
 
 class Crop(NamedTuple):
@@ -59,7 +61,6 @@ class ClipLayer(PrefetchingLayer):
             "give both new_height and new_width, or neither",
         )
         require(options.new_length <= MAX_FRAMES, f"new_length is past the limit of {MAX_FRAMES}")
-        refuse(transform, GEOMETRY + APPEARANCE, "it is for single images, not for clips")
         unread = set(transform.DESCRIPTOR.fields_by_name) - {*_TRANSFORMS, *self.own_transforms}
         self.report_ignored(transform, sorted(unread), "a reader of clips does not use it")
         single = ["video_type", "video_file", "device_id", "skip_frames"]
@@ -69,17 +70,28 @@ class ClipLayer(PrefetchingLayer):
         self.source_name, self.rand_skip = options.source, options.rand_skip
         self.training, self.is_random = self.phase == schema.TRAIN, True
         self.source = self.open_list(options)
-        self._mean_image = read_mean_image(transform)
+        self._framing = framing = Framing(transform, training=self.training)
+        image = read_mean_image(transform)
+        self._mean_size = None if image is None or framing.resize else image.shape[1:]
         with located(self.source.place(0)):
             frames = self._read(0, Random(0))
+            framed = framing(frames[:1], Random(0))[0].shape[:2]
+        self._mean_image = None if image is None else framing.fit_mean(image)
         *size, channels = frames[0].shape
         self.size = (transform.crop_size,) * 2 if transform.crop_size else tuple(size)
         self.clip_shape = (len(frames), channels, *self.size)
         self.geometry = {"mirror": "true"} if transform.mirror else {}
-        if self.training and tuple(size) != self.size:
-            slack = np.subtract(size, self.size)
+        if self.training and framed != self.size:
+            slack = np.subtract(framed, self.size)
             self.geometry["the margin that a random crop leaves"] = format_shape(slack)
+        if self.training and framing.pad:
+            self.geometry["crop_pad"] = str(framing.pad)
+        if resize := framing.resize:
+            self.geometry["the resized crop"] = f"{resize.describe()} from {format_shape(size)}"
         mean = self.arrange_mean(self._mean_image)
+        by_frame = mean.reshape(-1, channels, *mean.shape[1:])
+        self._appearance = appearance_steps(transform, by_frame) if self.training else []
+        self.report_unused_appearance(channels)
         self._mean = self.engine.from_host(mean.astype(self.engine.dtype, order="C"))
         scales = transform_spec(transform, channels).scales
         # A fork may stack a clip's frames as the channels of one image.
@@ -142,7 +154,11 @@ class ClipLayer(PrefetchingLayer):
 
         request.workers.run(work, range(count))
         batch.corners = placement[:, :2].copy() if self.training else None
+        if self._framing.resize:  # the mean then has the size of a crop
+            placement[:, :2] = 0
         self.place(batch, placement)
+        for step in self._appearance:
+            step(crops, request)
         rows = batch.array("labels", (count, self.classes or 1), np.float64)
         rows[...] = 0 if self.classes else labels
         for row, ones in zip(rows, labels, strict=True) if self.classes else ():
@@ -173,7 +189,9 @@ class ClipLayer(PrefetchingLayer):
             f"its frames are {format_shape(size)}, but the first clip's are "
             f"{format_shape(self.size)}; give new_height and new_width, or a crop_size",
         )
-        top, left, height, width = self.choose_crop(size[0], size[1], Random(draws[1]))
+        random = Random(draws[1])
+        frames = self._framing(frames, random)
+        top, left, height, width = self.choose_crop(frames[0].shape[0], frames[0].shape[1], random)
         for target, frame in zip(clip, frames, strict=True):
             part = frame[top : top + height, left : left + width]
             target[...] = resize_image(part, self.size[0], self.size[1]).transpose(2, 0, 1)
@@ -189,8 +207,9 @@ class ClipLayer(PrefetchingLayer):
         size, *others = dict.fromkeys(frame.shape[:2] for frame in frames)
         found = f"its frames are {' and '.join(map(format_shape, [size, *others[:1]]))}"
         require(not others, f"{found}; give new_height and new_width")
-        require(min(size) >= transform.crop_size, f"{found}, which is smaller than crop_size")
-        if (mean := self._mean_image) is not None:
-            fault = f"the mean file {transform.mean_file} has {format_shape(mean.shape[1:])}"
-            require(mean.shape[1:] == size, f"{found}, but {fault}")
+        fits = self._framing.resize or min(size) + 2 * self._framing.pad >= transform.crop_size
+        require(fits, f"{found}, which is smaller than crop_size")
+        if self._mean_size:
+            fault = f"the mean file {transform.mean_file} has {format_shape(self._mean_size)}"
+            require(self._mean_size == size, f"{found}, but {fault}")
         return frames
