@@ -8,9 +8,11 @@ import pytest
 from mpicaffe.errors import UserError
 from mpicaffe.formats import schema
 from mpicaffe.tools.mean import encode_mean
+from tests.support import gpu_checks
 from tests.support.cases import layer
 from tests.support.data_cases import image_data, window_data
 from tests.support.data_files import batches, encode, noise, write_image_list
+from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
 from tests.support.nets import make_net
 
 IMAGE = np.maximum(noise(12, 12, 3), 1)  # without black
@@ -158,3 +160,12 @@ def test_a_map_of_edges_moves_with_its_image(geometry):
         Path(name).write_bytes(encode(IMAGE[..., 0]))
     data, labels = tops("hed", f"crop_size: 11 mirror: true {geometry}")
     np.testing.assert_array_equal(labels, data[:, :1] >= 128)
+
+
+@needs_compiler
+@pytest.mark.parametrize("name", ["hed", "windows"])
+def test_a_device_gets_the_same(name):
+    text = SOURCES[name][0]("crop_size: 8 " + "".join(FIELDS)).replace(": N", ": 4")
+    host, device = make_net(text), gpu_checks.build(text, gpu_checks.engine("float32"))
+    for blob in "data", "label":
+        np.testing.assert_allclose(batches(device, 1, blob), batches(host, 1, blob), atol=1e-4)
