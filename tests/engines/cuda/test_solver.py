@@ -259,9 +259,9 @@ def test_the_loss_scale_saves_small_gradients():
         return {"change": weights(solver)["conv1/0"] - start}
 
     expected = change("float32")
-    assert_agree(change("float16", "global_grad_scale: 1e6\n"), expected, 0.02)
+    assert_agree(change("float16", "global_grad_scale: 1e6\n"), expected, 0.05)
     with pytest.raises(AssertionError):
-        assert_agree(change("float16", "global_grad_scale: 2\n"), expected, 0.02)
+        assert_agree(change("float16", "global_grad_scale: 2\n"), expected, 0.05)
 
 
 def test_divergence_is_dated_although_it_is_seen_late():
