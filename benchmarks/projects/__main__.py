@@ -3,8 +3,8 @@
     python benchmarks/projects CHECKOUTS WORK [RECIPE ...]
 
 Each file in recipes/ names a project's folder under CHECKOUTS, and lists steps for bash. They run
-in a copy of that folder under WORK, where their logs go too. A step sees $RANKS, $ITERATIONS and
-$HERE, this folder, and its `python`, `mpicaffe` and `mpirun` are those beside this Python.
+in a copy of that folder under WORK, where their logs go too. A step sees $RANKS, $ITERATIONS,
+$FULL_SIZE and $HERE, this folder. Its `python`, `mpicaffe` and `mpirun` are beside this Python.
 A recipe's `setting` runs before each of its steps. Options that only make an iteration cheaper
 are written `$(small OPTIONS)`, and --full-size leaves them out.
 """
@@ -33,6 +33,7 @@ def run_step(script: str, folder: Path, log: Path, options: argparse.Namespace) 
         "HERE": str(HERE),
         "RANKS": str(options.ranks),
         "ITERATIONS": str(options.iterations),
+        "FULL_SIZE": "1" * options.full_size,
         "MPLBACKEND": "agg",  # demos would wait for their windows to be closed
     }
     small = "small() { :; }\n" if options.full_size else 'small() { echo "$@"; }\n'

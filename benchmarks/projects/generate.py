@@ -1,7 +1,9 @@
 """Write a few small images of coloured boxes, laid out as a well-known data set is."""
 
 import argparse
+import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -114,12 +116,17 @@ def wider(folder: Path) -> None:
 
 
 def label_maps(split: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Names, images and each pixel's class, at a quarter of the size. 0 is the background."""
+    """Names, images and each pixel's class, where 0 is the background.
+
+    FCN and HED train on whole images, so these are small, or with $FULL_SIZE as large as VOC's.
+    """
+    scale = 2 if os.environ.get("FULL_SIZE") else 1 / 4
+    resize = partial(cv2.resize, dsize=None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
     for scene in scenes(split):
         classes = np.zeros(scene.image.shape[:2], np.uint8)
         for (left, top, right, bottom), label in zip(scene.boxes, scene.labels, strict=True):
             classes[top - 1 : bottom, left - 1 : right] = 1 + label
-        yield scene.name, scene.image[::4, ::4], classes[::4, ::4]
+        yield scene.name, resize(scene.image), resize(classes)
 
 
 def voc_segmentation(folder: Path) -> None:
