@@ -147,7 +147,8 @@ class Stream:
         assert non_blocking or not self.ptr, "a blocking stream waits for the default one"
         self._by_pointer[self.ptr] = self
         self._clock, self._captured, self._spoiled = Counter(), None, False
-        self._thread, self._backlog = ThreadPoolExecutor(1), None  # the future of its last work
+        self._thread = ThreadPoolExecutor(1, "stand-in GPU")
+        self._backlog = None  # the future of its last work
 
     def __enter__(self):
         local.streams.append(self)

@@ -38,18 +38,23 @@ def parts(solver):
     ]
 
 
+def own_threads():
+    """Without those that play the part of a GPU."""
+    return [each for each in threading.enumerate() if not each.name.startswith("stand-in GPU")]
+
+
 def windows():
     return Path("/proc/self/maps").read_text().count("memfd:mpicaffe")
 
 
 def require_gone(references):
     assert [reference() for reference in references if reference() is not None] == []
-    assert threading.enumerate() == threads
+    assert own_threads() == threads
     assert not windows()
 
 
 gc.disable()
-threads = threading.enumerate()
+threads = own_threads()
 
 solver = caffe.get_solver("python.prototxt")
 solver.add_callback(lambda: None, lambda: None)
@@ -60,7 +65,7 @@ solver.snapshot()
 solver.net.forward()
 solver.net.backward()
 solver.solve("python_iter_3.solverstate")
-assert len(threading.enumerate()) > len(threads)
+assert len(own_threads()) > len(threads)
 kept, references = solver.net.params["score"][0].data, parts(solver._core)
 values = kept.copy()
 del solver
