@@ -85,6 +85,7 @@ class Launcher:
             self._names[NARROW_BITS] = narrow
         self._modules: dict[tuple[Any, ...], Any] = {}
         self._functions: dict[tuple[Any, ...], Any] = {}
+        self._occupancies: dict[Any, int] = {}  # of those functions
 
     def each(self, name: str, count: int, *arguments: Any, width: int = 1) -> None:
         """One thread for each vector of `count` elements. Their number is the first argument."""
@@ -112,8 +113,10 @@ class Launcher:
     def blocks_at_once(self, name: str, *arguments: Any, width: int = 1) -> int:
         """How many blocks of such a launch fit on one multiprocessor."""
         kernel, _ = self._bind(name, arguments, width)
-        occupancy = self._cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
-        return occupancy(kernel.kernel.ptr, THREADS, 0)
+        if kernel not in self._occupancies:
+            occupancy = self._cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+            self._occupancies[kernel] = occupancy(kernel.kernel.ptr, THREADS, 0)
+        return self._occupancies[kernel]
 
     def _bind(self, name: str, arguments: Sequence[Any], width: int) -> tuple[Any, tuple[Any, ...]]:
         stored: dict[str, np.dtype] = {}
