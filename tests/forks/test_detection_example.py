@@ -2,13 +2,11 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.paths import EXAMPLES
-from tests.support.processes import PYTHON, execute
+from tests.support.readmes import run_readme
 
 SMALLER = {
     "--source /usr/share/datasets/fashion-mnist": "--train 160 --test 20",
@@ -20,15 +18,7 @@ SMALLER = {
 
 @pytest.mark.slow
 def test_its_commands_lead_to_drawn_boxes(tmp_path, monkeypatch):
-    for name in ("detection", "fashion_mnist"):
-        shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=shutil.ignore_patterns("output"))
-    monkeypatch.chdir(tmp_path / "detection")
-    monkeypatch.setenv("PATH", str(Path(PYTHON).parent), prepend=os.pathsep)
-    (script,) = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
-    for old, new in SMALLER.items():
-        assert old in script
-        script = script.replace(old, new)
-    log = execute(["bash", "-ec", script])
+    log = run_readme(tmp_path, monkeypatch, "detection", SMALLER, needs=["fashion_mnist"])
 
     losses = [float(loss) for loss in re.findall(r"iters\), loss = (\S+)", log)]
     assert losses[-1] < 0.8 * losses[0]

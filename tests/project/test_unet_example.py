@@ -2,29 +2,20 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.paths import EXAMPLES
-from tests.support.processes import PYTHON, execute
+from tests.support.readmes import run_readme
 
 SMALLER = {"make_images.py": "make_images.py --train 160 --test 11", "iter_1000": "iter_160"}
 
 
 @pytest.mark.slow
 def test_its_commands_lead_to_masks_with_the_logged_iou(tmp_path, monkeypatch):
-    shutil.copytree(EXAMPLES / "unet", tmp_path / "unet", ignore=shutil.ignore_patterns("output"))
-    monkeypatch.chdir(tmp_path / "unet")
-    monkeypatch.setenv("PATH", str(Path(PYTHON).parent), prepend=os.pathsep)
-    (script,) = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
-    for old, new in SMALLER.items():
-        assert old in script
-        script = script.replace(old, new)
-    log = execute(["bash", "-ec", script])
+    log = run_readme(tmp_path, monkeypatch, "unet", SMALLER)
 
     true, found = (
         np.array([Image.open(path) for path in sorted(Path("output", folder).iterdir())])
