@@ -6,7 +6,7 @@ Each file in recipes/ names a project's folder under CHECKOUTS, and lists steps 
 in a copy of that folder under WORK, where their logs go too. A step sees $RANKS, $ITERATIONS,
 $FULL_SIZE and $HERE, this folder. Its `python`, `mpicaffe` and `mpirun` are beside this Python.
 A recipe's `setting` runs before each of its steps. Options that only make an iteration cheaper
-are written `$(small OPTIONS)`, and --full-size leaves them out.
+are written `$(small OPTIONS)`, and --full-size leaves them out. It alone gives `$(full OPTIONS)`.
 """
 
 import argparse
@@ -36,10 +36,11 @@ def run_step(script: str, folder: Path, log: Path, options: argparse.Namespace) 
         "FULL_SIZE": "1" * options.full_size,
         "MPLBACKEND": "agg",  # demos would wait for their windows to be closed
     }
-    small = "small() { :; }\n" if options.full_size else 'small() { echo "$@"; }\n'
+    given, left_out = ("full", "small") if options.full_size else ("small", "full")
+    functions = f'{given}() {{ echo "$@"; }}; {left_out}() {{ :; }}\n'
     with log.open("w") as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        command = ["bash", "-euxo", "pipefail", "-c", small + script]
+        command = ["bash", "-euxo", "pipefail", "-c", functions + script]
         return subprocess.run(command, cwd=folder, env=environment, **streams).returncode == 0
 
 
