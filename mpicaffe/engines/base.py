@@ -170,6 +170,12 @@ class Engine:
         """Copy a whole array into another layout."""
         target[...] = source
 
+    def pack(self, right: np.ndarray, reuse: np.ndarray | None = None) -> np.ndarray:
+        """A matrix as the `right` of many products, and of no other use. It is out of date once
+        the matrix changes. `reuse` is an earlier result, whose memory it may take.
+        """
+        return self.xp.ascontiguousarray(right)
+
     def matmul(
         self,
         left: np.ndarray,

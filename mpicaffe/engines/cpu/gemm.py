@@ -6,8 +6,9 @@ Unlike BLAS it does not pack a row-major left operand, which in a net is usually
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.copying import flatten
-from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
+from mpicaffe.engines.cpu.jit import inline, kernel, share
 from mpicaffe.engines.cpu.microkernel import (
+    NARROW_ROWS,
     PANEL,
     ROWS,
     ByteRange,
@@ -16,9 +17,10 @@ from mpicaffe.engines.cpu.microkernel import (
     piece_of,
     run_of,
 )
+from mpicaffe.engines.cpu.packing import TILE_GAP, pack_panels, pack_tiles
 from mpicaffe.engines.cpu.register_tiles import ADD, RELU
 from mpicaffe.engines.cpu.scratch import scratch
-from mpicaffe.engines.cpu.simd import LANES, load, prefetch, store, transpose
+from mpicaffe.engines.cpu.simd import LANES
 
 _BLOCK = 64 * 1024  # packed elements of the right operand: a part of the level 2 cache
 _DEPTH, _LEAST_DEPTH = 256, 96
@@ -31,11 +33,16 @@ _BY_ROWS, _BY_COLUMNS, _BY_DEPTH = range(3)
 def matmul(
     threads: int, left: ndarray, right: ndarray, out: ndarray, addend: ndarray | None, relu: bool
 ) -> None:
-    """Each operand has contiguous rows or columns, and `out` contiguous rows."""
+    """Each operand has contiguous rows or columns, and `out` contiguous rows.
+
+    `right` may also be what `pack_whole` made.
+    """
     (m, k), n = left.shape, out.shape[1]
     plain = addend is None and not relu
-    (a, a_strides), (b, b_strides), (c, c_strides) = map(flatten, (left, right, out))
-    if plain and m <= _FEW_ROWS < n and b_strides[1] != 1:
+    (a, a_strides), (c, c_strides) = flatten(left), flatten(out)
+    is_packed = right.ndim == 3
+    b, b_strides = (right.ravel(), (0, 0)) if is_packed else flatten(right)
+    if plain and m <= _FEW_ROWS < n and b_strides[1] > 1:
         # Turn the product round, so that the large matrix need not be transposed.
         turned = scratch("turned", m * n, out.dtype).reshape(n, m)
         matmul(threads, right.T, left.T, turned, None, False)
@@ -43,19 +50,21 @@ def matmul(
         return
 
     padded = -(-n // LANES) * LANES
-    depth = _FEW_ROWS if m <= _FEW_ROWS < n else _DEPTH
+    depth = _FEW_ROWS if m <= _FEW_ROWS < n and not is_packed else _DEPTH
     if a_strides[1] == 1:
         depth = max(depth, _BLOCK // padded)
     elif m + n <= _BLOCK // _LEAST_DEPTH:  # leave room to fetch the next block of both
         depth = min(depth, _BLOCK // (m + n))
     depth = _even_blocks(k, depth)
     columns = _even_blocks(-(-n // PANEL), max(1, _BLOCK // (depth * PANEL))) * PANEL
+    if is_packed and m <= _STRIP and a_strides[1] == 1:
+        columns = PANEL  # each panel is used once, so read them from front to back
     parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
     split = _BY_DEPTH if plain and k > 4 * max(m, n) else _BY_ROWS if m >= n else _BY_COLUMNS
     in_pieces = split == _BY_DEPTH and parts > 1
     if in_pieces:
         c, c_strides = scratch("sums", parts * m * n, out.dtype), (n, 1)
-    space = scratch("packed", parts * depth * (columns + _STRIP), out.dtype)
+    space = scratch("packed", parts * (depth * columns + (depth + TILE_GAP) * _STRIP), out.dtype)
     flags = ADD * (addend is not None) + RELU * relu
     bias = addend if addend is not None and addend.ndim == 1 else c[:0]
     settings = (m, n, k, *a_strides, *b_strides, c_strides[0], depth, columns, split, flags)
@@ -67,36 +76,6 @@ def matmul(
 
 def _even_blocks(count: int, most: int) -> int:
     return -(-count // -(-count // most))
-
-
-@subroutine
-def _pack(
-    source: ndarray,
-    place: tuple[int, int, int],
-    rows: int,
-    columns: int,
-    target: ndarray,
-    at: int,
-    width: int,
-) -> None:
-    """Copy a block into panels of `rows` x `width`."""
-    start, row_stride, column_stride = place
-    if column_stride == 1:
-        for row in range(rows):
-            for first in range(0, columns, width):
-                origin = start + row * row_stride + first
-                line = at + first * rows + row * width
-                for column in range(0, min(width, columns - first), LANES):
-                    prefetch(source, origin + column + 4 * row_stride)
-                    value = load(source, origin + column, columns - first - column)
-                    store(target, line + column, value, LANES)
-        return
-    for column in range(0, columns, LANES):
-        line = at + column // width * width * rows + column % width
-        for row in range(0, rows, LANES):
-            origin = start + column * column_stride + row
-            block = (origin, column_stride, columns - column, rows - row)
-            transpose(source, block, target, (line + row * width, width, LANES))
 
 
 @inline
@@ -122,18 +101,22 @@ def _multiply(
     n0, n1 = share(-(-n // PANEL), part, parts) if split == _BY_COLUMNS else (0, n)
     n0, n1 = n0 * PANEL, min(n1 * PANEL, n)
     c_start = part * m * n if split == _BY_DEPTH else 0
-    packed_b = part * depth * (columns + _STRIP)
+    packed_b = part * (len(space) // parts)
     packed_a = packed_b + depth * columns
     width = min(PANEL, -(-n // LANES) * LANES)
+    height = ROWS if width > LANES else NARROW_ROWS
     fetched = depth if depth * (m + n) <= _BLOCK else 0  # rows of both, if there is room
     # A shallow product is bound by writing its result, which goes fastest in few, long runs.
-    strip = ROWS if k <= _FEW_ROWS else _STRIP
+    strip = height if k <= _FEW_ROWS else _STRIP
     for left in range(n0, n1, columns):
         block = min(columns, n1 - left)
         for p in range(k0, k1, depth):
             deep = min(depth, k1 - p)
-            origin = p * b_row + left * b_column
-            _pack(b, (origin, b_row, b_column), deep, block, space, packed_b, width)
+            panels, b_start, pitch = b, left * k + p * width, k
+            if b_column:
+                place = (p * b_row + left * b_column, b_row, b_column)
+                pack_panels(b, place, deep, block, space, packed_b, width)
+                panels, b_start, pitch = space, packed_b, deep
             wanted = (flags & ADD if p == k0 else ADD) | (flags & RELU if p + deep == k1 else 0)
             biased = p == k0 and len(bias) > 0
             addend = bias if biased else c
@@ -141,8 +124,8 @@ def _multiply(
                 rows = min(strip, m1 - top)
                 source, a_at = a, (top * a_row + p * a_column, a_row, a_column)
                 if a_column != 1:
-                    _pack(a, (a_at[0], a_column, a_row), deep, rows, space, packed_a, _STRIP)
-                    source, a_at = space, (packed_a, 1, _STRIP)
+                    pack_tiles(a, a_at, rows, deep, space, packed_a, height)
+                    source, a_at = space, (packed_a, deep + TILE_GAP, height)
                 if a_column == 1:
                     first = _next_rows(a, top * a_row, strip, deep, a_row)
                     second = _next_rows(c, c_start + top * c_row, strip, block, c_row)
@@ -153,10 +136,19 @@ def _multiply(
                 for j in range(0, block, PANEL):
                     turn = (j // PANEL, -(-block // PANEL))
                     ahead = piece_of(first, turn) + piece_of(second, turn)
-                    c_at = (c_start + top * c_row + left + j, c_row)
-                    addend_at = (left + j, 0) if biased else c_at
-                    sizes = (rows, min(PANEL, block - j), deep, wanted)
-                    b_at = (packed_b + j * deep, width)
-                    multiply_panel(
-                        source, a_at, space, b_at, addend, addend_at, c, c_at, sizes, ahead
-                    )
+                    b_at = (b_start + j * pitch, width)
+                    if not b_column and top == m0:  # nothing has brought the panels into cache
+                        following = deep * width if columns == PANEL else k * width
+                        run = run_of(b, b_at[0] + following, deep * width)
+                        ahead = piece_of(run, (0, 2)) + piece_of(run, (1, 2))
+                    wide = min(PANEL, block - j)
+                    # A narrow last panel would take more rows at once than a packed tile has.
+                    step = height if a_column != 1 and wide <= LANES < width else rows
+                    for row in range(0, rows, step):
+                        tiles = (a_at[0] + row * a_at[1], a_at[1], a_at[2])
+                        c_at = (c_start + (top + row) * c_row + left + j, c_row)
+                        addend_at = (left + j, 0) if biased else c_at
+                        sizes = (min(step, rows - row), wide, deep, wanted)
+                        multiply_panel(
+                            source, tiles, panels, b_at, addend, addend_at, c, c_at, sizes, ahead
+                        )

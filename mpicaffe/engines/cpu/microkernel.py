@@ -2,8 +2,9 @@
 
 A matrix is a flat array and a place in it:
 
-    A: (index, row stride, column stride), one of which is 1. Columns that are contiguous are read
-       in whole tiles, so up to 7 elements past their end must exist
+    A: (index, row stride, column stride). If the column stride is not 1, the rows of a tile are
+       adjacent, and the row stride only says where each tile starts. They are read in whole tiles,
+       so up to 7 elements past their end must exist
     B: (index, row stride), read in whole vectors, so its rows are padded
     C and the addend: (index, row stride); a stride of 0 adds one row to all
 
@@ -21,13 +22,14 @@ from numba.extending import intrinsic
 from numpy import ndarray
 
 from mpicaffe.engines.cpu import jit, vector_ir
-from mpicaffe.engines.cpu.register_tiles import STEPS_PER_FETCH, Panel, Tiles
+from mpicaffe.engines.cpu.register_tiles import STEPS_PER_FETCH, Panel, emit_tiles
 from mpicaffe.engines.cpu.simd import LANES, indices
 
 # The sums, one row of B and one element of A must fit in 32 vector registers, or in 16.
 _VECTORS = 4 if vector_ir.HAS_AVX512 else 2
 ROWS = 6
-_NARROW_ROWS = 8
+_FEWER_ROWS = 4  # for the last rows of a whole panel: still enough sums to hide their latency
+NARROW_ROWS = 8  # of a panel that is one vector wide
 PANEL = _VECTORS * LANES  # columns
 _LINE = 64  # bytes
 
@@ -104,7 +106,7 @@ def _step(size: int, steps: int) -> int:
 
 
 def _panel(a, a_row, a_column, b, b_row, d, d_row, c, c_row, m, n, k, flags, p, p_size, q, q_size):  # type: ignore[no-untyped-def]
-    tiles = -(-m // ROWS) if n > LANES else -(-m // _NARROW_ROWS)
+    tiles = -(-m // ROWS) if n > LANES else -(-m // NARROW_ROWS)
     each = k // STEPS_PER_FETCH
     fetches = (p, _step(p_size, (tiles + 1) // 2 * each), q, _step(q_size, tiles // 2 * each))
     _emit_panel((a, a_row, a_column, b, b_row, d, d_row, c, c_row, m, n, k, flags), fetches)
@@ -118,7 +120,10 @@ def _emit_panel(typing: Any, arguments: Any, fetches: Any) -> Any:
         needed = builder.sdiv(builder.add(panel.width, integer(LANES - 1)), integer(LANES))
         for vectors in range(1, _VECTORS + 1):
             with builder.if_then(builder.icmp_signed("==", needed, integer(vectors))):
-                tiles = Tiles(builder, panel, ROWS if vectors > 1 else _NARROW_ROWS, vectors)
-                tiles.emit(cgutils.unpack_tuple(builder, values[1]))
+                heights = (ROWS, _FEWER_ROWS) if vectors == _VECTORS else (ROWS,)
+                fetches = cgutils.unpack_tuple(builder, values[1])
+                emit_tiles(
+                    builder, panel, heights if vectors > 1 else (NARROW_ROWS,), vectors, fetches
+                )
 
     return types.none(arguments, fetches), emit

@@ -35,21 +35,45 @@ class Panel(NamedTuple):
     flags: Any
 
 
-class Tiles:
-    """Emits the product of a panel that is `vectors` wide, in tiles of `rows`."""
+def emit_tiles(
+    builder: Any, panel: Panel, heights: tuple[int, ...], vectors: int, fetches: list[Any]
+) -> None:
+    """The product of a panel that is `vectors` wide. A second, smaller height takes the last rows
+    of a row-major A, where one or two such tiles waste less.
 
+    `fetches` is, for each of two runs, an address and the bytes from a fetch to the next.
+    """
+    integer, (rows, *fewer) = panel.height.type, heights
+    slots = [cgutils.alloca_once_value(builder, value) for value in fetches]
+    stop = panel.height
+    if fewer:
+        last = builder.urem(panel.height, integer(rows))
+        two = builder.add(last, integer(rows))
+        rest = builder.select(builder.icmp_signed("<=", last, integer(*fewer)), last, integer(0))
+        takes_two = builder.and_(
+            builder.icmp_signed("<=", two, builder.add(integer(*fewer), integer(*fewer))),
+            builder.and_(cgutils.is_not_null(builder, last), builder.icmp_signed(">", stop, last)),
+        )
+        by_row = builder.icmp_signed("==", panel.a_column, integer(1))
+        rest = builder.select(by_row, builder.select(takes_two, two, rest), integer(0))
+        stop = builder.sub(stop, rest)
+    _Tiles(builder, panel, rows, vectors).emit(integer(0), stop, slots)
+    if fewer:
+        row_major = panel._replace(a_column=integer(1))
+        _Tiles(builder, row_major, fewer[0], vectors).emit(stop, panel.height, slots)
+
+
+class _Tiles:
     def __init__(self, builder: Any, panel: Panel, rows: int, vectors: int) -> None:
         self._builder, self._panel, self._rows, self._vectors = builder, panel, rows, vectors
         self._integer = panel.height.type
         self._zero = ir.Constant(vector_ir.vector_type(panel.c.type.pointee), None)
         self._sums = [cgutils.alloca_once(builder, self._zero.type) for _ in range(rows * vectors)]
 
-    def emit(self, fetches: list[Any]) -> None:
-        """`fetches` is, for each of two runs, an address and the bytes from a fetch to the next."""
+    def emit(self, start: Any, stop: Any, slots: list[Any]) -> None:
         builder, panel, integer = self._builder, self._panel, self._integer
-        slots = [cgutils.alloca_once_value(builder, value) for value in fetches]
         self._address, self._advance = slots[:2]
-        edges = integer(0), panel.height, integer(self._rows)
+        edges = start, stop, integer(self._rows)
         with cgutils.for_range_slice(builder, *edges) as (top, _):
             left = builder.sub(panel.height, top)
             self._multiply(top, left)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu import gemm, jit, vector_ir
+from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu import gemm, jit, packing, vector_ir
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise
 from tests.support import cases
 from tests.support.cases import inputs, layer
@@ -161,12 +162,12 @@ lengths = st.sampled_from([1, 2, 7, 16, 33, 50, 64, 130, 600])
     lengths,
     lengths,
     lengths,
-    st.lists(st.booleans(), min_size=4, max_size=4),
+    st.lists(st.booleans(), min_size=5, max_size=5),
     sizes(0, 2),
     sizes(1, 3),
 )
 def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
-    turn_left, turn_right, gaps, relu = choices
+    turn_left, turn_right, gaps, relu, packed = choices
     random = np.random.default_rng(0)
 
     def matrix(rows, columns, turned=False):
@@ -178,6 +179,8 @@ def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
     addend = [None, matrix(1, n)[0], out][addend_axes]
     expected = left.astype(float) @ right + (0 if addend is None else addend)
     beyond = out.base[:, n:].copy()
+    if packed:
+        right = packing.pack_whole(Engine(out.dtype, threads), right, None)
     gemm.matmul(threads, left, right, out, addend, relu)
     assert_close(out, np.maximum(expected, 0) if relu else expected, 1e-5)
     np.testing.assert_array_equal(out.base[:, n:], beyond)
