@@ -22,8 +22,10 @@ from mpicaffe.engines.cpu import (
 )
 from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_depthwise
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
+from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise, can_slide
+from mpicaffe.engines.cpu.stacked_frames import StackedFrames
 from mpicaffe.engines.cpu.strip_convolution import (
     OneDnnWithStrips,
     StripConvolution,
@@ -67,6 +69,8 @@ class CpuEngine(Engine):
 
 
 def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operations.Convolution:
+    if len(spec.kernel) != 2:
+        return (MergedAxes if as_two_axes(spec) else StackedFrames)(spec, engine)
     if is_depthwise(spec):
         return (SlidingDepthwise if can_slide(spec) else DepthwiseConvolution)(spec, engine)
     if engine.dtype == np.float32 and choose_tile(spec):
@@ -87,9 +91,7 @@ def _in_float32(spec: object, engine: Engine) -> bool:
 
 operations.AverageSpec.register("cpu", update.Average)
 operations.BatchNormSpec.register("cpu", batch_norm.BatchNorm)
-operations.ConvolutionSpec.register(
-    "cpu", _convolution, when=lambda spec, _: len(spec.kernel) == 2 and not spec.c_order_only
-)
+operations.ConvolutionSpec.register("cpu", _convolution, when=lambda spec, _: not spec.c_order_only)
 operations.DropoutSpec.register("cpu", elementwise.Dropout)
 operations.LRNSpec.register(
     "cpu", lrn.LRN, when=lambda spec, _: spec.across_channels and spec.beta == 0.75
