@@ -12,8 +12,8 @@ import torch
 from torch.nn import functional
 
 from harness.gpu_steps import definition, seconds_per_step
+from harness.torch_layers import describe
 from harness.torch_peer import Model
-from harness.workload import describe
 
 
 def main(
