@@ -1,10 +1,8 @@
 """A storage on a device, whose user gets a NumPy copy of the values."""
 
-import weakref
-from collections.abc import Callable
-
 import numpy as np
 
+from mpicaffe.core.loan import Loan
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.layout import Layout, Shape
 
@@ -47,7 +45,7 @@ class MirroredStorage(Storage):
         self.exposed = self._engine.is_mirrored = True
         self._mirror = self._mirror or _Mirror(self.shape, self._engine.dtype)
         self._refresh(self._mirror)
-        return self._mirror.lend()
+        return self._mirror.lend(self._mirror.array)
 
     def publish(self) -> None:
         if self._mirror and self._mirror.is_held:
@@ -66,21 +64,8 @@ class MirroredStorage(Storage):
                 self._mirror = None
 
 
-class _Mirror:
+class _Mirror(Loan):
     def __init__(self, shape: Shape, dtype: np.dtype) -> None:
+        super().__init__()
         self.array = np.empty(shape, dtype)
         self.is_current = False  # it holds the values, maybe with changes that the device lacks
-        self._loan: Callable[[], np.ndarray | None] = lambda: None
-
-    @property
-    def is_held(self) -> bool:
-        """Whether the user still has the array, or any view of it."""
-        return self._loan() is not None
-
-    def lend(self) -> np.ndarray:
-        loan = self._loan()
-        if loan is None:
-            # NumPy's views skip the arrays between them and the memory, but not a memoryview.
-            loan = np.asarray(self.array.reshape(-1).data)
-            self._loan = weakref.ref(loan)
-        return loan.reshape(self.array.shape)

@@ -1,6 +1,7 @@
 """All of a net's parameters in one array, and all of their gradients in another."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,6 +84,9 @@ class ParameterSpace:
             if not parameter.blob.values.is_cleared:
                 self._home(parameter)[...] = parameter.blob.values.read().reshape(-1)
         self._settle()
+        self._learned = [parameter.blob.values for parameter in self.learned.parameters]
+        for parameter in parameters:
+            parameter.blob.values.may_change = engine.on_device
 
     def add_history(self, count: int) -> None:
         self.history += [self._engine.zeros(self._size) for _ in range(count)]
@@ -114,6 +118,28 @@ class ParameterSpace:
         """After that work: bring the users' copies up to date."""
         for storage in self.mirrored():
             storage.publish()
+
+    @contextmanager
+    def overwriting(self) -> Iterator[None]:
+        """Around a write to the flat `values` or `statistics` that is no update."""
+        self.claim()
+        for parameter in self.parameters:
+            parameter.blob.values.forget_derived()
+        yield
+        self.publish()
+
+    @contextmanager
+    def updating(self) -> Iterator[None]:
+        """Meanwhile any thread or rank may update the learned weights."""
+        still = [storage for storage in self._learned if not storage.may_change]
+        for storage in still:
+            storage.may_change = True
+            storage.forget_derived()
+        try:
+            yield
+        finally:
+            for storage in still:
+                storage.may_change = False
 
     def history_blobs(self) -> list[np.ndarray]:
         """Views in Caffe's order: all first histories, then all second."""

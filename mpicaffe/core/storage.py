@@ -6,9 +6,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
+from mpicaffe.core.loan import Loan
 from mpicaffe.core.pool import Pool
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Format, Layout, Shape, layouts_coincide
+from mpicaffe.engines.shelves import Shelf
 
 _Key = tuple[Layout, np.dtype]  # a Format whose dtype is spelt out
 
@@ -23,6 +25,9 @@ class Storage:
         self.shape: Shape = (0,)
         self.exposed = False  # whether a user may be holding the C-order array
         self.pool: Pool | None = None  # set if nothing reads the values after their last use
+        self.may_change = True  # without a call to `write`. Only a parameter's space denies it.
+        self._shelf: Shelf | None = None
+        self._loan: Loan | None = None  # of a parameter's array
         self._engine = engine
         self._keys = self._plain_keys()
         self._memory: dict[_Key, np.ndarray] = {}  # flat, and maybe longer than needed
@@ -73,17 +78,22 @@ class Storage:
             outgrown = self._memory.pop(key)
             if self.pool and not self.exposed:
                 self.pool.give(outgrown)
-        self.shape, self._arrays, self._addend = shape, {}, None
+        self.shape, self._arrays, self._addend, self._loan = shape, {}, None, None
         self._keys = self._plain_keys()
 
     def live_in(self, memory: np.ndarray) -> None:
         """Take what `memory` holds as the values, in C order."""
         key = Layout.C_ORDER, self._engine.dtype
         self._memory, self._arrays, self._current = {key: memory}, {}, [key]
+        self._shelf, self._loan = None, Loan()
 
     def clear(self) -> None:
         """Make the values zero, without the pass over memory if they are overwritten next."""
-        self._current = []
+        self._current, self._shelf = [], None
+
+    def forget_derived(self) -> None:
+        """Drop what operations have derived from the values."""
+        self._shelf = None
 
     def release(self) -> None:
         """Return the memory to the pool, if the values are disposable."""
@@ -115,10 +125,17 @@ class Storage:
             self._current.append(key)
         return self._arrays[key] if key in self._arrays else self._array(key)
 
+    def read_weights(self) -> np.ndarray:
+        """`read` for a parameter. While it stands still, operations keep what they derive."""
+        array = self.read()
+        if not (self._shelf or self.may_change) and self._loan and not self._loan.is_held:
+            self._shelf = Shelf(array)
+        return array
+
     def write(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
         """An array whose every element the caller will set."""
         key = self._keys[layout] if dtype is None else self._key(layout, dtype)
-        self._current = [key]
+        self._current, self._shelf = [key], None
         return self._arrays[key] if key in self._arrays else self._array(key)
 
     def modify(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
@@ -134,11 +151,11 @@ class Storage:
     def expose(self) -> np.ndarray:
         """The values as a NumPy array in C order, which the user may keep and write to."""
         self.exposed = True
-        return self.modify()
+        return self._loan.lend(self.modify()) if self._loan else self.modify()
 
     def publish(self) -> None:
         """Bring a user's array up to date, and take what they write to it as the values."""
-        if self.exposed:
+        if self.exposed and not self._shelf:  # with a shelf, the user has let go of it
             self.modify()
 
     @contextmanager

@@ -154,7 +154,7 @@ class Layer:
 
     def parameter(self, index: int) -> np.ndarray:
         blob = self.blobs[index]
-        return blob.values.read().reshape(blob.shape)
+        return blob.values.read_weights().reshape(blob.shape)
 
     def parameter_gradient(self, index: int) -> AbstractContextManager[np.ndarray]:
         """Yields an array to fill, which is then added to the parameter's gradient."""

@@ -88,4 +88,5 @@ class WeightAverage:
                 storages[own] = storage = type(own)(self._engine)
                 storage.resize(own.shape)
                 storage.live_in(space.part_of(parameter, space.average, statistics))
+                storage.may_change = own.may_change
         return storages

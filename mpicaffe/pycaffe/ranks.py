@@ -160,7 +160,8 @@ class DataParallel(NetHooks):
         """Hosts may round a script's own update differently; then all take rank 0's."""
         values, engine = self._net.space.values, self._net.context.engine
         own = engine.to_host(values).copy()
-        self._net.context.broadcast_array(values)
+        with self._net.space.overwriting():
+            self._net.context.broadcast_array(values)
         close = np.allclose(own, engine.to_host(values), rtol=1e-4, atol=1e-6, equal_nan=True)
         require(
             all(self._communicator.all_gather(close)),

@@ -61,9 +61,8 @@ class Resumption:
         space = self._net.space
         self._net.context.engine.activate()
         with self._shared.in_own_storage():
-            space.claim()
-            space.values[...], space.statistics[...] = self._weights
-            space.publish()
+            with space.overwriting():
+                space.values[...], space.statistics[...] = self._weights
             publish(parameter.blob for parameter in space.parameters)
 
     def before_backward(self, net: Net) -> None:

@@ -144,9 +144,10 @@ class Solver:
         self.optimizer.set_rate()
         self.context.engine.activate()
         self.net.space.claim()
-        self.reducer.submit_all()
-        request = self.requests.outcome(self.reducer.finish(self.requests.votes()))
-        self._update_all()
+        with self.net.space.updating():
+            self.reducer.submit_all()
+            request = self.requests.outcome(self.reducer.finish(self.requests.votes()))
+            self._update_all()
         self._end_iteration()
         if request:
             with self.snapshots.finishing(), suppress(_StopRequested):
@@ -165,7 +166,8 @@ class Solver:
                     log.info("Stopping early at iteration %d: the patience is used up", self.iter)
                     self._obey(Action.REPORT)
                     raise _StopRequested
-            request = self._iterate()
+            with self.net.space.updating():
+                request = self._iterate()
             self._end_iteration()
             if not self._passes.unread:
                 self._divergence.check_weights(self.iter)

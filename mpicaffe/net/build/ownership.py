@@ -24,6 +24,8 @@ def build_space(nodes: Sequence[Node], lenders: Sequence[Node], engine: Engine) 
         with in_layer(node.layer.param):
             _initialize(node.layer, owned)
         _seal(node.layer)
+        for index, blob in enumerate(node.layer.blobs):  # with those that it borrows
+            blob.values.may_change |= node.layer.is_statistic(index) or not node.layer.is_built_in
     return space
 
 

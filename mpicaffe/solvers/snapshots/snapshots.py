@@ -42,10 +42,9 @@ def start_nets(nets: Sequence[Net], paths: Sequence[str]) -> None:
         if missing:
             log.warning("Not in the weights, and left as filled: %s", ", ".join(missing))
     for net in nets:
-        net.space.claim()
-        context.broadcast_array(net.space.values)
-        context.broadcast_array(net.space.statistics)
-        net.space.publish()
+        with net.space.overwriting():
+            context.broadcast_array(net.space.values)
+            context.broadcast_array(net.space.statistics)
 
 
 def start_from(nets: Sequence[Net], weights: Sequence[str]) -> None:
@@ -158,10 +157,9 @@ class Snapshots:
         assert shared is not None
         path, state = shared
         space = net.space
-        space.claim()
-        for array in (space.values, space.statistics, *space.history):
-            net.context.broadcast_array(array)
-        space.publish()
+        with space.overwriting():
+            for array in (space.values, space.statistics, *space.history):
+                net.context.broadcast_array(array)
         if average := optimizer.average:
             average.has_begun = bool(state.resume and state.resume.is_averaged)
             for array in average.arrays:
