@@ -13,8 +13,9 @@ from mpicaffe.errors import UserError
 from mpicaffe.formats import prototxt, schema
 from mpicaffe.tools.onnx_export import build_model
 from tests.support import gpu_checks
-from tests.support.cases import inputs, layer, learned, single_layer_net
+from tests.support.cases import AFFINE, inputs, layer, learned, single_layer_net
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
+from tests.support.layer_trials import spoiling
 from tests.support.nets import make_net
 from tests.support.results import assert_close, recorded
 
@@ -132,6 +133,44 @@ def test_nd_pooling_takes_the_first_maximum_or_the_mean(method, sizes, window, c
         assert_close(array, expected[key], what=key)
     if len(sizes) <= 3:  # the runtime's limit
         assert_close(exported(net, x), expected["y"])
+
+
+def volume_net():
+    window = "kernel_size: 2 stride: 2 kernel_depth: 2 temporal_stride: 2"
+    filters = "num_output: 4 kernel_size: 1 kernel_depth: 1 weight_filler { type: 'xavier' }"
+    return (
+        inputs(x=(2, 3, 8, 8, 8), target=(2, 2))
+        + layer("Convolution3D", "x", "c", f"convolution3d_param {{ {filters} }}")
+        + layer("ReLU", "c", "c", name="relu")
+        + layer("Pooling3D", "c", "p", f"pooling3d_param {{ {window} }}")
+        + layer("BatchNorm", "p", "n")
+        + layer("Scale", "n", "s", AFFINE)
+        + layer("Dropout", "s", "d")
+        + layer("Eltwise", "d p", "sum")
+        + layer("Concat", "sum s", "both")
+        + layer("Pooling3D", "both", "mean", f"pooling3d_param {{ pool: AVE {window} }}")
+        + learned("InnerProduct", "mean", "y", 2)
+        + layer("EuclideanLoss", "y target", "loss")
+    )
+
+
+def test_volumes_stay_channels_last_in_memory_that_is_shared(monkeypatch):
+    net, plain = spoiling(make_net(volume_net(), visible=())), make_net(volume_net(), "reference")
+    assert [node.name for node in net.steps[1].nodes] == ["c", "relu", "p"]
+    convert, reordered = net.context.engine.convert, set()
+
+    def noting(source, target):
+        if source.strides != target.strides:
+            reordered.add(source.shape)
+        convert(source, target)
+
+    monkeypatch.setattr(net.context.engine, "convert", noting)
+    for each in (net, plain):
+        each.blobs["x"].data = np.random.default_rng(0).normal(size=each.blobs["x"].shape)
+        each.forward()
+        each.backward()
+    assert_close(net.space.gradients, plain.space.gradients)
+    assert reordered <= {net.blobs[name].shape for name in ("x", "c", "mean")}
 
 
 def test_global_nd_pooling():

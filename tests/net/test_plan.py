@@ -40,9 +40,17 @@ def residual(options=""):
 
 
 NORM = START + layer("BatchNorm", "c", "n") + layer("Scale", "n", "s", AFFINE)
+POOLED = (
+    START
+    + layer("ReLU", "c", "r")
+    + layer("Pooling", "r", "p", "pooling_param { kernel_size: 3 stride: 2 }")
+)
 # No layer works in place, unless the name says so. Each net comes with its fused chains.
 NETS = {
     "convolution": (START + layer("ReLU", "c", "r") + head("r"), ["c r"]),
+    "pooling": (POOLED + head("p"), ["c r p"]),
+    "pooling overwritten": (POOLED + layer("Sigmoid", "p", "p", name="t") + head("p"), ["c r p"]),
+    "average": (POOLED.replace("stride: 2", "stride: 2 pool: AVE") + head("p"), ["c r"]),
     "norm": (NORM + layer("ReLU", "s", "r") + head("r"), ["n s r"]),
     "partly in place": (NORM + layer("ReLU", "s", "s", name="r") + head("s"), ["n s r"]),
     "residual": (residual(), ["n s sum r"]),
@@ -107,6 +115,13 @@ def test_a_step_says_what_it_reads_writes_and_saves():
     assert blobs["c"].values in step.freed_after_backward
     net.forward()
     assert all(blobs[name].values.is_cleared for name in ("n", "s", "sum"))
+
+
+def test_what_a_max_pooling_reads_is_not_kept_for_the_relu():
+    net = make_net(NETS["pooling"][0], visible=())
+    step, unpooled = step_of(net, "c"), net.blobs["r"]
+    assert unpooled.values in step.freed_after_forward
+    assert unpooled.grads in step.freed_after_backward
 
 
 def test_a_cheap_top_is_recomputed_only_for_a_layer_that_reads_it_again():

@@ -1,5 +1,7 @@
 """Strided matrices as flat arrays, and copying between them."""
 
+from itertools import pairwise
+
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
@@ -24,15 +26,18 @@ def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
 
 
 def copy_channels(engine: Engine, source: ndarray, target: ndarray) -> bool:
-    """Copy, if both are runs of channels in channels-last images. Returns whether they are."""
+    """Copy, if both are runs of channels in channels-last arrays. Returns whether they are."""
     matrices = []
     for array in (source, target):
-        if array.ndim != 4 or array.strides[1] != array.itemsize or not array.size:
+        if array.ndim < 3 or array.strides[1] != array.itemsize or not array.size:
             return False
-        (images, channels, height, width), pixel = array.shape, array.strides[3]
-        if array.strides[::2] != (height * width * pixel, width * pixel):
-            return False
-        shape = (images * height * width, channels)
+        # NumPy gives an axis of length 1 an arbitrary stride.
+        axes = [axis for axis in (0, *range(2, array.ndim)) if array.shape[axis] > 1] or [1]
+        pixel = array.strides[axes[-1]]
+        for outer, inner in pairwise(axes):
+            if array.strides[outer] != array.strides[inner] * array.shape[inner]:
+                return False
+        shape = (array.size // array.shape[1], array.shape[1])
         memory, (stride, _) = flatten(as_strided(array, shape, (pixel, array.itemsize)))
         matrices += [memory, stride]
     _copy(parts_for(engine, source.size), *matrices, *shape)

@@ -1,11 +1,14 @@
 """Pooling over any number of axes, as a chain of the engine's poolings of images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
 
+from mpicaffe.core.pool import Pool
+from mpicaffe.core.storage import Storage
 from mpicaffe.engines import operations
 from mpicaffe.engines.layout import Format, Layout, Shape
 from mpicaffe.errors import format_shape, require
@@ -59,30 +62,38 @@ class VolumePooling(Layer):
         self._stages = [self.engine.prepare(spec) for spec in self._describe(shape, counts)]
         self.op = self._stages[0]
         self._format = Format(Layout.CHANNELS_LAST, self.op.format.dtype)
-        # Backward needs none of these values, and so keeps its gradients in the same memory.
-        self._between = [
-            Layout.CHANNELS_LAST.view(self.engine.zeros(math.prod(size), self._format.dtype), size)
-            for size in (stage.spec.output_shape for stage in self._stages[:-1])
-        ]
+        self._between = [Storage(self.engine) for _ in self._stages[1:]]
+        for storage, stage in zip(self._between, self._stages, strict=False):
+            storage.resize(stage.spec.output_shape)
         top[0].reshape(*shape[:2], *counts, layout=self._format.layout, dtype=self._format.dtype)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x, y = bottom[0].values.read(*self._format), top[0].values.write(*self._format)
-        for stage, source, target in self._chain(x, y):
-            stage.forward(source, target)
+        with self._chain(x, y, bottom[0].values.pool) as chain:
+            for stage, source, target in chain:
+                stage.forward(source, target)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             dx, dy = bottom[0].grads.write(*self._format), top[0].grads.read(*self._format)
-            for stage, source, target in reversed(self._chain(dx, dy)):
-                stage.backward(target, source)
+            with self._chain(dx, dy, bottom[0].grads.pool) as chain:
+                for stage, source, target in reversed(chain):
+                    stage.backward(target, source)
 
-    def _chain(self, first: np.ndarray, last: np.ndarray) -> list[tuple[Any, Any, Any]]:
-        arrays = [first, *self._between, last]
-        return [
+    @contextmanager
+    def _chain(
+        self, first: np.ndarray, last: np.ndarray, pool: Pool | None
+    ) -> Iterator[list[tuple[operations.Pooling, np.ndarray, np.ndarray]]]:
+        """Each stage with its two arrays. Those between the stages last for one pass."""
+        for storage in self._between:
+            storage.pool = pool
+        arrays = [first, *(storage.write(*self._format) for storage in self._between), last]
+        yield [
             (op, as_images(x, op.spec.input_shape), as_images(y, op.spec.output_shape))
             for op, x, y in zip(self._stages, arrays, arrays[1:], strict=False)
         ]
+        for storage in self._between:
+            storage.release()
 
     def _describe(self, shape: Shape, counts: Shape) -> list[operations.PoolingSpec]:
         specs: list[operations.PoolingSpec] = []

@@ -11,7 +11,7 @@ from typing import cast
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.core.context import EVERYTHING
-from mpicaffe.engines.operations import SumSpec
+from mpicaffe.engines.operations import Pooling, SumSpec
 from mpicaffe.formats import schema
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.batch_norm import BatchNormBase
@@ -24,6 +24,11 @@ from mpicaffe.layers.split import Split
 from mpicaffe.net.node import Node
 from mpicaffe.net.plan.routines import Fusion, Routine
 from mpicaffe.net.plan.softmax_loss import SoftmaxLoss
+
+
+def _is_convolution(node: Node) -> bool:
+    """Under any of its names. A user's subclass may have passes of its own."""
+    return isinstance(node.layer, Convolution) and node.layer.is_built_in
 
 
 def _is_relu(node: Node) -> bool:
@@ -70,12 +75,18 @@ def _is_channel_scale(node: Node) -> bool:
     )
 
 
+def _is_max_pooling(node: Node) -> bool:
+    """Of any number of axes, with a backward pass."""
+    op, learns = node.layer.op, node.layer.is_built_in and node.layer.needs_backward
+    return learns and len(node.top) == 1 and isinstance(op, Pooling) and op.spec.method == "max"
+
+
 def _passes_gradients_on(node: Node) -> bool:
     return all(wanted == node.layer.needs_backward for wanted in node.propagate_down)
 
 
 class ConvolutionReLU(Fusion):
-    patterns = ([lambda node: type(node.layer) is Convolution, _is_relu],)
+    patterns: Sequence[Sequence[Callable[[Node], bool]]] = ([_is_convolution, _is_relu],)
     saves = Saves(bottoms=1, tops=1, rereads=True)
 
     def prepare(self) -> None:
@@ -93,6 +104,30 @@ class ConvolutionReLU(Fusion):
         if bottom[0].count:  # a Filter layer may have left no samples
             _mask_gradient(self.nodes[-1], top[0])
             self._layer.differentiate(self._op, top[0], bottom[0], self.head.propagate_down[0])
+
+
+class ConvolutionReLUPooling(ConvolutionReLU):
+    """Only the maxima get a gradient, and the pooling's top has their signs. So the convolution's
+    top, often a net's largest blob, need not last until backward.
+    """
+
+    patterns = ([_is_convolution, _is_relu, _is_max_pooling],)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._pooling, self.temporaries = self.nodes[-1].layer, self.nodes[-1].bottom
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        super().forward(bottom, self.temporaries)
+        self._pooling.forward(self.temporaries, top)
+
+    def backward(self, top: Blobs, bottom: Blobs) -> None:
+        if bottom[0].count:
+            form, (unpooled,) = top[0].format, self.temporaries
+            dy = top[0].grads.modify(*form)
+            cast(ReLU, self.nodes[1].layer).op.backward(top[0].values.read(*form), dy, dy)
+            self._pooling.backward(top, [True], [unpooled])
+            self._layer.differentiate(self._op, unpooled, bottom[0], self.head.propagate_down[0])
 
 
 class SumReLU(Fusion):
@@ -203,6 +238,7 @@ class ResidualBlockEnd(BatchNormSumReLU):
 
 # The first that matches is taken.
 FUSIONS = (
+    ConvolutionReLUPooling,
     ConvolutionReLU,
     ResidualBlockEnd,
     BatchNormSumReLU,

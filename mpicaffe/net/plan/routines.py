@@ -10,6 +10,7 @@ class Routine:
     """Runs one layer. Its passes use the blobs that they are given, which may be private copies."""
 
     can_recompute = False  # whether making its top again costs less than keeping it for backward
+    temporaries: Blobs = ()  # blobs that it uses within a pass, besides those that it is given
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes, self.head = nodes, nodes[0]

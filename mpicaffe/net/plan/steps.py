@@ -43,7 +43,8 @@ class Step:
 
     @cached_property
     def blobs(self) -> Blobs:
-        return list(dict.fromkeys((*self.reads, *self.writes, *self.bottom, *self.top)))
+        given = (*self.reads, *self.writes, *self.bottom, *self.top)
+        return list(dict.fromkeys((*given, *self.routine.temporaries)))
 
     @property
     def implementation(self) -> str:
