@@ -218,7 +218,7 @@ def test_a_pooling_window_may_be_far_larger_than_the_image(method, value, engine
 
 @pytest.mark.parametrize(
     ("options", "implementation"),
-    [("kernel_size: 3", "Winograd"), ("kernel_size: 16 stride: 8 group: 2", ("oneDNN", "im2col"))],
+    [("kernel_size: 3", "Winograd"), ("kernel_size: 16 stride: 8 group: 2", ("direct", "im2col"))],
 )
 def test_deconvolution_through_the_fast_convolutions(options, implementation):
     options = f"convolution_param {{ num_output: 32 {options} }}"

@@ -21,6 +21,7 @@ from mpicaffe.engines.cpu import (
     update,
 )
 from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_depthwise
+from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
@@ -75,6 +76,9 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
         return (SlidingDepthwise if can_slide(spec) else DepthwiseConvolution)(spec, engine)
     if engine.dtype == np.float32 and choose_tile(spec):
         return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
+    is_pointwise = (spec.kernel, spec.stride, spec.pad, spec.groups) == ((1, 1), (1, 1), (0, 0), 1)
+    if engine.dtype == np.float32 and HAS_AVX2 and not (is_pointwise or suits_strips(spec)):
+        return DirectConvolution(spec, engine)
     if engine.dtype == np.float32 and HAS_AVX2 and suits_strips(spec):
         if not engine.has_onednn:
             return StripConvolution(spec, engine)
