@@ -25,6 +25,7 @@ from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
+from mpicaffe.engines.cpu.reductions import choose_reduction
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise, can_slide
 from mpicaffe.engines.cpu.stacked_frames import StackedFrames
 from mpicaffe.engines.cpu.strip_convolution import (
@@ -74,6 +75,8 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
         return (MergedAxes if as_two_axes(spec) else StackedFrames)(spec, engine)
     if is_depthwise(spec):
         return (SlidingDepthwise if can_slide(spec) else DepthwiseConvolution)(spec, engine)
+    if engine.dtype == np.float32 and (reduction := choose_reduction(spec)):
+        return reduction(spec, engine)
     if engine.dtype == np.float32 and choose_tile(spec):
         return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
     is_pointwise = (spec.kernel, spec.stride, spec.pad, spec.groups) == ((1, 1), (1, 1), (0, 0), 1)

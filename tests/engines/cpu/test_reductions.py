@@ -1,0 +1,86 @@
+"""Convolutions that are turned into plain ones, against the reference."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from mpicaffe.engines.cpu.mosaic_convolution import MosaicConvolution, mosaic_spec
+from mpicaffe.engines.operations import ConvolutionSpec
+from tests.support.nets import engine, make_net
+from tests.support.results import assert_close
+from tests.support.special_values import RELU, check_not_finite, convolution, noise, passes
+from tests.support.threads import threads_even_for_little_work  # noqa: F401
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+def both_passes(op):
+    """The result and the gradients, in arrays that held NaN."""
+    spec, random = op.spec, np.random.default_rng(0)
+
+    def array(shape):
+        made = op.layout.view(op.engine.zeros(int(np.prod(shape))), shape)
+        made[...] = random.normal(size=shape)
+        return made
+
+    x, dx, y, dy = map(array, [spec.input_shape] * 2 + [spec.output_shape] * 2)
+    weights, dweights = random.normal(size=(2, *spec.weight_shape)).astype(x.dtype)
+    y[...] = dx[...] = dweights[...] = np.nan
+    op.forward(x, weights, array((spec.outputs,)) if spec.bias else None, y)
+    op.backward(x, weights, dy, dx, dweights)
+    return y, dx, dweights
+
+
+def assert_agrees(algorithm, spec):
+    expected = both_passes(engine("reference").prepare(spec))
+    found = both_passes(algorithm(spec, engine("tuned", threads=3)))
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_close(actual, wanted, 3e-5)
+
+
+@settings(max_examples=60)
+@given(pairs(1, 14), pairs(1, 4), pairs(0, 9), pairs(1, 7), st.integers(1, 2))
+def test_a_mosaic_of_any_geometry_agrees(image, kernel, pad, dilation, groups):
+    spec = ConvolutionSpec((2, 10, *image), 6, groups, kernel, (1, 1), pad, dilation, bias=True)
+    assume(min(spec.output_shape) > 0 and max(dilation) > 1)
+    assert_agrees(MosaicConvolution, spec)
+
+
+def test_neighbouring_sub_grids_share_their_padding():
+    spec = ConvolutionSpec((1, 8, 41, 33), 8, 1, (3, 3), (1, 1), (12, 2), (12, 2), bias=False)
+    assert mosaic_spec(spec).output_shape[2:] == (41 + 11, 33 + 1)
+
+
+DILATED = "num_output: 32 kernel_size: 3 pad: 2 dilation: 2"
+CHOSEN = {
+    "dilated": ("on sub-grids", convolution((3, 32, 15, 15), DILATED)),
+    "dilated_transposed": ("on sub-grids", convolution((3, 32, 15, 15), DILATED, "Deconvolution")),
+}
+
+
+def black_but_for_a_patch(shape):
+    images = np.zeros(shape)
+    images[..., 1:4, 2:4] = noise(images[..., 1:4, 2:4].shape)
+    return images
+
+
+@pytest.mark.parametrize("case", CHOSEN)
+def test_black_margins_stay_black(case):
+    name, text = CHOSEN[case]
+    assert name in make_net(text + RELU).steps[1].implementation
+    (values, gradients), found = (
+        passes(text + RELU, engine(kind), black_but_for_a_patch) for kind in ("reference", "tuned")
+    )
+    np.testing.assert_array_equal(found[0]["y"] == 0, values["y"] == 0)
+    for key in values:
+        assert_close(found[0][key], values[key], what=key)
+        assert_close(found[1][key], gradients[key], what=key)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+@pytest.mark.parametrize("case", CHOSEN)
+def test_values_that_are_not_finite_pass_as_through_the_reference(case, value):
+    check_not_finite(CHOSEN[case][1], engine("tuned"), value)
