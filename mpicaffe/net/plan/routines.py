@@ -1,9 +1,13 @@
 """The code that a step runs."""
 
+import operator
 from collections.abc import Callable, Sequence
 
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.net.node import Node
+
+# Chains of layers, each as one test for each layer.
+Patterns = Sequence[Sequence[Callable[[Node], bool]]]
 
 
 class Routine:
@@ -50,8 +54,15 @@ class Fusion(Routine):
     layer's tops. The blobs in between get a shape, and no memory.
     """
 
-    # The chains that it can run, each as one test for each layer. The first that fits is taken.
-    patterns: Sequence[Sequence[Callable[[Node], bool]]]
+    patterns: Patterns  # those that it can run. The first that fits is taken.
+
+    @classmethod
+    def match(cls, chain: Sequence[Node]) -> int:
+        """How many of the chain's first layers it can run."""
+        for tests in cls.patterns:
+            if len(tests) <= len(chain) and all(map(operator.call, tests, chain)):
+                return len(tests)
+        return 0
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         super().__init__(nodes)

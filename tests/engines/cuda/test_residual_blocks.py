@@ -2,7 +2,7 @@
 
 import pytest
 
-from mpicaffe.net.plan.fusions import ResidualBlockEnd
+from mpicaffe.net.plan.batch_norm import ResidualBlockEnd
 from tests.support.fake_gpu import machine
 from tests.support.gpu_checks import build, engine
 from tests.support.gpu_fixtures import needs_compiler, stand_in  # noqa: F401
