@@ -15,6 +15,7 @@ from mpicaffe.engines.cpu import (
     gemm,
     lrn,
     onednn,
+    packing,
     pooling,
     scaling,
     transform,
@@ -55,6 +56,11 @@ class CpuEngine(Engine):
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
         if not copying.copy_channels(self, source, target):
             super().copy(source, target)
+
+    def pack(self, right: np.ndarray, reuse: np.ndarray | None = None) -> np.ndarray:
+        if self.dtype == np.float32 and HAS_AVX2:
+            return packing.pack_whole(self, right, reuse)
+        return super().pack(right, reuse)
 
     def matmul(
         self,
