@@ -15,9 +15,10 @@ from mpicaffe.engines.cpu import direct_pieces, direct_weights
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.direct_kernel import Grid, Work, convolve
 from mpicaffe.engines.cpu.direct_weights import Panels
-from mpicaffe.engines.cpu.indexed_tile import BIAS, PANEL, RELU, ROWS
+from mpicaffe.engines.cpu.indexed_tile import BIAS, PANEL, RELU, ROWS, STEPS_PER_FETCH
 from mpicaffe.engines.cpu.jit import parts_for
 from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.simd import LANES
 from mpicaffe.engines.layout import Shape, flat
 
 _CHUNK_ELEMENTS = 48 * 1024  # of the source and the target: a part of the level 2 cache
@@ -26,6 +27,7 @@ _MOST_PACKED = 1 << 21  # elements of the weights at a time, so that they stay i
 _LEAST_PER_THREAD = 1 << 20  # multiplications
 _ADDING_COST = 5  # of adding a tile to the target, in steps of its product
 _DEEP = 128  # channels, beside which that cost is small
+_FEW_ROWS = 160  # of a panel: too few to repay a copy of the gradient that they all meet
 _FLOAT, _OFFSET = np.dtype(np.float32), np.dtype(np.intp)
 
 
@@ -84,7 +86,8 @@ class _Pass:
         overlaps = taps > 1 and (sources >= _DEEP or wasted > _ADDING_COST / sources)
         if overlaps:
             self._pieces = [direct_pieces.by_tap(axis) for axis in axes]
-        self._work = Work(lines, chunk, slices, kernel[1], kernel[2], int(overlaps), learns=0)
+        fetches = made.width * taps * sources // (phases * ROWS * STEPS_PER_FETCH) or 1
+        self._work = Work(lines, chunk, slices, kernel[1], kernel[2], int(overlaps), 0, 0, fetches)
 
     def convolve(
         self, source: ndarray, filters: ndarray, bias: ndarray | None, relu: bool, target: ndarray
@@ -100,13 +103,15 @@ class _Pass:
     def learn(self, source: ndarray, target: ndarray, filters: ndarray) -> None:
         for panels in self._blocks:
             sums = scratch("sums", self._teams * panels.count * panels.size, _FLOAT)
-            self._run((source, target, sums, sums), panels, self._work._replace(learns=1), 0)
+            packs = panels.taps * panels.sources > _FEW_ROWS or panels.targets % LANES > 0
+            work = self._work._replace(learns=1, packs=int(packs))
+            self._run((source, target, sums, sums), panels, work, 0)
             parts, space = self._conversion(panels)
             direct_weights.unpack(parts, sums, filters, space, panels)
 
     def _run(self, arrays: tuple[ndarray, ...], panels: Panels, work: Work, flags: int) -> None:
         parts, pixels = self._teams * work.slices, work.chunk * self._grids[1].width
-        packed = work.learns * pixels * PANEL * -(-panels.count // work.slices)
+        packed = work.packs * pixels * PANEL * -(-panels.count // work.slices)
         spaces = scratch("patches", (parts, packed), _FLOAT)
         tables = scratch("offsets", (parts, 2 * (pixels + panels.taps * panels.sources)), _OFFSET)
         convolve(parts, *arrays, spaces, tables, *self._pieces, *self._grids, panels, work, flags)

@@ -7,6 +7,7 @@ of a matrix product, or for the weights' gradient the steps and the rows.
 
 from typing import NamedTuple
 
+from numba import intp
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.direct_pieces import (
@@ -21,12 +22,22 @@ from mpicaffe.engines.cpu.direct_pieces import (
     TAPS,
 )
 from mpicaffe.engines.cpu.direct_weights import Panels, place_of
-from mpicaffe.engines.cpu.indexed_tile import ADD, BIAS, PANEL, RELU, ROWS, fetch, multiply_tile
+from mpicaffe.engines.cpu.indexed_tile import (
+    ADD,
+    BIAS,
+    PANEL,
+    RELU,
+    ROWS,
+    STEPS_PER_FETCH,
+    fetch,
+    multiply_tile,
+)
 from mpicaffe.engines.cpu.jit import inline, kernel, share
 from mpicaffe.engines.cpu.simd import LANES, load, rectify, splat, store
 
 _DEPTH = 288  # steps whose rows of B stay in the level 1 cache
 _STRIP = 24 * ROWS  # rows that meet all panels before the next rows do
+_CACHED = 48 * 1024  # weights that stay in the level 2 cache
 _LINE = 16  # elements in a cache line
 
 
@@ -47,6 +58,8 @@ class Work(NamedTuple):
     kernel_w: int
     overlaps: int  # whether a pixel is in several pieces
     learns: int  # whether the weights are the result, of which each team sums its own copy
+    packs: int  # whether it learns from a copy of the target, in panels
+    fetches: int  # about how many the tiles make for each line and panel
 
 
 @kernel
@@ -79,19 +92,23 @@ def convolve(
     if work.learns:
         for at in range(copy + mine[0] * panels.size, copy + mine[1] * panels.size, LANES):
             store(weights, at, splat(weights, 0), LANES)
-    b, c = (space, weights) if work.learns else (weights, target)
+    b, c = (space if work.packs else target, weights) if work.learns else (weights, target)
     arrays = (source, b, c, bias, table, table)
     chunks = -((start - stop) // work.chunk)
     for chunk in range(chunks):
         first, last = share(stop - start, chunk, chunks)
         lines = (start + first, start + last)
         pixels = (lines[0] * made.width, lines[1] * made.width)
-        if work.learns:
+        fetches = work.fetches * (mine[1] - mine[0])
+        ahead = _next_lines(source, lines, work, fetches) + _next_lines(
+            target, lines, work, fetches
+        )
+        if work.packs:
             _pack_target(target, pixels, made.channels, panels, mine, space, room)
-        elif work.overlaps:
+        elif work.overlaps and not work.learns:
             _begin(target, pixels, made.channels, _channels_of(panels, mine), bias, flags)
         # Where a pixel is in the target, or in the packed chunk of it.
-        pixel, origin = (PANEL, -pixels[0] * PANEL) if work.learns else (made.channels, 0)
+        pixel, origin = (PANEL, -pixels[0] * PANEL) if work.packs else (made.channels, 0)
         for z in range(len(planes)):
             for y in range(len(rows)):
                 for x in range(len(columns)):
@@ -101,9 +118,19 @@ def convolve(
                         break
                     taps = _list_taps(table, 2 * room, piece, seen, panels, work)
                     wanted = ADD if work.overlaps or work.learns else flags
-                    _multiply(arrays, (count, taps, room, copy), panels, mine, work, wanted)
+                    sizes = (count, taps, room, copy)
+                    ahead = _multiply(arrays, sizes, panels, mine, work, wanted, ahead)
         if work.overlaps and flags & RELU:
             _rectify(target, pixels, made.channels, _channels_of(panels, mine))
+
+
+@inline
+def _next_lines(
+    array: ndarray, lines: tuple[int, int], work: Work, fetches: int
+) -> tuple[int, int]:
+    """The share of an array that goes with the lines after these, as a run to fetch."""
+    size = 4 * len(array) / work.lines
+    return intp(array.ctypes.data) + intp(size * lines[1]), min(intp(size / fetches) + 1, 4 * _LINE)
 
 
 @inline
@@ -114,8 +141,11 @@ def _multiply(
     mine: tuple[int, int],
     work: Work,
     flags: int,
-) -> None:
-    pixels, taps, room, copy = sizes
+    ahead: tuple[int, ...],
+) -> tuple[int, ...]:
+    """Returns how far the fetching has got."""
+    (pixels, taps, room, copy), (p, p_step, q, q_step) = sizes, ahead
+    is_cached = work.learns or panels.count * panels.size <= _CACHED
     height, depth = (taps, pixels) if work.learns else (pixels, taps)
     rows_at, steps_at = (2 * room, 0) if work.learns else (0, 2 * room)
     blocks, b, table = max(1, -(-depth // _DEPTH)), arrays[1], arrays[4]
@@ -125,26 +155,30 @@ def _multiply(
         wanted = (ADD if block else flags & ~RELU) | (flags & RELU if block == blocks - 1 else 0)
         for strip in range(0, height, _STRIP):
             end = min(strip + _STRIP, height)
-            each = 0 if work.learns or strip else -((first - stop) * ROWS // end)
+            each = 0 if is_cached or strip else -((first - stop) * ROWS // end)
             for panel in range(*mine):
                 group, column, width = place_of(panels, panel)
                 channel, packed = group * panels.targets + column, copy + panel * panels.size
                 b_at, c_at = packed, channel
                 if work.learns:
-                    b_at, c_at = (panel - mine[0]) * room * PANEL, packed
+                    b_at, c_at = (panel - mine[0]) * room * PANEL if work.packs else channel, packed
                     width = -(-width // LANES) * LANES
                 # After the last panel, the first one's next rows are most likely due.
-                ahead = packed + panels.size
+                following = packed + panels.size
                 if panel + 1 == mine[1]:
-                    ahead = mine[0] * panels.size + (stop - first) * PANEL
+                    following = mine[0] * panels.size + (stop - first) * PANEL
                 fetched = 0
                 for top in range(strip, end, ROWS):
                     for step in range(fetched, min(fetched + each, stop - first)):
                         for line in range(0, PANEL, _LINE):
-                            fetch(b, ahead + table[steps + 2 * step + 1] + line)
+                            fetch(b, following + table[steps + 2 * step + 1] + line)
                     fetched += each
                     starts = (group * panels.sources, b_at, c_at, channel, rows_at + 2 * top, steps)
-                    multiply_tile(arrays, starts, (end - top, width, stop - first, wanted))
+                    shape = (end - top, width, stop - first, wanted)
+                    multiply_tile(arrays, starts, shape, (p, p_step, q, q_step))
+                    turns = (stop - first) // STEPS_PER_FETCH
+                    p, q = p + turns * p_step, q + turns * q_step
+    return p, p_step, q, q_step
 
 
 @inline

@@ -3,6 +3,8 @@
     C[row.other + j] = sum over the steps of A[row.a + step.a] * B[step.other + j]
 
 Rows and steps are runs of one table of (a, other) pairs. B is read in whole vectors.
+
+While it multiplies, it fetches two runs of memory that the caller will need later.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +22,7 @@ _VECTORS = 4 if vector_ir.HAS_AVX512 else 2
 ROWS = 6
 PANEL = _VECTORS * LANES  # columns
 ADD, BIAS, RELU = 1, 2, 4  # flags for the result
-_UNROLLED = 4
+STEPS_PER_FETCH = 4  # the loop is unrolled that far
 
 
 class _Operands(NamedTuple):
@@ -36,28 +38,30 @@ class _Operands(NamedTuple):
     width: Any
     depth: Any
     flags: Any
+    ahead: list[Any]
 
 
 @intrinsic
-def multiply_tile(typing: Any, arrays: Any, starts: Any, sizes: Any) -> Any:
+def multiply_tile(typing: Any, arrays: Any, starts: Any, sizes: Any, ahead: Any) -> Any:
     """`arrays` is (A, B, C, bias, rows, steps), and `starts` has an index into each. `sizes` is
-    (rows, of which it does up to ROWS; columns, up to PANEL; steps; flags).
+    (rows, of which it does up to ROWS; columns, up to PANEL; steps; flags). `ahead` is, for each
+    run, an address and the bytes from a fetch to the next.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        memory, places, numbers = (cgutils.unpack_tuple(builder, value) for value in values)
+        memory, places, numbers, runs = (cgutils.unpack_tuple(builder, value) for value in values)
         pointers = [
             vector_ir.data_pointer(context, builder, *each)
             for each in zip(arrays, memory, places, strict=True)
         ]
-        operands = _Operands(*pointers, *numbers)
+        operands = _Operands._make((*pointers, *numbers, runs))
         integer = operands.width.type
         needed = builder.udiv(builder.add(operands.width, integer(LANES - 1)), integer(LANES))
         for vectors in range(1, _VECTORS + 1):
             with builder.if_then(builder.icmp_signed("==", needed, integer(vectors))):
                 _Tile(builder, operands, vectors).emit()
 
-    return types.none(arrays, indices(6), indices(4)), emit
+    return types.none(arrays, indices(6), indices(4), indices(4)), emit
 
 
 @intrinsic
@@ -86,13 +90,22 @@ class _Tile:
                 vector_ir.prefetch(builder, self._at(row, index))
         rows = [vector_ir.opaque(builder, row) for row in self._rows_of(operands.a, 0)]
         place = cgutils.alloca_once_value(builder, operands.steps)
-        for divide, steps in ((builder.udiv, _UNROLLED), (builder.urem, 1)):
-            with vector_ir.rolled_loop(builder, divide(operands.depth, integer(_UNROLLED))):
+        runs = [cgutils.alloca_once_value(builder, address) for address in operands.ahead[::2]]
+        for divide, steps in ((builder.udiv, STEPS_PER_FETCH), (builder.urem, 1)):
+            with vector_ir.rolled_loop(builder, divide(operands.depth, integer(STEPS_PER_FETCH))):
+                if steps == STEPS_PER_FETCH:
+                    for run, advance in zip(runs, operands.ahead[1::2], strict=True):
+                        self._fetch(run, advance)
                 pairs = builder.load(place)
                 for step in range(steps):
                     self._add_outer_product(rows, self._at(pairs, 2 * step))
                 builder.store(self._at(pairs, 2 * steps), place)
         self._finish()
+
+    def _fetch(self, run: Any, advance: Any) -> None:
+        builder, address = self._builder, self._builder.load(run)
+        vector_ir.prefetch(builder, builder.inttoptr(address, self._operands.b.type), level=2)
+        builder.store(vector_ir.opaque(builder, builder.add(address, advance)), run)
 
     def _add_outer_product(self, rows: list[Any], pair: Any) -> None:
         builder = self._builder
