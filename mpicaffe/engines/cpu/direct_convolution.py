@@ -5,7 +5,7 @@ Forward makes a target from a source. So does the input's gradient, with the two
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy import ndarray
@@ -13,8 +13,10 @@ from numpy import ndarray
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu import direct_pieces, direct_weights
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.direct_kernel import Grid, Work, convolve
+from mpicaffe.engines.cpu.derived import derived
+from mpicaffe.engines.cpu.direct_kernel import LEARN, OVERLAP, PACK, Grid, Work, convolve
 from mpicaffe.engines.cpu.direct_weights import Panels
+from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.indexed_tile import BIAS, PANEL, RELU, ROWS, STEPS_PER_FETCH
 from mpicaffe.engines.cpu.jit import parts_for
 from mpicaffe.engines.cpu.scratch import scratch
@@ -38,7 +40,12 @@ class DirectConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
         self._forward.convolve(flat(x), flat(weights), bias, self.spec.relu, flat(y))
 
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
-        self._turned.convolve(flat(dy), flat(weights), None, False, flat(dx))
+        spec = self.spec
+        if spec.input_shape[1] <= LANES // 2 and spec.groups == 1 and len(spec.kernel) == 2:
+            # The channels would leave the vectors half empty, but whole patches fill them.
+            Im2colConvolution(spec, self.engine).backward_input(dy, weights, dx)
+        else:
+            self._turned.convolve(flat(dy), flat(weights), None, False, flat(dx))
 
     def backward_weights(self, x: ndarray, dy: ndarray, dweights: ndarray) -> None:
         self._forward.learn(flat(x), flat(dy), flat(dweights))
@@ -61,60 +68,61 @@ class _Pass:
         grids = [Grid._make((*_three(shape[2:]), shape[1])) for shape in shapes]
         seen, made = self._grids = grids[::-1] if turned else grids
         kernel, stride, dilation = map(_three, (spec.kernel, spec.stride, spec.dilation))
-        axes = [
-            direct_pieces.Axis._make((*each, turned))
-            for each in zip(*grids, kernel, stride, _three(spec.pad, 0), dilation, strict=False)
-        ]
         sources, targets = seen.channels // spec.groups, made.channels // spec.groups
         lines, taps = spec.input_shape[0] * made.depth * made.height, math.prod(kernel)
 
         products = math.prod(spec.output_shape) * math.prod(spec.weight_shape[1:])
         threads = max(1, min(op.engine.threads, products // _LEAST_PER_THREAD))
-        blocks = self._blocks = list(_blocks(spec.groups, sources, targets, taps, threads))
-        # Each team goes through all the weights, and each slice through all of the source.
-        has_few_pixels = lines < threads or math.prod(seen[:3]) * shapes[0][0] < taps * targets
-        slices = math.gcd(threads, blocks[0].count) if has_few_pixels else 1
+        self._blocks = list(_blocks(spec.groups, sources, targets, taps, threads))
+        source_size = spec.input_shape[0] * math.prod(seen)
+        slices = _slices(threads, self._blocks[0], lines, source_size)
         self._teams = min(threads // slices, lines)
 
-        phases = math.prod(stride[1:]) if turned else 1
-        line = made.width * made.channels + math.prod(seen) // (made.depth * made.height)
+        phases = math.prod(stride[1:]) if turned else 1  # each tap reaches only one
+        line = made.width * made.channels + source_size // lines
         chunk = max(_CHUNK_ELEMENTS // line, -(-_FEWEST_PIXELS * phases // made.width))
         chunk = min(chunk, -(-lines // self._teams))
-        # By position, each piece at an edge leaves a tile half empty. By tap, all tiles are added.
+        fetches = made.width * taps * sources // (phases * ROWS * STEPS_PER_FETCH)
+        self._work = Work(lines, chunk, slices, kernel[1], kernel[2], fetches)
+
+        windows = zip(*grids, kernel, stride, _three(spec.pad, 0), dilation, strict=False)
+        axes = [direct_pieces.Axis._make((*window, turned)) for window in windows]
         self._pieces = [direct_pieces.by_position(axis) for axis in axes]
+        # By position, each piece at an edge leaves a tile half empty. By tap, all tiles are added.
         wasted = math.prod(map(len, self._pieces)) * ROWS / 2 / (chunk * made.width)
-        overlaps = taps > 1 and (sources >= _DEEP or wasted > _ADDING_COST / sources)
-        if overlaps:
+        self._overlaps = taps > 1 and (sources >= _DEEP or wasted > _ADDING_COST / sources)
+        if self._overlaps:
             self._pieces = [direct_pieces.by_tap(axis) for axis in axes]
-        fetches = made.width * taps * sources // (phases * ROWS * STEPS_PER_FETCH) or 1
-        self._work = Work(lines, chunk, slices, kernel[1], kernel[2], int(overlaps), 0, 0, fetches)
 
     def convolve(
         self, source: ndarray, filters: ndarray, bias: ndarray | None, relu: bool, target: ndarray
     ) -> None:
-        flags = BIAS * (bias is not None) + RELU * relu
+        flags = BIAS * (bias is not None) + RELU * relu + OVERLAP * self._overlaps
         for panels in self._blocks:
-            packed = scratch("weights", panels.count * panels.size, _FLOAT)
-            parts, space = self._conversion(panels)
-            direct_weights.pack(parts, filters, packed, space, panels, self._is_turned)
-            arrays = (source, target, packed, packed if bias is None else bias)
-            self._run(arrays, panels, self._work, flags)
+            how, fill = ("direct", panels, self._is_turned), partial(self._pack, filters, panels)
+            packed = derived(filters, how, panels.count * panels.size, fill, "weights")
+            self._run((source, target, packed, packed if bias is None else bias), panels, flags)
 
     def learn(self, source: ndarray, target: ndarray, filters: ndarray) -> None:
         for panels in self._blocks:
             sums = scratch("sums", self._teams * panels.count * panels.size, _FLOAT)
+            # In place, the last vector of a ragged pixel would pass the target's end.
             packs = panels.taps * panels.sources > _FEW_ROWS or panels.targets % LANES > 0
-            work = self._work._replace(learns=1, packs=int(packs))
-            self._run((source, target, sums, sums), panels, work, 0)
+            self._run((source, target, sums, sums), panels, LEARN + PACK * packs)
             parts, space = self._conversion(panels)
             direct_weights.unpack(parts, sums, filters, space, panels)
 
-    def _run(self, arrays: tuple[ndarray, ...], panels: Panels, work: Work, flags: int) -> None:
+    def _run(self, arrays: tuple[ndarray, ...], panels: Panels, flags: int) -> None:
+        work = self._work
         parts, pixels = self._teams * work.slices, work.chunk * self._grids[1].width
-        packed = work.packs * pixels * PANEL * -(-panels.count // work.slices)
+        packed = pixels * PANEL * -(-panels.count // work.slices) if flags & PACK else 0
         spaces = scratch("patches", (parts, packed), _FLOAT)
         tables = scratch("offsets", (parts, 2 * (pixels + panels.taps * panels.sources)), _OFFSET)
         convolve(parts, *arrays, spaces, tables, *self._pieces, *self._grids, panels, work, flags)
+
+    def _pack(self, filters: ndarray, panels: Panels, packed: ndarray) -> None:
+        parts, space = self._conversion(panels)
+        direct_weights.pack(parts, filters, packed, space, panels, self._is_turned)
 
     def _conversion(self, panels: Panels) -> tuple[int, ndarray]:
         parts = parts_for(self._engine, panels.count * panels.size)
@@ -123,6 +131,17 @@ class _Pass:
 
 def _three(sizes: Shape, missing: int = 1) -> Shape:
     return (missing,) * (3 - len(sizes)) + sizes
+
+
+def _slices(threads: int, panels: Panels, lines: int, source_size: int) -> int:
+    """Each team needs lines, and goes through all the weights. Each slice reads the source."""
+
+    def cost(slices: int) -> tuple[int, int]:
+        teams = threads // slices
+        return max(teams, lines), 2 * teams * panels.count * panels.size + slices * source_size
+
+    even = math.gcd(threads, panels.count)
+    return min((slices for slices in range(1, even + 1) if even % slices == 0), key=cost)
 
 
 def _blocks(groups: int, sources: int, targets: int, taps: int, threads: int) -> Iterator[Panels]:

@@ -35,6 +35,11 @@ from mpicaffe.engines.cpu.indexed_tile import (
 from mpicaffe.engines.cpu.jit import inline, kernel, share
 from mpicaffe.engines.cpu.simd import LANES, load, rectify, splat, store
 
+# Flags, beside the tile's own.
+OVERLAP = 8  # a pixel of the target is in several pieces
+LEARN = 16  # the weights are the result, of which each team sums its own copy
+PACK = 32  # and each chunk of the target is first copied into panels
+
 _DEPTH = 288  # steps whose rows of B stay in the level 1 cache
 _STRIP = 24 * ROWS  # rows that meet all panels before the next rows do
 _CACHED = 48 * 1024  # weights that stay in the level 2 cache
@@ -56,10 +61,19 @@ class Work(NamedTuple):
     slices: int  # parts that share out the panels; the teams of those share out the lines
     kernel_h: int
     kernel_w: int
-    overlaps: int  # whether a pixel is in several pieces
-    learns: int  # whether the weights are the result, of which each team sums its own copy
-    packs: int  # whether it learns from a copy of the target, in panels
     fetches: int  # about how many the tiles make for each line and panel
+
+
+class _Product(NamedTuple):
+    pixels: int
+    taps: int  # times channels
+    room: int  # for pixels, in the table and in each panel of a packed chunk
+    weights: int  # where the team's own start
+    flags: int
+
+
+Span = tuple[int, int]  # a start and a stop
+Runs = tuple[int, ...]  # the two that the tiles fetch
 
 
 @kernel
@@ -82,33 +96,31 @@ def convolve(
     flags: int,
 ) -> None:
     """`seen` describes the source and `made` the target. `planes`, `rows` and `columns` are the
-    pieces. Each part has a table, and if it learns a space for a chunk of the target's panels.
+    pieces. Each part has a table, and a space for a packed chunk.
     """
     team, own = divmod(part, work.slices)
     start, stop = share(work.lines, team, parts // work.slices)
     mine = share(panels.count, own, work.slices)
     table, space, room = tables[part], spaces[part], work.chunk * made.width
-    copy = work.learns * team * panels.count * panels.size
-    if work.learns:
+    b, c, copy = weights, target, 0
+    if flags & LEARN:
+        b, c, copy = space if flags & PACK else target, weights, team * panels.count * panels.size
         for at in range(copy + mine[0] * panels.size, copy + mine[1] * panels.size, LANES):
             store(weights, at, splat(weights, 0), LANES)
-    b, c = (space if work.packs else target, weights) if work.learns else (weights, target)
     arrays = (source, b, c, bias, table, table)
-    chunks = -((start - stop) // work.chunk)
+    wanted = flags & (LEARN | PACK) | ADD if flags & (LEARN | OVERLAP) else flags
+    fetches, chunks = max(1, work.fetches * (mine[1] - mine[0])), -((start - stop) // work.chunk)
     for chunk in range(chunks):
         first, last = share(stop - start, chunk, chunks)
         lines = (start + first, start + last)
         pixels = (lines[0] * made.width, lines[1] * made.width)
-        fetches = work.fetches * (mine[1] - mine[0])
-        ahead = _next_lines(source, lines, work, fetches) + _next_lines(
-            target, lines, work, fetches
-        )
-        if work.packs:
+        ahead = _after(source, lines, work, fetches) + _after(target, lines, work, fetches)
+        pixel, origin = made.channels, 0  # where a pixel is, in the target or its packed chunk
+        if flags & PACK:
             _pack_target(target, pixels, made.channels, panels, mine, space, room)
-        elif work.overlaps and not work.learns:
+            pixel, origin = PANEL, -pixels[0] * PANEL
+        if flags & OVERLAP:
             _begin(target, pixels, made.channels, _channels_of(panels, mine), bias, flags)
-        # Where a pixel is in the target, or in the packed chunk of it.
-        pixel, origin = (PANEL, -pixels[0] * PANEL) if work.packs else (made.channels, 0)
         for z in range(len(planes)):
             for y in range(len(rows)):
                 for x in range(len(columns)):
@@ -117,17 +129,14 @@ def convolve(
                     if not count:
                         break
                     taps = _list_taps(table, 2 * room, piece, seen, panels, work)
-                    wanted = ADD if work.overlaps or work.learns else flags
-                    sizes = (count, taps, room, copy)
-                    ahead = _multiply(arrays, sizes, panels, mine, work, wanted, ahead)
-        if work.overlaps and flags & RELU:
+                    product = _Product(count, taps, room, copy, wanted)
+                    ahead = _multiply(arrays, product, panels, mine, ahead)
+        if flags & OVERLAP and flags & RELU:
             _rectify(target, pixels, made.channels, _channels_of(panels, mine))
 
 
 @inline
-def _next_lines(
-    array: ndarray, lines: tuple[int, int], work: Work, fetches: int
-) -> tuple[int, int]:
+def _after(array: ndarray, lines: Span, work: Work, fetches: int) -> Runs:
     """The share of an array that goes with the lines after these, as a run to fetch."""
     size = 4 * len(array) / work.lines
     return intp(array.ctypes.data) + intp(size * lines[1]), min(intp(size / fetches) + 1, 4 * _LINE)
@@ -135,57 +144,58 @@ def _next_lines(
 
 @inline
 def _multiply(
-    arrays: tuple[ndarray, ...],
-    sizes: tuple[int, ...],
-    panels: Panels,
-    mine: tuple[int, int],
-    work: Work,
-    flags: int,
-    ahead: tuple[int, ...],
-) -> tuple[int, ...]:
+    arrays: tuple[ndarray, ...], product: _Product, panels: Panels, mine: Span, ahead: Runs
+) -> Runs:
     """Returns how far the fetching has got."""
-    (pixels, taps, room, copy), (p, p_step, q, q_step) = sizes, ahead
-    is_cached = work.learns or panels.count * panels.size <= _CACHED
-    height, depth = (taps, pixels) if work.learns else (pixels, taps)
-    rows_at, steps_at = (2 * room, 0) if work.learns else (0, 2 * room)
-    blocks, b, table = max(1, -(-depth // _DEPTH)), arrays[1], arrays[4]
+    flags, (p, p_step, q, q_step) = product.flags, ahead
+    height, rows_at, depth, steps_at = product.pixels, 0, product.taps, 2 * product.room
+    if flags & LEARN:
+        height, rows_at, depth, steps_at = depth, steps_at, height, rows_at
+    is_cached = flags & LEARN or panels.count * panels.size <= _CACHED
+    blocks = max(1, -(-depth // _DEPTH))
     for block in range(blocks):
         first, stop = share(depth, block, blocks)
-        steps = steps_at + 2 * first
-        wanted = (ADD if block else flags & ~RELU) | (flags & RELU if block == blocks - 1 else 0)
+        steps, deep = steps_at + 2 * first, stop - first
+        wanted = (ADD if block else flags & ~RELU) | (flags & RELU if stop == depth else 0)
         for strip in range(0, height, _STRIP):
             end = min(strip + _STRIP, height)
-            each = 0 if is_cached or strip else -((first - stop) * ROWS // end)
+            each = 0 if is_cached or strip else -(-deep * ROWS // end)  # rows of weights to fetch
             for panel in range(*mine):
-                group, column, width = place_of(panels, panel)
-                channel, packed = group * panels.targets + column, copy + panel * panels.size
-                b_at, c_at = packed, channel
-                if work.learns:
-                    b_at, c_at = (panel - mine[0]) * room * PANEL if work.packs else channel, packed
-                    width = -(-width // LANES) * LANES
+                a_at, b_at, c_at, width = _operands(product, panels, mine, panel)
                 # After the last panel, the first one's next rows are most likely due.
-                following = packed + panels.size
+                following = b_at + panels.size
                 if panel + 1 == mine[1]:
-                    following = mine[0] * panels.size + (stop - first) * PANEL
-                fetched = 0
-                for top in range(strip, end, ROWS):
-                    for step in range(fetched, min(fetched + each, stop - first)):
+                    following = mine[0] * panels.size + deep * PANEL
+                for tile, top in enumerate(range(strip, end, ROWS)):
+                    for step in range(tile * each, min((tile + 1) * each, deep)):
                         for line in range(0, PANEL, _LINE):
-                            fetch(b, following + table[steps + 2 * step + 1] + line)
-                    fetched += each
-                    starts = (group * panels.sources, b_at, c_at, channel, rows_at + 2 * top, steps)
-                    shape = (end - top, width, stop - first, wanted)
-                    multiply_tile(arrays, starts, shape, (p, p_step, q, q_step))
-                    turns = (stop - first) // STEPS_PER_FETCH
-                    p, q = p + turns * p_step, q + turns * q_step
+                            fetch(arrays[1], following + arrays[5][steps + 2 * step + 1] + line)
+                    starts = (a_at, b_at, c_at, c_at, rows_at + 2 * top, steps)
+                    sizes = (end - top, width, deep, wanted)
+                    multiply_tile(arrays, starts, sizes, (p, p_step, q, q_step))
+                    p += deep // STEPS_PER_FETCH * p_step
+                    q += deep // STEPS_PER_FETCH * q_step
     return p, p_step, q, q_step
+
+
+@inline
+def _operands(product: _Product, panels: Panels, mine: Span, panel: int) -> tuple[int, ...]:
+    """Where A, B and C start for a panel, and its width."""
+    group, column, width = place_of(panels, panel)
+    source, target = group * panels.sources, group * panels.targets + column
+    weights = product.weights + panel * panels.size
+    if not product.flags & LEARN:
+        return source, weights, target, width
+    if product.flags & PACK:
+        target = (panel - mine[0]) * product.room * PANEL
+    return source, target, weights, -(-width // LANES) * LANES
 
 
 @inline
 def _list_pixels(
     table: ndarray,
     piece: tuple[ndarray, ...],
-    lines: tuple[int, int],
+    lines: Span,
     seen: Grid,
     made: Grid,
     pixel: int,
@@ -240,7 +250,7 @@ def _spread(table: ndarray, at: int, count: int, times: int, a_step: int, other_
 
 
 @inline
-def _channels_of(panels: Panels, mine: tuple[int, int]) -> tuple[int, int]:
+def _channels_of(panels: Panels, mine: Span) -> Span:
     group, column, _ = place_of(panels, mine[0])
     next_group, next_column, _ = place_of(panels, mine[1])
     return group * panels.targets + column, next_group * panels.targets + next_column
@@ -249,9 +259,9 @@ def _channels_of(panels: Panels, mine: tuple[int, int]) -> tuple[int, int]:
 @inline
 def _begin(
     target: ndarray,
-    pixels: tuple[int, int],
+    pixels: Span,
     stride: int,
-    channels: tuple[int, int],
+    channels: Span,
     bias: ndarray,
     flags: int,
 ) -> None:
@@ -262,9 +272,7 @@ def _begin(
 
 
 @inline
-def _rectify(
-    target: ndarray, pixels: tuple[int, int], stride: int, channels: tuple[int, int]
-) -> None:
+def _rectify(target: ndarray, pixels: Span, stride: int, channels: Span) -> None:
     for pixel in range(*pixels):
         for c in range(channels[0], channels[1], LANES):
             at, rest = pixel * stride + c, channels[1] - c
@@ -274,10 +282,10 @@ def _rectify(
 @inline
 def _pack_target(
     target: ndarray,
-    pixels: tuple[int, int],
+    pixels: Span,
     stride: int,
     panels: Panels,
-    mine: tuple[int, int],
+    mine: Span,
     space: ndarray,
     room: int,
 ) -> None:
