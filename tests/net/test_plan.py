@@ -12,19 +12,12 @@ from mpicaffe.net.plan.routines import Fusion
 from tests.support.cases import AFFINE, inputs, layer, learned
 from tests.support.data_cases import image_data
 from tests.support.data_files import noise, write_image_list
-from tests.support.layer_trials import spoiling
-from tests.support.nets import make_net, parameters
+from tests.support.nets import make_net
+from tests.support.plans import assert_same_results, chains, head
 
 START = inputs(x=(4, 3, 6, 6), target=(4, 2)) + learned(
     "Convolution", "x", "c", 8, "kernel_size: 1"
 )
-
-
-def head(bottom):
-    text = learned("Convolution", bottom, "last", 4, "kernel_size: 3")
-    return (
-        text + learned("InnerProduct", "last", "y", 2) + layer("EuclideanLoss", "y target", "loss")
-    )
 
 
 def residual(options=""):
@@ -62,29 +55,8 @@ NETS = {
 }
 
 
-def chains(steps):
-    return [" ".join(node.name for node in step.nodes) for step in steps if step.nodes[1:]]
-
-
 def step_of(net, name):
     return next(step for step in net.steps if step.head.name == name)
-
-
-def results(net, *names):
-    """Of two passes with different batch sizes."""
-    random, found = np.random.default_rng(0), []
-    for batch in (4, 2):
-        for name in ("x", "target"):
-            net.blobs[name].reshape(batch, *net.blobs[name].shape[1:])
-            net.blobs[name].data = random.normal(size=net.blobs[name].shape)
-        found += [net.forward(), *(net.blobs[name].values.read().copy() for name in names)]
-        net.backward()
-    return found + [side for blob in parameters(net).values() for side in (blob.data, blob.diff)]
-
-
-def assert_same_results(net, plain, *names):
-    for found, expected in zip(results(spoiling(net), *names), results(plain, *names), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-10)
 
 
 @pytest.mark.parametrize("name", NETS)

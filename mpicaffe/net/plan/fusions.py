@@ -9,6 +9,7 @@ from itertools import pairwise
 from mpicaffe.core.blob import Blob
 from mpicaffe.net.node import Node
 from mpicaffe.net.plan.batch_norm import BatchNormChain, BatchNormSumReLU, ResidualBlockEnd
+from mpicaffe.net.plan.folding import FoldedConvolution
 from mpicaffe.net.plan.patterns import passes_gradients_on
 from mpicaffe.net.plan.rectified import ConvolutionReLU, ConvolutionReLUPooling, SumReLU
 from mpicaffe.net.plan.routines import Routine
@@ -16,6 +17,7 @@ from mpicaffe.net.plan.softmax_loss import SoftmaxLoss
 
 # The first that matches is taken.
 FUSIONS = (
+    FoldedConvolution,
     ConvolutionReLUPooling,
     ConvolutionReLU,
     ResidualBlockEnd,

@@ -9,7 +9,7 @@ from mpicaffe.layers.batch_norm import BatchNormBase
 from mpicaffe.layers.convolution import Convolution
 from mpicaffe.layers.eltwise import Eltwise
 from mpicaffe.layers.relu import ReLU
-from mpicaffe.layers.scale import Scale
+from mpicaffe.layers.scale import Bias, Scale
 from mpicaffe.layers.split import Split
 from mpicaffe.net.node import Node
 
@@ -61,6 +61,16 @@ def is_channel_scale(node: Node) -> bool:
         and len(node.bottom) == 1 == len(node.layer.blobs[0].shape)
         and node.bottom[0].axis(node.layer.param.scale_param.axis) == 1
     )
+
+
+def is_fixed_by_channel(node: Node) -> bool:
+    """Whether it multiplies and shifts each channel by numbers that the batch has no part in."""
+    layer = node.layer
+    if isinstance(layer, BatchNormBase):
+        return is_norm(node) and not layer.measures
+    if type(layer) is Bias and len(node.bottom) == 1 == len(layer.blobs[0].shape):
+        return node.bottom[0].axis(layer.param.bias_param.axis) == 1
+    return is_channel_scale(node)
 
 
 def is_max_pooling(node: Node) -> bool:
