@@ -5,8 +5,8 @@ Unlike BLAS it does not pack a row-major left operand, which in a net is usually
 
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.copying import flatten
-from mpicaffe.engines.cpu.jit import inline, kernel, share
+from mpicaffe.engines.cpu import sparse_product
+from mpicaffe.engines.cpu.jit import inline, kernel
 from mpicaffe.engines.cpu.microkernel import (
     NARROW_ROWS,
     PANEL,
@@ -17,7 +17,8 @@ from mpicaffe.engines.cpu.microkernel import (
     piece_of,
     run_of,
 )
-from mpicaffe.engines.cpu.packing import TILE_GAP, pack_panels, pack_tiles
+from mpicaffe.engines.cpu.packing import TILE_GAP, Matrix, as_matrix, pack_panels, pack_tiles
+from mpicaffe.engines.cpu.product_parts import BY_COLUMNS, BY_DEPTH, BY_ROWS, even_blocks, own_spans
 from mpicaffe.engines.cpu.register_tiles import ADD, RELU
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES
@@ -27,7 +28,8 @@ _DEPTH, _LEAST_DEPTH = 256, 96
 _STRIP = 48  # rows that meet all panels of a block before the next rows do
 _FEW_ROWS = 32  # below this, memory is the limit: read the right operand in long runs
 _LEAST_PER_THREAD = 1 << 20  # multiplications
-_BY_ROWS, _BY_COLUMNS, _BY_DEPTH = range(3)
+_LEAST_SPARSE = 1 << 23  # multiplications; for fewer, looking for zeros costs too much
+_WORTH_SKIPPING = 0.9  # of the dense product's time
 
 
 def matmul(
@@ -39,43 +41,53 @@ def matmul(
     """
     (m, k), n = left.shape, out.shape[1]
     plain = addend is None and not relu
-    (a, a_strides), (c, c_strides) = flatten(left), flatten(out)
-    is_packed = right.ndim == 3
-    b, b_strides = (right.ravel(), (0, 0)) if is_packed else flatten(right)
-    if plain and m <= _FEW_ROWS < n and b_strides[1] > 1:
+    a, b, c = as_matrix(left), as_matrix(right), as_matrix(out)
+    if plain and m <= _FEW_ROWS < n and b.column > 1:
         # Turn the product round, so that the large matrix need not be transposed.
         turned = scratch("turned", m * n, out.dtype).reshape(n, m)
         matmul(threads, right.T, left.T, turned, None, False)
         out[...] = turned.T
         return
 
+    parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
+    by_depth = parts > 1 and plain and k > 4 * max(m, n)
+    if by_depth:
+        c = Matrix(scratch("sums", parts * m * n, out.dtype), n, 1)
+    bias = addend if addend is not None and addend.ndim == 1 else c.memory[:0]
+    multiply, rows, columns = _dense, m, n
+    if m * n * k >= _LEAST_SPARSE:
+        as_given, other = sparse_product.relative_cost(a, b, (m, n, k), False), 1.0
+        if plain and b.column:
+            other = sparse_product.relative_cost(b.transposed, a.transposed, (n, m, k), True)
+        if min(as_given, other) < _WORTH_SKIPPING:
+            multiply = sparse_product.multiply
+            if other < as_given:
+                a, b, c, rows, columns = b.transposed, a.transposed, c.transposed, n, m
+    split = BY_DEPTH if by_depth else BY_ROWS if rows >= columns else BY_COLUMNS
+    flags = ADD * (addend is not None) + RELU * relu
+    multiply(parts, a, b, bias, c, (rows, columns, k, split, flags))
+    if by_depth:
+        c.memory.reshape(parts, m, n).sum(axis=0, out=out)
+
+
+def _dense(
+    parts: int, a: Matrix, b: Matrix, bias: ndarray, c: Matrix, settings: tuple[int, ...]
+) -> None:
+    m, n, k, split, flags = settings
     padded = -(-n // LANES) * LANES
-    depth = _FEW_ROWS if m <= _FEW_ROWS < n and not is_packed else _DEPTH
-    if a_strides[1] == 1:
+    depth = _FEW_ROWS if m <= _FEW_ROWS < n and b.column else _DEPTH
+    if a.column == 1:
         depth = max(depth, _BLOCK // padded)
     elif m + n <= _BLOCK // _LEAST_DEPTH:  # leave room to fetch the next block of both
         depth = min(depth, _BLOCK // (m + n))
-    depth = _even_blocks(k, depth)
-    columns = _even_blocks(-(-n // PANEL), max(1, _BLOCK // (depth * PANEL))) * PANEL
-    if is_packed and m <= _STRIP and a_strides[1] == 1:
-        columns = PANEL  # each panel is used once, so read them from front to back
-    parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
-    split = _BY_DEPTH if plain and k > 4 * max(m, n) else _BY_ROWS if m >= n else _BY_COLUMNS
-    in_pieces = split == _BY_DEPTH and parts > 1
-    if in_pieces:
-        c, c_strides = scratch("sums", parts * m * n, out.dtype), (n, 1)
-    space = scratch("packed", parts * (depth * columns + (depth + TILE_GAP) * _STRIP), out.dtype)
-    flags = ADD * (addend is not None) + RELU * relu
-    bias = addend if addend is not None and addend.ndim == 1 else c[:0]
-    settings = (m, n, k, *a_strides, *b_strides, c_strides[0], depth, columns, split, flags)
+    depth = even_blocks(k, depth)
+    columns = even_blocks(n, _BLOCK // depth, PANEL)
+    if not b.column and m <= _STRIP and a.column == 1:
+        columns = PANEL  # each packed panel is used once, so read them from front to back
+    space = scratch("packed", parts * (depth * columns + (depth + TILE_GAP) * _STRIP), bias.dtype)
+    settings = (m, n, k, a.row, a.column, b.row, b.column, c.row, depth, columns, split, flags)
     link()
-    _multiply(parts, a, b, bias, c, space, settings)
-    if in_pieces:
-        c.reshape(parts, m, n).sum(axis=0, out=out)
-
-
-def _even_blocks(count: int, most: int) -> int:
-    return -(-count // -(-count // most))
+    _multiply(parts, a.memory, b.memory, bias, c.memory, space, settings)
 
 
 @inline
@@ -96,11 +108,8 @@ def _multiply(
     settings: tuple[int, ...],
 ) -> None:
     m, n, k, a_row, a_column, b_row, b_column, c_row, depth, columns, split, flags = settings
-    m0, m1 = share(m, part, parts) if split == _BY_ROWS else (0, m)
-    k0, k1 = share(k, part, parts) if split == _BY_DEPTH else (0, k)
-    n0, n1 = share(-(-n // PANEL), part, parts) if split == _BY_COLUMNS else (0, n)
-    n0, n1 = n0 * PANEL, min(n1 * PANEL, n)
-    c_start = part * m * n if split == _BY_DEPTH else 0
+    (m0, m1), (n0, n1), (k0, k1) = own_spans((m, n, k), split, PANEL, part, parts)
+    c_start = part * m * n if split == BY_DEPTH else 0
     packed_b = part * (len(space) // parts)
     packed_a = packed_b + depth * columns
     width = min(PANEL, -(-n // LANES) * LANES)
