@@ -2,7 +2,7 @@
 
 import pytest
 
-from mpicaffe.engines.cpu import gemm, jit
+from mpicaffe.engines.cpu import direct_convolution, gemm, jit
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -10,4 +10,5 @@ def threads_even_for_little_work():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "_LEAST_PER_THREAD", 1)
         patch.setattr(gemm, "_LEAST_PER_THREAD", 1)
+        patch.setattr(direct_convolution, "_LEAST_PER_THREAD", 1)
         yield

@@ -1,4 +1,4 @@
-"""The tuned CPU engine: channels-last arrays, compiled kernels, and oneDNN where it exists."""
+"""The tuned CPU engine: channels-last arrays and compiled kernels."""
 
 import os
 

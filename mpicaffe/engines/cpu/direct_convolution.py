@@ -1,4 +1,4 @@
-"""Any convolution in float32, as matrix products that read the images where they lie.
+"""Convolution over up to three axes in float32, by products that read images where they lie.
 
 Forward makes a target from a source. So does the input's gradient, with the two turned round.
 """
@@ -21,6 +21,7 @@ from mpicaffe.engines.cpu.indexed_tile import BIAS, PANEL, RELU, ROWS, STEPS_PER
 from mpicaffe.engines.cpu.jit import parts_for
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES
+from mpicaffe.engines.cpu.stacked_frames import StackedFrames
 from mpicaffe.engines.layout import Shape, flat
 
 _CHUNK_ELEMENTS = 48 * 1024  # of the source and the target: a part of the level 2 cache
@@ -41,9 +42,10 @@ class DirectConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
 
     def backward_input(self, dy: ndarray, weights: ndarray, dx: ndarray) -> None:
         spec = self.spec
-        if spec.input_shape[1] <= LANES // 2 and spec.groups == 1 and len(spec.kernel) == 2:
+        if spec.input_shape[1] <= LANES // 2 and spec.groups == 1:
             # The channels would leave the vectors half empty, but whole patches fill them.
-            Im2colConvolution(spec, self.engine).backward_input(dy, weights, dx)
+            unfolding = Im2colConvolution if len(spec.kernel) == 2 else StackedFrames
+            unfolding(spec, self.engine).backward(dx, weights, dy, dx, None)
         else:
             self._turned.convolve(flat(dy), flat(weights), None, False, flat(dx))
 

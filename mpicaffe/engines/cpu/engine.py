@@ -23,25 +23,21 @@ from mpicaffe.engines.cpu import (
 )
 from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_depthwise
 from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
+from mpicaffe.engines.cpu.fan_out import openmp_launcher
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
-from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
+from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution, suits_onednn
 from mpicaffe.engines.cpu.reductions import choose_reduction
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise, can_slide
 from mpicaffe.engines.cpu.stacked_frames import StackedFrames
-from mpicaffe.engines.cpu.strip_convolution import (
-    OneDnnWithStrips,
-    StripConvolution,
-    strips_beat_onednn,
-    suits_strips,
-)
-from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
+from mpicaffe.engines.cpu.vector_ir import HAS_AVX2, HAS_AVX512
 from mpicaffe.engines.cpu.winograd_convolution import (
     WinogradConvolution,
     WinogradDeconvolution,
     choose_tile,
 )
 from mpicaffe.engines.operations import pointwise
+from mpicaffe.log import log
 
 
 class CpuEngine(Engine):
@@ -49,8 +45,15 @@ class CpuEngine(Engine):
     fuses = True
 
     def __init__(self, dtype: np.dtype, threads: int, *, use_onednn: bool) -> None:
-        self.has_onednn = use_onednn and dtype == np.float32 and onednn.load() is not None
-        self.name = "tuned" if self.has_onednn else "portable"
+        self.name = "tuned" if use_onednn else "portable"
+        self.has_microkernel = dtype == np.float32 and HAS_AVX2
+        wants_onednn = use_onednn and self.has_microkernel and HAS_AVX512
+        if (threads > 1 or wants_onednn) and not openmp_launcher():
+            log.warning(
+                "Training is slower without OpenMP. Install the package libgomp1 (apt), "
+                "libgomp (dnf, conda) or libomp (Homebrew)"
+            )
+        self.has_onednn = wants_onednn and onednn.load() is not None
         super().__init__(dtype, threads)
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
@@ -58,7 +61,7 @@ class CpuEngine(Engine):
             super().copy(source, target)
 
     def pack(self, right: np.ndarray, reuse: np.ndarray | None = None) -> np.ndarray:
-        if self.dtype == np.float32 and HAS_AVX2:
+        if self.has_microkernel:
             return packing.pack_whole(self, right, reuse)
         return super().pack(right, reuse)
 
@@ -70,7 +73,7 @@ class CpuEngine(Engine):
         addend: np.ndarray | None = None,
         relu: bool = False,
     ) -> None:
-        if self.dtype == np.float32 and HAS_AVX2:
+        if self.has_microkernel:
             gemm.matmul(self.threads, left, right, out, addend, relu)
         else:
             super().matmul(left, right, out, addend, relu)
@@ -78,7 +81,12 @@ class CpuEngine(Engine):
 
 def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operations.Convolution:
     if len(spec.kernel) != 2:
-        return (MergedAxes if as_two_axes(spec) else StackedFrames)(spec, engine)
+        if as_two_axes(spec):
+            return MergedAxes(spec, engine)
+        # Stacking pays only where it leads to a faster algorithm, and a stride rules those out.
+        is_strided = len(spec.kernel) == 3 and spec.groups == 1 and max(spec.stride[1:]) > 1
+        is_direct = is_strided and engine.has_microkernel
+        return (DirectConvolution if is_direct else StackedFrames)(spec, engine)
     if is_depthwise(spec):
         return (SlidingDepthwise if can_slide(spec) else DepthwiseConvolution)(spec, engine)
     if engine.dtype == np.float32 and (reduction := choose_reduction(spec)):
@@ -86,16 +94,11 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
     if engine.dtype == np.float32 and choose_tile(spec):
         return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
     is_pointwise = (spec.kernel, spec.stride, spec.pad, spec.groups) == ((1, 1), (1, 1), (0, 0), 1)
-    if engine.dtype == np.float32 and HAS_AVX2 and not (is_pointwise or suits_strips(spec)):
-        return DirectConvolution(spec, engine)
-    if engine.dtype == np.float32 and HAS_AVX2 and suits_strips(spec):
-        if not engine.has_onednn:
-            return StripConvolution(spec, engine)
-        if strips_beat_onednn(spec):
-            return OneDnnWithStrips(spec, engine)
-    if not engine.has_onednn or (spec.kernel == (1, 1) and spec.groups == 1):
+    if is_pointwise or not engine.has_microkernel:
         return Im2colConvolution(spec, engine)
-    return OneDnnConvolution(spec, engine)
+    if engine.has_onednn and suits_onednn(spec):
+        return OneDnnConvolution(spec, engine)
+    return DirectConvolution(spec, engine)
 
 
 def _in_float32(spec: object, engine: Engine) -> bool:

@@ -22,7 +22,6 @@ _QUERY_IMPLEMENTATION, _QUERY_SCRATCHPAD = 8, 136
 _RELU = 0x34, c_float(3.4e38), c_float(0)
 _ARG_FROM, _ARG_TO, _ARG_SCRATCHPAD = 1, 17, 80
 _BYTE = np.dtype(np.uint8)
-_GET_LIBGOMP = ". Install GNU OpenMP: the package libgomp1 (apt) or libgomp (dnf, conda)"
 
 
 class OneDnnError(RuntimeError):
@@ -131,6 +130,5 @@ def load() -> Library | None:
             return Library(path)
         except (OSError, OneDnnError) as error:
             if path in installed:
-                advice = _GET_LIBGOMP if "libgomp" in str(error) else ""
-                log.warning("oneDNN cannot be loaded, so training is slower: %s%s", error, advice)
+                log.warning("oneDNN cannot be loaded, so training may be slower: %s", error)
     return None

@@ -21,11 +21,21 @@ from mpicaffe.engines.cpu.onednn import Primitive, dims
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.layout import Shape
 
+_FEW_CHANNELS = 16  # one vector
 _DIRECT = 1
 _FORWARD_TRAINING = 64
 _QUERY_WEIGHTS, _QUERY_DIFF_WEIGHTS = 131, 132
 _SRC, _DST, _WEIGHTS, _BIAS = 1, 17, 33, 41
 _DIFF_SRC, _DIFF_DST, _DIFF_WEIGHTS = 129, 145, 161
+
+
+def suits_onednn(spec: operations.ConvolutionSpec) -> bool:
+    """With AVX-512: whether a side has too few channels to keep the direct kernel's tiles busy.
+
+    It compiles code for each shape, so it gets no single images, whose size tends to change.
+    """
+    channels = min(spec.input_shape[1], spec.outputs) // spec.groups
+    return channels <= _FEW_CHANNELS and spec.input_shape[0] > 1
 
 
 class OneDnnConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):

@@ -9,7 +9,7 @@ import sys
 import numba
 import pytest
 
-from mpicaffe.engines.cpu import code_cache, onednn
+from mpicaffe.engines.cpu import code_cache
 
 # Prints the result, and whether the kernel had to be compiled.
 SCRIPT = """
@@ -84,14 +84,3 @@ def test_a_full_disk_means_compiling_for_this_job_alone(triple, monkeypatch, log
     code_cache._unwritable.clear()
     assert not triple()
     assert triple()
-
-
-def test_a_missing_libgomp_is_named(monkeypatch, logged):
-    def fail(path):
-        raise OSError("libgomp.so.1: cannot open shared object file: No such file or directory")
-
-    if not onednn.load():
-        pytest.skip("oneDNN is not installed")
-    monkeypatch.setattr(onednn, "Library", fail)
-    assert onednn.load.__wrapped__() is None
-    assert "libgomp.so.1" in logged.text and "libgomp1 (apt)" in logged.text

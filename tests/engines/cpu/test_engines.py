@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpicaffe.core.context import EVERYTHING
-from mpicaffe.engines import operations
+from mpicaffe.engines import create_engine, operations
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu import gemm, jit, packing, vector_ir
 from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise
@@ -106,26 +106,9 @@ def test_sliding_depthwise_convolutions_agree(shape, options, dtype):
     assert_engines_agree(text, dtype, 1e-5)
 
 
-@pytest.mark.skipif(not vector_ir.HAS_AVX2, reason="strips are chosen only with AVX2")
-@pytest.mark.parametrize(
-    ("shape", "options"),
-    [
-        ((2, 3, 9, 101), "num_output: 70 kernel_size: 7 stride: 2 pad: 3"),
-        ((1, 8, 2, 50), "num_output: 1 kernel_size: [2, 3] pad: [3, 0] bias_term: false"),
-        ((3, 1, 5, 300), "num_output: 16 kernel_size: [1, 4] stride: [2, 5] pad: [0, 20]"),
-    ],
-)
-def test_convolutions_of_few_channels_agree(shape, options):
-    text = cases.convolution_net(shape, options)
-    text += cases.layer("ReLU", "y", "y", name="relu") * (shape[1] == 3)
-    assert make_net(text, "portable").steps[1].implementation == "strips"
-    assert vector_ir.HAS_AVX512 or "strips" in make_net(text).steps[1].implementation
-    assert_engines_agree(text, tolerance=1e-5)
-
-
-def test_a_convolution_of_several_pieces_agrees():
+def test_an_unfolded_convolution_of_several_pieces_agrees():
     options = "num_output: 6 kernel_size: 4 pad: 2 group: 2"
-    assert_engines_agree(cases.convolution_net((5, 32, 21, 20), options))
+    assert_engines_agree(cases.convolution_net((5, 32, 21, 20), options), "float64", 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +172,14 @@ def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
 def test_threads_work_without_openmp(monkeypatch):
     monkeypatch.setattr(jit, "openmp_launcher", lambda: 0)
     assert_engines_agree(cases.LAYER_CASES["residual_block"])
+
+
+def test_a_missing_openmp_is_named_where_it_matters(monkeypatch, logged):
+    monkeypatch.setattr("mpicaffe.engines.cpu.engine.openmp_launcher", lambda: 0)
+    create_engine("portable", threads=1)
+    assert not logged.text
+    create_engine("portable", threads=2)
+    assert "libgomp1 (apt)" in logged.text
 
 
 def test_a_team_that_is_short_of_threads_does_every_part():
@@ -295,11 +286,6 @@ def test_in_place_chains_are_fused_only_on_the_tuned_engine():
     assert [len(step.nodes) for step in make_net(text).steps] == [1, 1, 3]
     assert [len(step.nodes) for step in make_net(text, "reference").steps] == [1] * 5
     assert len(make_net(cases.LAYER_CASES["chain_convolution_relu"]).steps) == 2
-
-
-def test_the_portable_engine_stays_clear_of_onednn():
-    net = make_net(cases.LAYER_CASES["convolution"], "portable")
-    assert net.steps[1].implementation != "oneDNN" and engine("portable").name == "portable"
 
 
 @pytest.mark.slow
