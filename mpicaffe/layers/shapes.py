@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.operations.shuffle import ShuffleSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 
@@ -192,32 +191,22 @@ class ShuffleChannel(Rearrangement):
     reads = ("shuffle_channel_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self._groups = groups = self.param.shuffle_channel_param.group
+        groups, channels = self.param.shuffle_channel_param.group, bottom[0].around(1)[1]
         require(
-            groups and bottom[0].around(1)[1] % groups == 0,
+            groups and channels % groups == 0,
             f"group {groups} must divide the channels, but {self.describe_bottoms(bottom)}",
         )
         self._format = bottom[0].format
+        self._op = self.engine.prepare(ShuffleSpec(channels, groups, self._format.layout))
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        x, y = bottom[0].values.read(*self._format), top[0].values.write(*self._format)
-        for grouped, dealt in self._pairs(x, y):
-            self.engine.convert(grouped, dealt)
+        self._op.forward(bottom[0].values.read(*self._format), top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            dx, dy = bottom[0].grads.write(*self._format), top[0].grads.read(*self._format)
-            for grouped, dealt in self._pairs(dx, dy):
-                self.engine.convert(dealt, grouped)
-
-    def _pairs(self, x: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        groups, size = self._groups, x.shape[1] // self._groups
-        if self.engine.on_device:
-            grouped = x.reshape(len(x), groups, size, *x.shape[2:]).swapaxes(1, 2)
-            return [(grouped, y.reshape(grouped.shape))]
-        # One copy for each group has longer runs in memory than a single transposition.
-        return [(x[:, i * size : (i + 1) * size], y[:, i::groups]) for i in range(groups)]
+            dx = bottom[0].grads.write(*self._format)
+            self._op.backward(top[0].grads.read(*self._format), dx)
 
 
 @register_layer("Silence")

@@ -18,17 +18,18 @@ from mpicaffe.engines.cpu import (
     packing,
     pooling,
     scaling,
+    shuffle,
     transform,
     update,
 )
-from mpicaffe.engines.cpu.depthwise_convolution import DepthwiseConvolution, is_depthwise
 from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
 from mpicaffe.engines.cpu.fan_out import openmp_launcher
+from mpicaffe.engines.cpu.grouped_convolution import GroupedConvolution, has_narrow_groups
 from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
 from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
+from mpicaffe.engines.cpu.multiplier_convolution import MultiplierConvolution, has_multiplier
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution, suits_onednn
 from mpicaffe.engines.cpu.reductions import choose_reduction
-from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise, can_slide
 from mpicaffe.engines.cpu.stacked_frames import StackedFrames
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2, HAS_AVX512
 from mpicaffe.engines.cpu.winograd_convolution import (
@@ -36,7 +37,9 @@ from mpicaffe.engines.cpu.winograd_convolution import (
     WinogradDeconvolution,
     choose_tile,
 )
+from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import pointwise
+from mpicaffe.engines.operations.shuffle import ShuffleSpec
 from mpicaffe.log import log
 
 
@@ -87,8 +90,10 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
         is_strided = len(spec.kernel) == 3 and spec.groups == 1 and max(spec.stride[1:]) > 1
         is_direct = is_strided and engine.has_microkernel
         return (DirectConvolution if is_direct else StackedFrames)(spec, engine)
-    if is_depthwise(spec):
-        return (SlidingDepthwise if can_slide(spec) else DepthwiseConvolution)(spec, engine)
+    if has_narrow_groups(spec):
+        return GroupedConvolution(spec, engine)
+    if has_multiplier(spec):
+        return MultiplierConvolution(spec, engine)
     if engine.dtype == np.float32 and (reduction := choose_reduction(spec)):
         return reduction(spec, engine)
     if engine.dtype == np.float32 and choose_tile(spec):
@@ -127,3 +132,6 @@ pointwise.ActivationSpec.register(
 )
 pointwise.LSTMCellSpec.register("cpu", activations.LSTMCell, when=_in_float32)
 pointwise.ScalingSpec.register("cpu", scaling.Scaling, when=lambda spec, _: scaling.fits(spec))
+ShuffleSpec.register(
+    "cpu", shuffle.Shuffle, when=lambda spec, _: spec.layout is Layout.CHANNELS_LAST
+)

@@ -2,7 +2,6 @@
 
 import math
 
-from mpicaffe.engines.cpu.depthwise_convolution import is_depthwise
 from mpicaffe.engines.cpu.mosaic_convolution import MosaicConvolution, mosaic_spec
 from mpicaffe.engines.cpu.winograd_convolution import choose_tile
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
@@ -15,7 +14,7 @@ def choose_reduction(spec: ConvolutionSpec) -> type[Convolution] | None:
     if plain is None:
         return None
     pays = _WINOGRAD_SHARE * _taps_inside(plain) < _taps_inside(spec)
-    return MosaicConvolution if is_depthwise(plain) or (pays and choose_tile(plain)) else None
+    return MosaicConvolution if pays and choose_tile(plain) else None
 
 
 def _taps_inside(spec: ConvolutionSpec) -> int:

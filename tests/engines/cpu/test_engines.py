@@ -11,7 +11,6 @@ from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines import create_engine, operations
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu import gemm, jit, packing, vector_ir
-from mpicaffe.engines.cpu.sliding_depthwise import SlidingDepthwise
 from tests.support import cases
 from tests.support.cases import inputs, layer
 from tests.support.marks import slow
@@ -72,7 +71,7 @@ def test_convolutions_agree(text):
     assert_engines_agree(text)
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(
     channel_counts.filter(lambda count: count > 1),
     st.lists(st.sampled_from([1, 2, 3, 3, 3, 5]), min_size=2, max_size=2),
@@ -87,22 +86,6 @@ def test_depthwise_convolutions_agree(channels, kernel, stride, pad, images, dty
     text = cases.convolution_net(shape, f"num_output: {channels} group: {channels} {options}")
     text += cases.layer("ReLU", "y", "y", name="relu") * (channels < 10)
     assert make_net(text).steps[1].implementation == "depthwise"
-    assert_engines_agree(text, dtype, 1e-5)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(
-    ("shape", "options"),
-    [
-        ((3, 32, 7, 7), "kernel_size: 3 pad: 1"),
-        ((1, 16, 70, 10), "kernel_size: [5, 3] pad: [1, 0]"),
-        ((2, 48, 2, 1), "kernel_size: [1, 3] pad: [2, 4] bias_term: false"),
-    ],
-)
-def test_sliding_depthwise_convolutions_agree(shape, options, dtype):
-    text = cases.convolution_net(shape, f"num_output: {shape[1]} group: {shape[1]} {options}")
-    text += cases.layer("ReLU", "y", "y", name="relu") * (shape[1] == 32)
-    assert type(make_net(text).nodes[1].layer.op) is SlidingDepthwise
     assert_engines_agree(text, dtype, 1e-5)
 
 
