@@ -7,7 +7,7 @@ from mpicaffe.engines import shelves
 from mpicaffe.engines.shelves import Shelf, kept
 from mpicaffe.net.weights import assign
 from tests.support.cases import layer, learned
-from tests.support.nets import make_net, make_solver
+from tests.support.nets import engine, make_net, make_solver
 
 NET = (
     'layer { name: "in" type: "DummyData" top: "x" top: "t" '
@@ -87,3 +87,15 @@ def test_a_solver_drops_what_its_updates_or_a_resume_outdate(folder, options):
     solver.snapshots.restore("job_iter_4.solverstate.h5")
     assert is_kept(frozen)
     assert not np.all(frozen.parameter(0) == 1)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("sizes", [(33, 700, 5), (49, 3000, 50), (100, 600, 333), (8, 90, 70)])
+def test_a_product_has_the_same_bits_with_kept_panels(sizes, threads):
+    (m, k, n), random, tuned = sizes, np.random.default_rng(0), engine(threads=threads)
+    x, weights = (random.standard_normal((rows, k), np.float32) for rows in (m, n))
+    shelf, results = Shelf(weights), np.empty((3, m, n), np.float32)
+    for y in results:
+        tuned.matmul(x, weights.T, y)
+    np.testing.assert_array_equal(results[0], results[2])
+    assert bool(shelf.items) == (m > 32 and tuned.has_microkernel)

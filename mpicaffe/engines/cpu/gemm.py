@@ -3,6 +3,7 @@
 Unlike BLAS it does not pack a row-major left operand, which in a net is usually the large one.
 """
 
+import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines.cpu import sparse_product
@@ -17,7 +18,14 @@ from mpicaffe.engines.cpu.microkernel import (
     piece_of,
     run_of,
 )
-from mpicaffe.engines.cpu.packing import TILE_GAP, Matrix, as_matrix, pack_panels, pack_tiles
+from mpicaffe.engines.cpu.packing import (
+    TILE_GAP,
+    Matrix,
+    as_matrix,
+    kept_panels,
+    pack_panels,
+    pack_tiles,
+)
 from mpicaffe.engines.cpu.product_parts import BY_COLUMNS, BY_DEPTH, BY_ROWS, even_blocks, own_spans
 from mpicaffe.engines.cpu.register_tiles import ADD, RELU
 from mpicaffe.engines.cpu.scratch import scratch
@@ -27,6 +35,8 @@ _BLOCK = 64 * 1024  # packed elements of the right operand: a part of the level 
 _DEPTH, _LEAST_DEPTH = 256, 96
 _STRIP = 48  # rows that meet all panels of a block before the next rows do
 _FEW_ROWS = 32  # below this, memory is the limit: read the right operand in long runs
+_MANY_ROWS = 1024  # beside so many, packing the right operand costs nothing
+_SHALLOW_STRIP = 4096  # elements of the result
 _LEAST_PER_THREAD = 1 << 20  # multiplications
 _LEAST_SPARSE = 1 << 23  # multiplications; for fewer, looking for zeros costs too much
 _WORTH_SKIPPING = 0.9  # of the dense product's time
@@ -42,11 +52,13 @@ def matmul(
     (m, k), n = left.shape, out.shape[1]
     plain = addend is None and not relu
     a, b, c = as_matrix(left), as_matrix(right), as_matrix(out)
-    if plain and m <= _FEW_ROWS < n and b.column > 1:
+    if (addend is None or addend.ndim == 1) and m <= _FEW_ROWS < n and b.column > 1:
         # Turn the product round, so that the large matrix need not be transposed.
         turned = scratch("turned", m * n, out.dtype).reshape(n, m)
         matmul(threads, right.T, left.T, turned, None, False)
-        out[...] = turned.T
+        out[...] = turned.T if addend is None else turned.T + addend
+        if relu:
+            out -= np.minimum(out, 0)  # as the kernels do, it keeps NaN
         return
 
     parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
@@ -63,6 +75,8 @@ def matmul(
             multiply = sparse_product.multiply
             if other < as_given:
                 a, b, c, rows, columns = b.transposed, a.transposed, c.transposed, n, m
+    if multiply is _dense and _FEW_ROWS < m <= _MANY_ROWS and b.column:
+        b = kept_panels(threads, right) or b  # the sums keep their order
     split = BY_DEPTH if by_depth else BY_ROWS if rows >= columns else BY_COLUMNS
     flags = ADD * (addend is not None) + RELU * relu
     multiply(parts, a, b, bias, c, (rows, columns, k, split, flags))
@@ -116,7 +130,8 @@ def _multiply(
     height = ROWS if width > LANES else NARROW_ROWS
     fetched = depth if depth * (m + n) <= _BLOCK else 0  # rows of both, if there is room
     # A shallow product is bound by writing its result, which goes fastest in few, long runs.
-    strip = height if k <= _FEW_ROWS else _STRIP
+    few = min(max(_SHALLOW_STRIP // (n * height), 1) * height, _STRIP)
+    strip = few if k <= _FEW_ROWS else _STRIP
     for left in range(n0, n1, columns):
         block = min(columns, n1 - left)
         for p in range(k0, k1, depth):

@@ -1,5 +1,7 @@
 """Copying the operands of a product into the order in which the microkernel reads them."""
 
+import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -14,6 +16,7 @@ from mpicaffe.engines.cpu.copying import flatten
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL
 from mpicaffe.engines.cpu.simd import LANES, indices, load, prefetch, splat, store, transpose
+from mpicaffe.engines.shelves import kept
 
 Place = tuple[int, int, int]  # an index, a row stride and a column stride
 
@@ -42,13 +45,26 @@ def as_matrix(array: ndarray) -> Matrix:
 
 def pack_whole(engine: Engine, right: ndarray, reuse: ndarray | None) -> ndarray:
     """A right operand as panels x depth x columns of a panel."""
-    k, n = right.shape
-    panels, width = -(-n // PANEL), min(PANEL, -(-n // LANES) * LANES)
-    if reuse is None or reuse.shape != (panels, k, width):
-        reuse = engine.zeros(panels * k * width).reshape(panels, k, width)
-    source, strides = flatten(right)
-    _pack_whole(parts_for(engine, k * n), source, reuse.ravel(), (k, n, *strides, width))
+    shape = _packed_shape(*right.shape)
+    if reuse is None or reuse.shape != shape:
+        reuse = engine.zeros(math.prod(shape)).reshape(shape)
+    _fill(parts_for(engine, right.size), right, reuse)
     return reuse
+
+
+def kept_panels(threads: int, right: ndarray) -> Matrix | None:
+    """The same, if it is made of weights that stand still."""
+    packed = kept(right, "panels", _packed_shape(*right.shape), partial(_fill, threads, right))
+    return None if packed is None else as_matrix(packed)
+
+
+def _packed_shape(k: int, n: int) -> tuple[int, int, int]:
+    return -(-n // PANEL), k, min(PANEL, -(-n // LANES) * LANES)
+
+
+def _fill(parts: int, right: ndarray, packed: ndarray) -> None:
+    source, strides = flatten(right)
+    _pack_whole(parts, source, packed.ravel(), (*right.shape, *strides, packed.shape[2]))
 
 
 @kernel
