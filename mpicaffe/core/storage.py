@@ -64,16 +64,23 @@ class Storage:
         self._current = [self._key(*each) for each in formats]
 
     def resize(self, shape: Shape) -> None:
-        """As in Caffe, the values stay in C order as long as their memory is large enough."""
+        """As in Caffe, the values stay in C order as long as their memory is large enough.
+
+        Images of another size would be scrambled, so those are not converted just for this.
+        """
         if shape == self.shape:
             return
         count = math.prod(shape)
         if self.pool:
             self.pool.shapes_vary = True
-        if self._current and count <= math.prod(self.shape):
-            self.modify()
-        else:
+        before, is_private = math.prod(self.shape), not self.exposed
+        shrinks = count < before and len(shape) == len(self.shape)
+        is_scrambled = shrinks and shape[2:] != self.shape[2:]
+        in_c_order = self._keys[Layout.C_ORDER] in self._current
+        if not self._current or count > before or (is_private and is_scrambled and not in_c_order):
             self.clear()
+        elif not (is_private and shape[1:] == self.shape[1:]):  # samples come first in any layout
+            self.modify()
         for key in [key for key, memory in self._memory.items() if len(memory) < count]:
             outgrown = self._memory.pop(key)
             if self.pool and not self.exposed:
@@ -173,7 +180,11 @@ class Storage:
 
     def _plain_keys(self) -> dict[Layout, _Key]:
         """Worked out ahead, since a pass reads and writes hundreds of times."""
-        return {layout: self._key(layout, None) for layout in Layout}
+        c_order, channels_last = Layout.C_ORDER, Layout.CHANNELS_LAST
+        return {
+            c_order: (c_order, self._engine.dtype),
+            channels_last: self._key(channels_last, None),
+        }
 
     def _array(self, key: _Key) -> np.ndarray:
         if key not in self._arrays:

@@ -20,6 +20,7 @@ class _Filters(Layer):
     reads = ("convolution_param",)
     op: operations.Convolution
     saves = Saves(bottoms=MANY, rereads=True)
+    _last_read: operations.ConvolutionSpec | None = None
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         options = self.param.convolution_param
@@ -82,6 +83,14 @@ class _Filters(Layer):
         """The operation, and the shape of the layer's result with one batch axis."""
         raise NotImplementedError
 
+    def _read_options(self, source: Blob) -> operations.ConvolutionSpec:
+        """That is slow, and a net whose images change in size reshapes in every pass."""
+        last = self._last_read
+        if last and not last.c_order_only and len(last.input_shape) == len(source.shape):
+            return dataclasses.replace(last, input_shape=source.shape)
+        self._last_read = convolution_spec(self.param.convolution_param, source)
+        return self._last_read
+
 
 @register_layer("Convolution")
 class Convolution(_Filters):
@@ -105,7 +114,7 @@ class Convolution(_Filters):
             op.backward(x, self.parameter(0), dy, dx, dweights)
 
     def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
-        spec = convolution_spec(self.param.convolution_param, source)
+        spec = self._read_options(source)
         return spec, spec.output_shape
 
 
@@ -162,7 +171,7 @@ class Deconvolution(_Filters):
             op.forward(dy, self.parameter(0), None, dx)
 
     def _describe(self, source: Blob) -> tuple[operations.ConvolutionSpec, Shape]:
-        spec = convolution_spec(self.param.convolution_param, source)
+        spec = self._read_options(source)
         images, channels, *sizes = spec.input_shape
         axes = zip(sizes, spec.kernel, spec.stride, spec.pad, spec.dilation, strict=True)
         result = (

@@ -1,14 +1,17 @@
-"""Memory stays flat while the images' size keeps changing."""
+"""Memory stays flat, and little is redone, while the images' size keeps changing."""
 
 import gc
+import math
 import tracemalloc
 
 import numpy as np
 import pytest
 
+from mpicaffe.core.blob import Blob
 from mpicaffe.core.pool import Pool
+from mpicaffe.engines.layout import Layout
 from tests.support.cases import inputs, layer
-from tests.support.nets import make_net
+from tests.support.nets import engine, make_net
 
 
 def convolution(bottom, top, options):
@@ -67,3 +70,25 @@ def test_a_devices_pool_does_not_keep_a_buffer_of_each_size(monkeypatch):
 
     assert pooled(range(12, 61)) < 1.5 * pooled([60, 60])
     assert pooled(np.random.default_rng(0).integers(12, 61, 100)) < 2 * pooled([60, 60])
+
+
+def channels_last_blob(shape):
+    blob, values = Blob(engine()), np.arange(1, math.prod(shape) + 1).reshape(shape)
+    blob.reshape(*shape)
+    blob.values.write(Layout.CHANNELS_LAST)[...] = values
+    return blob, values.ravel()
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5, 6), (1, 2, 5, 6), (3, 4, 6, 5), (3, 120), (7,)])
+def test_a_reshaped_blob_keeps_its_first_values_in_c_order(shape):
+    blob, values = channels_last_blob((3, 4, 5, 6))
+    blob.reshape(*shape)
+    np.testing.assert_array_equal(blob.data.ravel(), values[: blob.count])
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5, 6), (3, 4, 5, 5)])
+def test_fewer_or_smaller_images_cost_no_conversion(shape, monkeypatch):
+    blob, _ = channels_last_blob((3, 4, 5, 6))
+    monkeypatch.setattr(type(engine()), "convert", lambda *_: pytest.fail("it converted"))
+    blob.reshape(*shape)
+    assert blob.values.read(Layout.CHANNELS_LAST).shape == shape
