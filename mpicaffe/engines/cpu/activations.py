@@ -1,16 +1,18 @@
 """Activation functions and the LSTM's cell, in float32."""
 
+from typing import Any
+
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.exponentials import expm1, sigmoid, softplus, tanh
-from mpicaffe.engines.cpu.jit import kernel, parts_for, share
+from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, fma, load, splat, store, where
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import pointwise
 
-FUNCTIONS = ("sigmoid", "tanh", "swish", "elu", "clip", "hard_swish", "softplus")
-_SIGMOID, _TANH, _SWISH, _ELU, _CLIP, _HARD_SWISH = range(6)
+FUNCTIONS = ("sigmoid", "tanh", "swish", "elu", "clip", "hard_swish", "relu6", "softplus")
+_SIGMOID, _TANH, _SWISH, _ELU, _CLIP, _HARD_SWISH, _RELU6 = range(7)
 
 
 class Activation(pointwise.Activation):
@@ -44,28 +46,62 @@ class LSTMCell(pointwise.LSTMCell):
         _step_back(parts_for(self.engine, gates.size), self.spec.units, *arrays)
 
 
+@inline
+def value_of(function: int, constant: float, limit: float, value: Any) -> Any:
+    """`function` is an index into FUNCTIONS."""
+    if function == _SIGMOID:
+        result = sigmoid(value)
+    elif function == _TANH:
+        result = tanh(value)
+    elif function == _SWISH:
+        result = value * sigmoid(value * constant)
+    elif function == _ELU:
+        result = where(value > 0, value, expm1(value) * constant)
+    elif function == _CLIP:
+        result = where(value < constant, constant, where(value > limit, limit, value))
+    elif function == _HARD_SWISH:
+        result = value * where(value < -3, 0, where(value > 3, 1, fma(value, 1 / 6, 0.5)))
+    elif function == _RELU6:
+        leaked = (
+            where(value < 0, value * constant, value) if constant else where(value < 0, 0, value)
+        )
+        result = where(value > 6, 6, leaked)
+    else:
+        result = softplus(value)
+    return result
+
+
+@inline
+def slope_of(function: int, constant: float, limit: float, value: Any, one: Any) -> Any:
+    if function == _SIGMOID:
+        slope = value * (1 - value)
+    elif function == _TANH:
+        slope = 1 - value * value
+    elif function == _SWISH:
+        gate = sigmoid(value * constant)
+        slope = gate * fma(value * constant, 1 - gate, 1)
+    elif function == _ELU:
+        slope = where(value > 0, 1, fma(expm1(value), constant, constant))
+    elif function == _CLIP:
+        is_number = where(value == value, one, 0)
+        slope = where(value < constant, 0, where(value > limit, 0, is_number))
+    elif function == _HARD_SWISH:
+        slope = where(value < -3, 0, where(value > 3, 1, fma(value, 1 / 3, 0.5)))
+        slope = where(value == -3, 0, where(value == 3, 1, slope))
+    elif function == _RELU6:
+        slope = where(value > 0, where(value < 6, one, 0), constant)
+    else:
+        slope = sigmoid(value)
+    return slope
+
+
 @kernel
 def _activate(
     part: int, parts: int, function: int, constant: float, limit: float, x: ndarray, y: ndarray
 ) -> None:
     for i in own_vectors(len(y), part, parts):
         rest = len(y) - i
-        value = load(x, i, rest)
-        if function == _SIGMOID:
-            result = sigmoid(value)
-        elif function == _TANH:
-            result = tanh(value)
-        elif function == _SWISH:
-            result = value * sigmoid(value * constant)
-        elif function == _ELU:
-            result = where(value > 0, value, expm1(value) * constant)
-        elif function == _CLIP:
-            result = where(value < constant, constant, where(value > limit, limit, value))
-        elif function == _HARD_SWISH:
-            result = value * where(value < -3, 0, where(value > 3, 1, fma(value, 1 / 6, 0.5)))
-        else:
-            result = softplus(value)
-        store(y, i, result, rest)
+        store(y, i, value_of(function, constant, limit, load(x, i, rest)), rest)
 
 
 @kernel
@@ -81,24 +117,7 @@ def _activate_back(
 ) -> None:
     for i in own_vectors(len(dx), part, parts):
         rest = len(dx) - i
-        value = load(known, i, rest)
-        if function == _SIGMOID:
-            slope = value * (1 - value)
-        elif function == _TANH:
-            slope = 1 - value * value
-        elif function == _SWISH:
-            gate = sigmoid(value * constant)
-            slope = gate * fma(value * constant, 1 - gate, 1)
-        elif function == _ELU:
-            slope = where(value > 0, 1, fma(expm1(value), constant, constant))
-        elif function == _CLIP:
-            is_number = where(value == value, splat(dx, 1), 0)
-            slope = where(value < constant, 0, where(value > limit, 0, is_number))
-        elif function == _HARD_SWISH:
-            slope = where(value < -3, 0, where(value > 3, 1, fma(value, 1 / 3, 0.5)))
-            slope = where(value == -3, 0, where(value == 3, 1, slope))
-        else:
-            slope = sigmoid(value)
+        slope = slope_of(function, constant, limit, load(known, i, rest), splat(dx, 1))
         store(dx, i, load(dy, i, rest) * slope, rest)
 
 

@@ -38,6 +38,7 @@ class BatchNorm(operations.BatchNorm):
         self._table = engine.zeros(batch_norm_table.ROWS * width).reshape(-1, width)
         self._samples = count // channels if spec.batch_statistics else 0
         self._gradients = np.zeros((2, channels))
+        self.can_activate = engine.dtype == np.float32
 
     def forward(
         self,
@@ -64,11 +65,17 @@ class BatchNorm(operations.BatchNorm):
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         spec, table, x, dy, dx = self.spec, self._table, flat(x), flat(dy), flat(dx)
-        sums = channel_totals(self.engine, _gradient_sums, spec.shape[1], x, dy, table, spec.relu)
-        batch_norm_table.prepare_backward(1, sums, self._samples, table, self._gradients)
+        batch_norm_table.prepare_backward(
+            1, self.gradient_sums(x, dy), self._samples, table, self._gradients
+        )
         apart = not np.may_share_memory(dy, dx)
         _input_gradient(parts_for(self.engine, len(x)), x, dy, table, spec.relu, apart, dx)
         return self._gradients[0], self._gradients[1]
+
+    def gradient_sums(self, x: ndarray, dy: ndarray) -> ndarray:
+        """Of dy, and of its products with the centred x. Both are flat."""
+        spec, table = self.spec, self._table
+        return channel_totals(self.engine, _gradient_sums, spec.shape[1], x, dy, table, spec.relu)
 
     def track(
         self,
@@ -85,13 +92,13 @@ class BatchNorm(operations.BatchNorm):
 
 
 @inline
-def _entry(table: ndarray, row: int, c: int) -> Any:
+def entry(table: ndarray, row: int, c: int) -> Any:
     return load(table, row * table.shape[1] + c, table.shape[1] - c)
 
 
 @inline
-def _scaled(centred: Any, table: ndarray, c: int) -> Any:
-    return fma(centred, _entry(table, SLOPE, c), _entry(table, SHIFT, c))
+def scaled(centred: Any, table: ndarray, c: int) -> Any:
+    return fma(centred, entry(table, SLOPE, c), entry(table, SHIFT, c))
 
 
 @kernel
@@ -104,7 +111,7 @@ def _moments(
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
-            value = read(x, at + c, rest) - _entry(table, MEAN, c)
+            value = read(x, at + c, rest) - entry(table, MEAN, c)
             store(linear, c, load(linear, c, rest) + value, rest)
             store(quadratic, c, fma(value, value, load(quadratic, c, rest)), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])
@@ -117,7 +124,7 @@ def _normalize(
     width = table.shape[1]
     for at in own_rows(len(x), width, part, parts):
         for c in range(0, width, LANES):
-            value = _scaled(read(x, at + c, width - c) - _entry(table, MEAN, c), table, c)
+            value = scaled(read(x, at + c, width - c) - entry(table, MEAN, c), table, c)
             if len(addend):
                 value += read(addend, at + c, width - c)
             write(y, at + c, rectify(value) if relu else value, width - c)
@@ -142,10 +149,10 @@ def _gradient_sums(
             rest = width - c
             gradient, centred = (
                 read(dy, at + c, rest),
-                read(x, at + c, rest) - _entry(table, MEAN, c),
+                read(x, at + c, rest) - entry(table, MEAN, c),
             )
             if relu:
-                gradient = where(_scaled(centred, table, c) > 0, gradient, gradient * 0)
+                gradient = where(scaled(centred, table, c) > 0, gradient, gradient * 0)
             store(plain, c, load(plain, c, rest) + gradient, rest)
             store(weighted, c, fma(gradient, centred, load(weighted, c, rest)), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])
@@ -168,11 +175,11 @@ def _input_gradient(
             rest = width - c
             gradient, centred = (
                 read(dy, at + c, rest),
-                read(x, at + c, rest) - _entry(table, MEAN, c),
+                read(x, at + c, rest) - entry(table, MEAN, c),
             )
             if relu:
-                gradient = where(_scaled(centred, table, c) > 0, gradient, gradient * 0)
+                gradient = where(scaled(centred, table, c) > 0, gradient, gradient * 0)
             if rewrite_dy:
-                store(dy, at + c, gradient * _entry(table, GAIN, c), rest)
-            correction = fma(centred, _entry(table, TILT, c), _entry(table, OFFSET, c))
-            write(dx, at + c, fma(gradient, _entry(table, SLOPE, c), correction), rest)
+                store(dy, at + c, gradient * entry(table, GAIN, c), rest)
+            correction = fma(centred, entry(table, TILT, c), entry(table, OFFSET, c))
+            write(dx, at + c, fma(gradient, entry(table, SLOPE, c), correction), rest)

@@ -22,6 +22,7 @@ from mpicaffe.engines.cpu import (
     transform,
     update,
 )
+from mpicaffe.engines.cpu.activated_batch_norm import ActivatedBatchNorm
 from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
 from mpicaffe.engines.cpu.fan_out import openmp_launcher
 from mpicaffe.engines.cpu.grouped_convolution import GroupedConvolution, has_narrow_groups
@@ -110,6 +111,7 @@ def _in_float32(spec: object, engine: Engine) -> bool:
     return engine.dtype == np.float32
 
 
+operations.ActivatedBatchNormSpec.register("cpu", ActivatedBatchNorm)
 operations.AverageSpec.register("cpu", update.Average)
 operations.BatchNormSpec.register("cpu", batch_norm.BatchNorm)
 operations.ConvolutionSpec.register("cpu", _convolution, when=lambda spec, _: not spec.c_order_only)

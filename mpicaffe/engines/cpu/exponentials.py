@@ -16,6 +16,8 @@ _LIMIT = 30
 _ROUNDER = 1.5 * 2**23 + 127
 _LOG_2 = math.log(2)
 _LOG_2_HIGH = 355 / 512  # has so few bits that its multiples are exact
+# The best polynomial for exp(-r) - 1, where r is within half of log(2) from 0.
+_DECAY = (-0.999999707, 0.499991483, -0.166676376, 0.0418980987, -0.00829028375)
 
 
 @intrinsic
@@ -42,7 +44,15 @@ def expm1(x: Any) -> Any:
 
 @inline
 def sigmoid(x: Any) -> Any:
-    return where(x < -_LIMIT, 0, 1 / (2 + expm1(0 - x)))
+    """It is bound by the latency of one step after another, so it takes fewer than `expm1`."""
+    near = where(x < -_LIMIT, -_LIMIT, x)
+    near = where(near > _LIMIT, _LIMIT, near)
+    rounded = fma(near, -1 / _LOG_2, _ROUNDER)
+    r = fma(rounded - _ROUNDER, _LOG_2, near)
+    square, (first, second, third, fourth, fifth) = r * r, _DECAY
+    series = fma(fma(r, fifth, fourth), square, fma(r, third, second))
+    series = fma(series, square, fma(r, first, 1))
+    return where(x < -_LIMIT, 0, 1 / fma(series, _low_bits_as_exponent(rounded), 1))
 
 
 @inline

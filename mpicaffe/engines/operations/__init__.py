@@ -16,7 +16,14 @@ from mpicaffe.engines.operations.elementwise import (
     Transform,
     TransformSpec,
 )
-from mpicaffe.engines.operations.normalization import LRN, BatchNorm, BatchNormSpec, LRNSpec
+from mpicaffe.engines.operations.normalization import (
+    LRN,
+    ActivatedBatchNorm,
+    ActivatedBatchNormSpec,
+    BatchNorm,
+    BatchNormSpec,
+    LRNSpec,
+)
 from mpicaffe.engines.operations.pooling import Pooling, PoolingSpec
 from mpicaffe.engines.operations.softmax_loss import SoftmaxLoss, SoftmaxLossSpec
 from mpicaffe.engines.operations.update import (

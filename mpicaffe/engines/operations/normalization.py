@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from mpicaffe.engines.base import Operation, Spec
 from mpicaffe.engines.layout import Shape
+from mpicaffe.engines.operations.pointwise import ActivationSpec
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class BatchNorm(Operation[BatchNormSpec]):
     can_add = False
     can_differentiate_sum = False  # whether it then has `keep_signs` and `backward_of_sum`
     can_recompute = False
+    can_activate = False  # whether its engine prepares an ActivatedBatchNormSpec
 
     def forward(
         self,
@@ -104,6 +106,20 @@ class BatchNorm(Operation[BatchNormSpec]):
 
     def _by_channel(self, array: ndarray) -> ndarray:
         return array.reshape(*self.spec.shape[:2], -1)
+
+
+@dataclass(frozen=True)
+class ActivatedBatchNormSpec(BatchNormSpec):
+    """Followed by an activation whose slope is known from its input. Without one, the negative
+    results are multiplied by the operation's `slopes`. The layers themselves are its reference.
+    """
+
+    activation: ActivationSpec | None = None
+
+
+class ActivatedBatchNorm(BatchNorm):
+    slopes: ndarray  # one for all channels or for each, which the caller sets before forward
+    dslopes: ndarray | None = None  # if the caller sets it, backward fills it
 
 
 @dataclass(frozen=True)

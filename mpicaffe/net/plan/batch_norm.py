@@ -2,16 +2,22 @@
 
 from typing import cast
 
-from mpicaffe.engines.operations import SumSpec
+import numpy as np
+
+from mpicaffe.engines.operations import ActivatedBatchNorm, ActivatedBatchNormSpec, SumSpec
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.layers.batch_norm import BatchNormBase
 from mpicaffe.layers.gradients import pass_on
+from mpicaffe.layers.neurons import Activation
 from mpicaffe.net.plan.patterns import (
     is_bare_norm_of_sums,
+    is_bare_norm_that_activates,
     is_channel_scale,
     is_norm,
     is_norm_of_sums,
+    is_norm_that_activates,
     is_norm_without_gain,
+    is_other_activation,
     is_relu,
     is_shared_in_two,
     is_sum,
@@ -23,7 +29,7 @@ from mpicaffe.net.plan.routines import Fusion, Patterns
 class BatchNormChain(Fusion):
     """BatchNorm, then a per-channel Scale, a ReLU, or both."""
 
-    patterns = (
+    patterns: Patterns = (
         [is_norm_without_gain, is_channel_scale, is_relu],
         [is_norm_without_gain, is_channel_scale],
         [is_norm, is_relu],
@@ -47,6 +53,41 @@ class BatchNormChain(Fusion):
 
     def backward(self, top: Blobs, bottom: Blobs) -> None:
         self._norm.differentiate(self._groups, top[0], bottom[0], self._learner)
+
+
+class BatchNormActivation(BatchNormChain):
+    """BatchNorm and any Scale, then Swish, Clip, a leaky ReLU, PReLU or the like."""
+
+    patterns = (
+        [is_bare_norm_that_activates, is_channel_scale, is_other_activation],
+        [is_norm_that_activates, is_other_activation],
+    )
+
+    def prepare(self) -> None:
+        super().prepare()
+        last = self._last = self.nodes[-1].layer
+        activation = last.op.spec if isinstance(last, Activation) else None
+        spec = ActivatedBatchNormSpec(**vars(self._groups[0][1].spec), activation=activation)
+        self._ops = [cast(ActivatedBatchNorm, last.engine.prepare(spec)) for _ in self._groups]
+        self._groups = [
+            (images, op) for (images, _), op in zip(self._groups, self._ops, strict=True)
+        ]
+        self.can_recompute = self._ops[0].can_recompute
+        for op in self._ops:
+            op.slopes = np.array(last.param.relu_param.negative_slope)
+            if last.blobs and last.needs_backward and last.param_propagate_down[0]:
+                op.dslopes = np.zeros(spec.shape[1])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        for op in self._ops if self._last.blobs else ():
+            op.slopes = self._last.parameter(0)
+        super().forward(bottom, top)
+
+    def backward(self, top: Blobs, bottom: Blobs) -> None:
+        super().backward(top, bottom)
+        if parts := [op.dslopes for op in self._ops if op.dslopes is not None]:
+            with self._last.parameter_gradient(0) as gradient:
+                gradient[...] = np.sum(parts, axis=0 if gradient.ndim else None)
 
 
 class BatchNormSumReLU(Fusion):

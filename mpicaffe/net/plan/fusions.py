@@ -8,7 +8,12 @@ from itertools import pairwise
 
 from mpicaffe.core.blob import Blob
 from mpicaffe.net.node import Node
-from mpicaffe.net.plan.batch_norm import BatchNormChain, BatchNormSumReLU, ResidualBlockEnd
+from mpicaffe.net.plan.batch_norm import (
+    BatchNormActivation,
+    BatchNormChain,
+    BatchNormSumReLU,
+    ResidualBlockEnd,
+)
 from mpicaffe.net.plan.folding import FoldedConvolution
 from mpicaffe.net.plan.patterns import passes_gradients_on
 from mpicaffe.net.plan.rectified import ConvolutionReLU, ConvolutionReLUPooling, SumReLU
@@ -22,6 +27,7 @@ FUSIONS = (
     ConvolutionReLU,
     ResidualBlockEnd,
     BatchNormSumReLU,
+    BatchNormActivation,
     BatchNormChain,
     SumReLU,
     SoftmaxLoss,

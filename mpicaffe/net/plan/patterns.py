@@ -8,6 +8,8 @@ from mpicaffe.formats import schema
 from mpicaffe.layers.batch_norm import BatchNormBase
 from mpicaffe.layers.convolution import Convolution
 from mpicaffe.layers.eltwise import Eltwise
+from mpicaffe.layers.neurons import Activation
+from mpicaffe.layers.prelu import PReLU
 from mpicaffe.layers.relu import ReLU
 from mpicaffe.layers.scale import Bias, Scale
 from mpicaffe.layers.split import Split
@@ -21,6 +23,14 @@ def is_convolution(node: Node) -> bool:
 
 def is_relu(node: Node) -> bool:
     return type(node.layer) is ReLU and node.layer.param.relu_param.negative_slope == 0
+
+
+def is_other_activation(node: Node) -> bool:
+    """One whose slope can be told from its input, besides the plain ReLU."""
+    layer = node.layer
+    if isinstance(layer, Activation):
+        return layer.is_built_in and layer.function not in ("sigmoid", "tanh", "abs")
+    return type(layer) in (ReLU, PReLU) and not is_relu(node)
 
 
 def is_sum(node: Node) -> bool:
@@ -38,6 +48,14 @@ def is_norm(node: Node) -> bool:
 
 def is_norm_without_gain(node: Node) -> bool:
     return is_norm(node) and not cast(BatchNormBase, node.layer).is_affine
+
+
+def is_norm_that_activates(node: Node) -> bool:
+    return is_norm(node) and cast(BatchNormBase, node.layer).op.can_activate
+
+
+def is_bare_norm_that_activates(node: Node) -> bool:
+    return is_norm_that_activates(node) and is_norm_without_gain(node)
 
 
 def is_norm_of_sums(node: Node) -> bool:

@@ -24,14 +24,14 @@ def both(spec, threads=3):
 
 @pytest.mark.parametrize(
     ("function", "constant"),
-    [("sigmoid", 1), ("tanh", 1), ("swish", 1.7), ("elu", 0.4), ("softplus", 1)],
+    [("sigmoid", 1), ("tanh", 1), ("swish", 1.7), ("elu", 0.4), ("softplus", 1), ("relu6", 0)],
 )
 def test_activations_are_right_to_a_few_bits(function, constant):
     values, slopes = [], []
     for op, dtype in both(ActivationSpec(function, constant)):
         x, y, dx = INPUTS.astype(dtype), *np.ones((2, len(INPUTS)), dtype)
         op.forward(x, y)
-        op.backward(y if function in ("sigmoid", "tanh") else x, dx, dx)
+        op.backward(y if function in ("sigmoid", "tanh", "relu6") else x, dx, dx)
         values.append(y)
         slopes.append(dx)
     np.testing.assert_allclose(*values, rtol=3e-6, atol=1e-11 if function == "swish" else 1e-13)
