@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from mpicaffe.engines import operations
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
-from mpicaffe.engines.cpu.simd import LANES, beats, fma, splat, where
+from mpicaffe.engines.cpu.simd import LANES, beats, fma, load, splat, store, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.operations.pooling import LOWEST
@@ -201,6 +201,34 @@ def _locate(
             target[c] = corner + offsets[places[c]] if places[c] else -1
 
 
+@inline
+def _sum_window(source: Any, window: Any, weights: Any, y: ndarray, at: int, lanes: int) -> None:
+    """Four vectors share each step of the loop. The last ones overlap, since masks are slow."""
+    (x, origin, width, channels), (shares, shares_follow_source, i, j) = source, weights
+    (top, bottom, left, right), last, start = window, channels - lanes, 0
+    while start < channels:
+        c0, c1 = min(start, last), min(start + LANES, last)
+        c2, c3 = min(start + 2 * LANES, last), min(start + 3 * LANES, last)
+        v0 = v1 = v2 = v3 = splat(x, 0)
+        row, column = top if left < right else bottom, left
+        while row < bottom:  # counted loops would be unrolled, which short ones only pay for
+            share_at = (row, column) if shares_follow_source else (i, j)
+            weight = shares[np.uintp(share_at[0]), np.uintp(share_at[1])]
+            pixel = origin + (row * width + column) * channels
+            v0 = fma(read(x, pixel + c0, lanes), weight, v0)
+            if lanes == LANES:
+                v1 = fma(load(x, pixel + c1, lanes), weight, v1)
+                v2 = fma(read(x, pixel + c2, lanes), weight, v2)
+                v3 = fma(load(x, pixel + c3, lanes), weight, v3)
+            row, column = (row, column + 1) if column + 1 < right else (row + 1, left)
+        write(y, at + c0, v0, lanes)
+        if c1 > c0:
+            store(y, at + c1, v1, lanes)
+            write(y, at + c2, v2, lanes)
+            store(y, at + c3, v3, lanes)
+        start += 4 * LANES
+
+
 @kernel
 def _gather_sum(
     part: int,
@@ -214,18 +242,15 @@ def _gather_sum(
     y: ndarray,
 ) -> None:
     images, channels, height, width = shape
-    first, stop = share(images, part, parts)
-    at = first * len(rows) * len(columns) * channels
-    for n in range(first, stop):
-        for i in range(len(rows)):
-            for j in range(len(columns)):
-                for c in range(0, channels, LANES):
-                    rest = channels - c
-                    total = splat(x, 0)
-                    for row in range(rows[i, 0], rows[i, 1]):
-                        for column in range(columns[j, 0], columns[j, 1]):
-                            weight = shares[row, column] if shares_follow_source else shares[i, j]
-                            source = ((n * height + row) * width + column) * channels + c
-                            total = fma(read(x, source, rest), weight, total)
-                    write(y, at + c, total, rest)
-                at += channels
+    first, stop = share(images * len(rows), part, parts)
+    for line in range(first, stop):
+        n, i = divmod(line, len(rows))
+        for j in range(len(columns)):
+            window = (rows[i, 0], rows[i, 1], columns[j, 0], columns[j, 1])
+            source = (x, n * height * width * channels, width, channels)
+            weights = (shares, shares_follow_source, i, j)
+            at = (line * len(columns) + j) * channels
+            if channels >= LANES:  # a constant spares the loads their tests
+                _sum_window(source, window, weights, y, at, LANES)
+            else:
+                _sum_window(source, window, weights, y, at, channels)
