@@ -18,7 +18,7 @@ from pathlib import Path
 
 from harness.runs import run_pinned, steps_for, train_command
 from harness.turns import clean_up_when_terminated, frozen_job
-from harness.workload import Workload, net_names, prepare
+from harness.workload import Workload, add_nets_argument, prepare
 
 COLUMNS = "net", "ranks", "img/s", "other's", "ratio", "quartiles", "MB", "other's", "ratio"
 
@@ -51,7 +51,7 @@ def compare(workload: Workload, steps: int, ranks: int, options: argparse.Namesp
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("other", help="the other checkout's Python, with its mpirun beside it")
-    parser.add_argument("nets", nargs="*", default=net_names())
+    add_nets_argument(parser)
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--threads", type=int, default=1, help="of each rank")
     parser.add_argument("--turns", type=int, default=15, help="of about half a second")

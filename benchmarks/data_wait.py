@@ -17,7 +17,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 from harness.runs import run_pinned, steps_for
-from harness.workload import NETS, Workload, prepare
+from harness.workload import NETS, Workload, prepare, reference_net
 
 from mpicaffe.data.images import opencv, resize_image
 from mpicaffe.formats import prototxt, schema
@@ -46,7 +46,7 @@ def write_database(path: Path, channels: int, size: int, kind: str) -> None:
 
 
 def write_net(workload: Workload, kind: str) -> Path:
-    _, channels, size, _ = json.loads(workload.description.read_text())["shape"]
+    _, channels, size, _ = reference_net(workload).blobs["data"].shape
     database = workload.folder / f"{kind}_lmdb"
     shutil.rmtree(database, ignore_errors=True)
     write_database(database, channels, size * 8 // 7, kind)

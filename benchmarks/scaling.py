@@ -3,8 +3,8 @@
 For the scaling, live jobs take short turns, and each figure is the median over the turns. Two
 separate jobs show how much of a second core the machine really gives.
 
-Against PyTorch, whole runs alternate. Its speed in a round is the best of two threads and two
-DistributedDataParallel ranks, eager in either memory layout or, if asked for, compiled.
+With --torch-python, two ranks take turns with PyTorch instead. Its speed is the best of two threads
+and two DistributedDataParallel ranks, eager in either memory layout or, if asked for, compiled.
 """
 
 import argparse
@@ -13,11 +13,21 @@ import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from harness.runs import LAYOUTS, add_compiled_flag, run_mpicaffe, run_torch, steps_for
+from harness.contest import (
+    Variant,
+    add_compiled_flag,
+    print_header,
+    print_means,
+    print_row,
+    race,
+    torch_variants,
+)
+from harness.runs import steps_for
 from harness.turns import Job, clean_up_when_terminated, frozen_job
-from harness.workload import Workload, net_names, prepare
+from harness.workload import Workload, add_nets_argument, prepare
 
 
 def scaling(workload: Workload, steps: int, turns: int) -> dict[str, float]:
@@ -42,40 +52,44 @@ def _ratios(first: Job, second: Job, threaded: Job, pair: Job, crowd: Job) -> di
     }
 
 
-def over_torch(workload: Workload, steps: int, options: argparse.Namespace) -> float:
-    variants = [(layout, "eager") for layout in LAYOUTS]
-    variants += [(layout, "compiled") for layout in options.compiled]
-    ours, python = run_mpicaffe(workload, steps, cores=2, ranks=2), options.torch_python
-    return (2 / ours.seconds) / max(
-        ranks / run_torch(workload, steps, python, *variant, cores=2, ranks=ranks).seconds
-        for variant in variants
-        for ranks in (1, 2)
-    )
+def over_torch(workload: Workload, steps: int, options: argparse.Namespace) -> tuple[float, str]:
+    """The ratio of speeds, and PyTorch's fastest variant."""
+    cores = sorted(os.sched_getaffinity(0))[-2:]
+    torch = partial(torch_variants, workload, steps, cores, options.torch_python)
+    programs = {
+        "mpicaffe": [Variant("2 ranks", frozen_job(workload, steps, cores, 2), 2)],
+        "PyTorch": torch() + torch("compiled", options.compiled),
+    }
+    ours, theirs = race(programs, options.turns or 5).values()
+    return ours.over(theirs), theirs.name
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=net_names())
-    parser.add_argument("--turns", type=int, default=15)
-    parser.add_argument("--rounds", type=int, default=3, help="against PyTorch")
-    parser.add_argument(
-        "--torch-python", help="a Python with PyTorch; without it, that is left out"
-    )
+    add_nets_argument(parser)
+    parser.add_argument("--turns", type=int, help="if not 15, or 5 against PyTorch")
+    parser.add_argument("--torch-python", type=os.path.abspath, help="a Python with PyTorch")
     add_compiled_flag(parser)
     options = parser.parse_args()
+    if options.compiled and not options.torch_python:
+        parser.error("--compiled needs --torch-python")
     clean_up_when_terminated()
+    ratios: dict[str, dict[str, float]] = {}
     with tempfile.TemporaryDirectory() as folder:
-        for index, name in enumerate(options.nets):
-            workload = prepare(name, Path(folder))
-            steps = steps_for(workload)
-            figures = scaling(workload, steps // 2, options.turns)
+        for name in options.nets:
+            workload, notes = prepare(name, Path(folder)), {}
+            steps = steps_for(workload) // 2
             if options.torch_python:
-                rounds = (over_torch(workload, steps, options) for _ in range(options.rounds))
-                figures["2 ranks over PyTorch"] = statistics.median(rounds)
-            if index == 0:
-                print(f"| net | {' | '.join(figures)} |\n{'|---' * (1 + len(figures))}|")
-            cells = " | ".join(f"{value:.2f}" for value in figures.values())
-            print(f"| {name} | {cells} |", flush=True)
+                ratio, notes["PyTorch's fastest"] = over_torch(workload, steps, options)
+                figures = {"2 ranks over PyTorch": ratio}
+            else:
+                figures = scaling(workload, steps, options.turns or 15)
+            if not ratios:
+                print_header("net", *figures, *notes)
+            for column, value in figures.items():
+                ratios.setdefault(column, {})[name] = value
+            print_row(name, *(f"{value:.2f}" for value in figures.values()), *notes.values())
+    print_means(ratios)
 
 
 if __name__ == "__main__":

@@ -9,17 +9,20 @@ import json
 import sys
 
 import torch
-from torch.nn import functional
 
 from harness.gpu_steps import definition, seconds_per_step
 from harness.torch_layers import describe
-from harness.torch_peer import Model
+from harness.torch_model import Model, loss_of
+from mpicaffe.core.context import Context
+from mpicaffe.engines import create_engine
+from mpicaffe.net import Net
 
 
 def main(
     name: str, batch_size: int, precision: str, seconds: float, mode: str, device: str = "cuda"
 ) -> None:
-    net, is_mixed = describe(definition(name, batch_size)), precision.endswith("16")
+    net = describe(Net(definition(name, batch_size), Context(create_engine("reference"), 0)))
+    is_mixed = precision.endswith("16")
     activations = getattr(torch, "float32" if precision == "tf32" else precision)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
@@ -36,7 +39,7 @@ def main(
         for _ in range(steps):
             optimizer.zero_grad()
             with torch.autocast(device, activations if is_mixed else None, enabled=is_mixed):
-                loss = functional.cross_entropy(model(images), labels)
+                loss = loss_of(model(images), labels)
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()

@@ -1,93 +1,85 @@
-"""Time PyTorch's training step on a net that compare.py has described in JSON.
+"""Trains a net that torch_layers.py has described, in PyTorch, until it is killed.
 
-Usage: python torch_peer.py NET.json LAYOUT MODE STEPS
+Usage: python -m harness.torch_peer NET.json LAYOUT MODE STEPS RANKS
 
-Prints the seconds that one step takes. Under torchrun it uses DistributedDataParallel.
+Prints a progress line like Caffe's every STEPS steps. Several ranks use DistributedDataParallel.
 """
 
+import itertools
 import json
+import math
 import os
 import sys
-import time
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional
+
+from harness.torch_model import Model, loss_of
 
 
-class Add(nn.Module):
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return sum(inputs[1:], inputs[0])
+def batches(net: dict[str, Any], layout: torch.memory_format) -> list[tuple[torch.Tensor, ...]]:
+    """One batch in memory, or views of it in each of the sizes that the images come in."""
+    shape, first = net["shape"], net["layers"][0]
+    if first["kind"] == "Embedding":
+        return [tuple(torch.randint(first["options"]["num_embeddings"], (2, *shape)))]
+    if len(net["labels"]) == 1:
+        return [(torch.rand(shape).contiguous(memory_format=layout), torch.randint(10, shape[:1]))]
+    count, channels = shape[:2]
+    sizes = net.get("sizes", [shape[2:]])
+    most = count * max(map(math.prod, sizes))
+    pixels, classes = torch.rand(channels * most), torch.randint(net["scores"][1], (most,))
+    result = []
+    for size in sizes:
+        like = torch.empty(count, channels, *size, device="meta", memory_format=layout)
+        mask = (count, *(size if "sizes" in net else net["labels"][2:]))
+        images = pixels.as_strided(like.shape, like.stride())
+        result.append((images, classes[: math.prod(mask)].view(mask)))
+    return result
 
 
-class Concat(nn.Module):
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return torch.cat(inputs, dim=1)
+def check(model: Model, net: dict[str, Any], data: torch.Tensor) -> None:
+    learned = sum(weights.numel() for weights in model.parameters() if weights.requires_grad)
+    with torch.no_grad():
+        found = list(model(data).shape), learned
+    if found != (expected := (net["scores"], net["learned"])):
+        sys.exit(f"PyTorch's scores and learned parameters are {found}, and Caffe's {expected}")
 
 
-class Excite(nn.Module):
-    def forward(self, images: torch.Tensor, gates: torch.Tensor) -> torch.Tensor:
-        return images * gates[..., None, None]
+def join_ranks(ranks: int, meeting_place: Path) -> int:
+    """Forking saves each rank its own import of PyTorch. It must precede any use of threads."""
+    rank = next((rank for rank in range(1, ranks) if os.fork() == 0), 0)
+    torch.distributed.init_process_group(
+        "gloo", init_method=meeting_place.as_uri(), rank=rank, world_size=ranks
+    )
+    return rank
 
 
-def build(kind: str, options: dict[str, Any]) -> nn.Module:
-    if kind == "Linear":
-        return nn.Sequential(nn.Flatten(), nn.Linear(**options))
-    own = {"Add": Add, "Concat": Concat, "Excite": Excite}
-    return own.get(kind, getattr(nn, kind, None))(**options)
-
-
-class Model(nn.Module):
-    def __init__(self, layers: list[dict[str, Any]]) -> None:
-        super().__init__()
-        self.parts = nn.ModuleList(build(layer["kind"], layer["options"]) for layer in layers)
-        last_use = {name: index for index, layer in enumerate(layers) for name in layer["bottom"]}
-        self.wiring = [
-            (layer["bottom"], layer["top"], [name for name, at in last_use.items() if at == index])
-            for index, layer in enumerate(layers)
-        ]
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        blobs = {"data": images}
-        for part, (bottom, top, finished) in zip(self.parts, self.wiring, strict=True):
-            result = part(*[blobs[name] for name in bottom])
-            for name in finished:  # as a hand-written forward would free them
-                del blobs[name]
-            blobs[top] = result
-        return result.flatten(1)
-
-
-def main(description: str, layout: str, mode: str, steps: int) -> None:
-    with open(description) as file:
-        net = json.load(file)
-    memory_format = getattr(torch, layout)
+def main(description: Path, layout: str, mode: str, steps: int, ranks: int) -> None:
+    rank = join_ranks(ranks, description.with_suffix(f".{os.getpid()}")) if ranks > 1 else 0
+    net = json.loads(description.read_text())
+    axes = len(net["shape"])
+    memory_format = getattr(torch, layout + "_3d" * (layout == "channels_last" and axes == 5))
     model = Model(net["layers"]).to(memory_format=memory_format)
-    images = torch.rand(net["shape"]).contiguous(memory_format=memory_format)
-    labels = torch.randint(10, net["shape"][:1])
-    if "WORLD_SIZE" in os.environ:
-        torch.distributed.init_process_group("gloo")
+    data = batches(net, memory_format)
+    check(model, net, data[0][0])
+    learned = [weights for weights in model.parameters() if weights.requires_grad]
+    optimizer = torch.optim.SGD(learned, fused=True, **net["sgd"])
+    if ranks > 1:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    optimizer = torch.optim.SGD(model.parameters(), fused=True, **net["sgd"])
     if mode == "compiled":
-        model = torch.compile(model)
+        model = torch.compile(model, dynamic=True if len(data) > 1 else None)
 
-    def run(count: int) -> float:
-        began = time.perf_counter()
-        for _ in range(count):
-            optimizer.zero_grad()
-            functional.cross_entropy(model(images), labels).backward()
-            optimizer.step()
-        return (time.perf_counter() - began) / count
-
-    run(steps)
-    seconds = run(steps)
-    if os.environ.get("RANK", "0") == "0":
-        print(f"seconds per step: {seconds}")
-    if torch.distributed.is_initialized():  # gloo's threads can abort an exit that skips this
-        torch.distributed.barrier()
-        torch.distributed.destroy_process_group()
+    for step in itertools.count():
+        inputs, labels = data[(step * ranks + rank) % len(data)]
+        optimizer.zero_grad()
+        loss = loss_of(model(inputs), labels)
+        loss.backward()
+        optimizer.step()
+        if rank == 0 and step % steps == 0:
+            print(f"Iteration {step}, loss = {loss.item()}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4]), int(sys.argv[5]))

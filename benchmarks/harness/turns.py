@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from harness.runs import thread_limits, train_command
+from harness.runs import pinned, thread_limits, train_command
 from harness.workload import Workload
 
 _PROGRESS = re.compile(r"Iteration \d+.*, loss = ")
@@ -25,18 +25,25 @@ class Job:
         self._process, self._steps = process, steps
         self._members: list[int] = []
 
-    def take_turn(self) -> float:
+    def take_turn(self, *, cpu_time: bool = False) -> float:
         """Run up to the next progress line. Returns each rank's steps per second."""
-        began = time.perf_counter()
+        clock = self._cpu_seconds if cpu_time else time.perf_counter
+        began = clock()
         self.send(signal.SIGCONT)
         lines = []
         for line in self._process.stdout or ():
             if _PROGRESS.search(line):
                 self.send(signal.SIGSTOP)
-                return self._steps / (time.perf_counter() - began)
+                return self._steps / (clock() - began)
             lines.append(line)
         status = self._process.wait()
         sys.exit(f"{self._process.args} ended with status {status}:\n{''.join(lines[-30:])}")
+
+    def _cpu_seconds(self) -> float:
+        """In user and system mode, of all processes."""
+        stats = (Path(f"/proc/{pid}/stat").read_text() for pid in self._members)
+        ticks = (tick for stat in stats for tick in stat.rpartition(")")[2].split()[11:13])
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def peak_megabytes(self) -> float:
         """Of the largest process, so far."""
@@ -58,10 +65,15 @@ def clean_up_when_terminated() -> None:
 
 
 def frozen_job(
-    workload: Workload, steps: int, cores: Sequence[int], ranks: int, python: str = sys.executable
+    workload: Workload,
+    steps: int,
+    cores: Sequence[int],
+    ranks: int,
+    python: str = sys.executable,
+    flags: Sequence[str] = (),
 ) -> AbstractContextManager[Job]:
     """A warmed-up `mpicaffe train`, whose turns are `steps` long."""
-    command = train_command(workload.solver(steps, last=10**9), ranks, python)
+    command = [*train_command(workload.solver(steps, last=10**9), ranks, python), *flags]
     return frozen(command, workload, steps, cores, thread_limits(max(1, len(cores) // ranks)))
 
 
@@ -70,14 +82,13 @@ def frozen(
     command: list[str], workload: Workload, steps: int, cores: Iterable[int], env: dict[str, str]
 ) -> Iterator[Job]:
     with subprocess.Popen(
-        command,
+        pinned(command, cores),
         cwd=workload.folder,
         env=os.environ | env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        preexec_fn=lambda: os.sched_setaffinity(0, cores),
     ) as process:
         job = Job(process, steps)
         try:

@@ -1,5 +1,7 @@
 """One benchmark net, laid out in a folder for each of the programs that train it."""
 
+import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from mpicaffe.net import Net
 
 NETS = Path(__file__).resolve().parents[1] / "nets"
 SGD = {"lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005}
-# se_swish is in no group: it times the GPU's kernels for the cheap layers.
+# Three nets are in no group. se_swish times the GPU's kernels for the cheap layers, and
+# mobilenet_v2 and se_resnet time forward alone.
 GROUPS = {
     "classic": (
         *("caffenet", "cifar_quick", "inception", "lenet", "mobilenet"),
@@ -31,10 +34,6 @@ class Workload:
     name: str
     folder: Path
     batch_size: int
-
-    @property
-    def description(self) -> Path:
-        return self.folder / f"{self.name}.json"
 
     @property
     def statistics(self) -> Path:
@@ -62,34 +61,48 @@ def net_names() -> list[str]:
     return [name for names in GROUPS.values() for name in names]
 
 
+def add_nets_argument(parser: argparse.ArgumentParser, default: Sequence[str] = ()) -> None:
+    parser.add_argument(
+        "nets",
+        nargs="*",
+        default=default or net_names(),
+        action=_ExpandGroups,
+        help=f"files of benchmarks/nets without their suffix, or the groups {', '.join(GROUPS)}",
+    )
+
+
+class _ExpandGroups(argparse.Action):
+    def __call__(self, parser: Any, options: Any, words: Any, flag: Any = None) -> None:
+        options.nets = [name for word in words for name in GROUPS.get(word, [word])]
+        for name in options.nets:
+            if not (NETS / f"{name}.prototxt").exists():
+                parser.error(f"there is no net {name} in {NETS}")
+
+
 def prepare(name: str, folder: Path) -> Workload:
     """Writes the net's data. A job must run in `folder` to find it."""
-    param = _definition(name, folder)
-    for reader in _readers(param):
-        if not Path(reader.source).exists():
-            data_sets.write(Path(reader.source))
-    workload = Workload(name, folder, _readers(param)[0].batch_size)
+    param = prototxt.read_net(str(NETS / f"{name}.prototxt"))
+    readers = _readers(param)
+    for reader in readers:
+        if not (folder / reader.source).exists():
+            data_sets.write(folder / reader.source)
+    workload = Workload(name, folder, readers[0].batch_size)
     if any(layer.batch_norm_param.use_global_stats for layer in param.layer):
         _write_statistics(workload)
-    import json
-
-    from harness.torch_layers import describe
-
-    if name in (*GROUPS["classic"], "prelu_face", "se_swish"):
-        workload.description.write_text(json.dumps(describe(param)))
     return workload
 
 
-def reference_net(workload: Workload) -> Net:
-    return Net(_definition(workload.name, workload.folder), Context(create_engine("reference"), 0))
-
-
-def _definition(name: str, folder: Path) -> schema.NetParameter:
-    param = prototxt.read_net(str(NETS / f"{name}.prototxt"))
+def definition(workload: Workload) -> schema.NetParameter:
+    """The training net, which finds its data from any folder."""
+    param = prototxt.read_net(str(NETS / f"{workload.name}.prototxt"))
     param.state.phase = schema.TRAIN
     for reader in _readers(param):
-        reader.source = str(folder / reader.source)
+        reader.source = str(workload.folder / reader.source)
     return param
+
+
+def reference_net(workload: Workload) -> Net:
+    return Net(definition(workload), Context(create_engine("reference"), 0))
 
 
 def _readers(param: schema.NetParameter) -> list[Any]:
