@@ -170,9 +170,9 @@ class Engine:
         """Copy a whole array into another layout."""
         target[...] = source
 
-    def pack(self, right: np.ndarray, reuse: np.ndarray | None = None) -> np.ndarray:
-        """A matrix as the `right` of many products, and of no other use. It is out of date once
-        the matrix changes. `reuse` is an earlier result, whose memory it may take.
+    def pack(self, right: np.ndarray) -> np.ndarray:
+        """A matrix as the `right` of many products, and of no other use. It is valid until the
+        matrix changes, or this thread packs another.
         """
         return self.xp.ascontiguousarray(right)
 

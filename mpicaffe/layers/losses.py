@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from mpicaffe.engines.operations.softmax import softmax
+from mpicaffe.core.storage import Storage
+from mpicaffe.engines.layout import Layout
+from mpicaffe.engines.operations.softmax import SoftmaxSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.formats import binaryproto
 from mpicaffe.formats.schema import HingeLossParameter, LossParameter
@@ -62,6 +65,7 @@ class _ClassLoss(LabelledLayer):
     is_loss = True
     saves = Saves()
     is_capturable = True
+    _layout = Layout.C_ORDER  # of the scores and their gradient
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.match_labels(bottom, None)
@@ -71,14 +75,14 @@ class _ClassLoss(LabelledLayer):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         refuse_gradient(self, propagate_down, *range(1, len(bottom)))
         if propagate_down[0]:
-            dx = bottom[0].grads.write().reshape(self.score_shape)
+            dx = bottom[0].grads.write(self._layout).reshape(self.score_shape)
             self.differentiate(top[0].grads.read(), dx)
 
     def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
         raise NotImplementedError
 
     def scores(self, bottom: Blobs) -> np.ndarray:
-        return bottom[0].values.read().reshape(self.score_shape)
+        return bottom[0].values.read(self._layout).reshape(self.score_shape)
 
 
 @register_layer("SoftmaxWithLoss")
@@ -124,6 +128,10 @@ class SoftmaxWithLoss(_ClassLoss):
         self.fixed_divisor = fixed_divisor(
             self.param.loss_param, outer, outer * inner, is_weighted=self._divides_by_weights
         )
+        # Only along the channels is `score_shape` a view of either layout.
+        layout = bottom[0].layout if bottom[0].axis(self.class_axis) == 1 else Layout.C_ORDER
+        self._softmax = self.engine.prepare(SoftmaxSpec(self.score_shape, 1, layout))
+        self._layout = self._softmax.layout
         top[0].reshape()
         if len(top) > 1:
             top[1].reshape(*bottom[0].shape)
@@ -132,7 +140,8 @@ class SoftmaxWithLoss(_ClassLoss):
         return Needs.NOTHING if self.fixed_divisor else Needs.LABEL_COUNTS
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._probabilities = softmax(self.xp, self.scores(bottom))
+        self._probabilities = self._room_for_probabilities()
+        self._softmax.forward(self.scores(bottom), self._probabilities)
         self._picks, counted = self.read_labels(bottom, self.param.loss_param)
         weights = counted if self._weights is None else self._weights[self._picks[1]] * counted
         self._counted, self._label_weights = counted, weights
@@ -148,8 +157,7 @@ class SoftmaxWithLoss(_ClassLoss):
 
     def differentiate(self, weight: np.ndarray, dx: np.ndarray) -> None:
         if not self.smoothing:
-            self._errors(dx)
-            dx *= (self._label_weights * (weight / self._divisor))[:, None]
+            self._errors(self._label_weights * (weight / self._divisor), dx)
             return
         # The probabilities times the sum of the targets, less the targets.
         spread, kept = self._spread(), self._label_weights.astype(dx.dtype) * (1 - self.smoothing)
@@ -161,6 +169,15 @@ class SoftmaxWithLoss(_ClassLoss):
     def find_divisor(self, counted: np.ndarray, weights: np.ndarray) -> np.ndarray | int:
         return divisor(self, self.fixed_divisor, weights if self._divides_by_weights else counted)
 
+    @cached_property
+    def _storage(self) -> Storage:
+        return Storage(self.engine)
+
+    def _room_for_probabilities(self) -> np.ndarray:
+        self._storage.clear()  # so that resizing does not preserve them
+        self._storage.resize(self.score_shape)
+        return self._storage.write(self._layout)
+
     def _spread(self) -> np.ndarray:
         """The target that smoothing gives each class, whatever the label, as a column."""
         classes, weights = self.score_shape[1], self._weights
@@ -170,11 +187,13 @@ class SoftmaxWithLoss(_ClassLoss):
 
     def _likelihoods(self, bottom: Blobs) -> np.ndarray:
         """A logarithm for each label."""
-        return self.xp.log(self.xp.maximum(self._probabilities[self._picks], _SOFTMAX_FLOOR))
+        self._picked = self._probabilities[self._picks]
+        return self.xp.log(self.xp.maximum(self._picked, _SOFTMAX_FLOOR))
 
-    def _errors(self, dx: np.ndarray) -> None:
-        dx[...] = self._probabilities
-        dx[self._picks] -= 1
+    def _errors(self, factors: np.ndarray, dx: np.ndarray) -> None:
+        """The gradient of each label's loss, times its factor."""
+        self.xp.multiply(self._probabilities, factors[:, None], out=dx)
+        dx[self._picks] = (self._picked - 1) * factors
 
 
 @register_layer("InfogainLoss")
@@ -214,9 +233,10 @@ class InfogainLoss(SoftmaxWithLoss):
         terms *= self._gains
         return terms.sum(axis=1)
 
-    def _errors(self, dx: np.ndarray) -> None:
+    def _errors(self, factors: np.ndarray, dx: np.ndarray) -> None:
         self.xp.multiply(self._probabilities, self._gains.sum(axis=1, keepdims=True), out=dx)
         dx -= self._gains
+        dx *= factors[:, None]
 
 
 @register_layer("MultinomialLogisticLoss")

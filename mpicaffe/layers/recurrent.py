@@ -122,7 +122,7 @@ class Recurrent(Layer):
             history[0] = first
         cont, feedback = bottom[1].values.read()[..., None], self.parameter(self._feedback).T
         if self._steps > 1:
-            feedback = self.xp.ascontiguousarray(feedback)  # transposed once, not in each product
+            feedback = self.engine.pack(feedback)
         for t, step_sums in enumerate(sums):
             self.xp.multiply(states[0][t], cont[t], out=previous[t])
             matmul(previous[t], feedback, step_sums, step_sums)
@@ -140,6 +140,8 @@ class Recurrent(Layer):
         dstates = [blob.grads.read()[0].copy() for blob in top[1:]]
         dstates = dstates or [xp.zeros_like(history[0]) for history in states]
         feedback = self.parameter(self._feedback)
+        if self._steps > 2:
+            feedback = self.engine.pack(feedback)
         for t in reversed(range(self._steps)):
             dstates[0] += dhidden[t]
             self.step_back(t, sums[t], states, dstates, dsums[t])

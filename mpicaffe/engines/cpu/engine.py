@@ -19,6 +19,7 @@ from mpicaffe.engines.cpu import (
     pooling,
     scaling,
     shuffle,
+    softmax,
     transform,
     update,
 )
@@ -41,6 +42,7 @@ from mpicaffe.engines.cpu.winograd_convolution import (
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.engines.operations.shuffle import ShuffleSpec
+from mpicaffe.engines.operations.softmax import SoftmaxSpec
 from mpicaffe.log import log
 
 
@@ -64,10 +66,10 @@ class CpuEngine(Engine):
         if not copying.copy_channels(self, source, target):
             super().copy(source, target)
 
-    def pack(self, right: np.ndarray, reuse: np.ndarray | None = None) -> np.ndarray:
+    def pack(self, right: np.ndarray) -> np.ndarray:
         if self.has_microkernel:
-            return packing.pack_whole(self, right, reuse)
-        return super().pack(right, reuse)
+            return packing.pack_whole(self.threads, right)
+        return super().pack(right)
 
     def matmul(
         self,
@@ -136,4 +138,9 @@ pointwise.LSTMCellSpec.register("cpu", activations.LSTMCell, when=_in_float32)
 pointwise.ScalingSpec.register("cpu", scaling.Scaling, when=lambda spec, _: scaling.fits(spec))
 ShuffleSpec.register(
     "cpu", shuffle.Shuffle, when=lambda spec, _: spec.layout is Layout.CHANNELS_LAST
+)
+SoftmaxSpec.register(
+    "cpu",
+    softmax.Softmax,
+    when=lambda spec, engine: softmax.has_adjacent_classes(spec) and _in_float32(spec, engine),
 )

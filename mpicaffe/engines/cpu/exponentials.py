@@ -12,6 +12,7 @@ from mpicaffe.engines.cpu.simd import fma, where
 
 # Beyond this the functions are flat. Far smaller results would soon be denormal, which is slow.
 _LIMIT = 30
+_LEAST_NORMAL = -87.336  # the logarithm of the least such float
 # Adding this rounds to a whole number, and leaves it in the low bits as a float's exponent.
 _ROUNDER = 1.5 * 2**23 + 127
 _LOG_2 = math.log(2)
@@ -31,15 +32,26 @@ def _low_bits_as_exponent(typing: Any, vector: Any) -> Any:
 
 
 @inline
-def expm1(x: Any) -> Any:
-    """exp(x) - 1, as 2**n * exp(r) - 1 with a series for the small r."""
-    x = where(x > _LIMIT, _LIMIT, where(x < -_LIMIT, -_LIMIT, x))
+def _factors(x: Any) -> tuple[Any, Any]:
+    """exp(r) - 1 and 2**n, where exp(x) = 2**n * exp(r), and r is small enough for a series."""
     rounded = fma(x, 1 / _LOG_2, _ROUNDER)
     n, power = rounded - _ROUNDER, _low_bits_as_exponent(rounded)
     r = fma(n, _LOG_2_HIGH - _LOG_2, fma(n, -_LOG_2_HIGH, x))
     series = fma(fma(fma(r, 1 / 5040, 1 / 720), r, 1 / 120), r, 1 / 24)
-    series = fma(fma(fma(series, r, 1 / 6), r, 1 / 2), r * r, r)
+    return fma(fma(fma(series, r, 1 / 6), r, 1 / 2), r * r, r), power
+
+
+@inline
+def expm1(x: Any) -> Any:
+    series, power = _factors(where(x > _LIMIT, _LIMIT, where(x < -_LIMIT, -_LIMIT, x)))
     return fma(series, power, power - 1)
+
+
+@inline
+def exp_of_negative(x: Any) -> Any:
+    """exp(x) for x up to 0, and 0 where that would be denormal."""
+    series, power = _factors(where(x < _LEAST_NORMAL, 0, x))
+    return where(x < _LEAST_NORMAL, 0, (series + 1) * power)
 
 
 @inline

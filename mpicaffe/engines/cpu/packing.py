@@ -1,6 +1,5 @@
 """Copying the operands of a product into the order in which the microkernel reads them."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,10 +9,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu import vector_ir
 from mpicaffe.engines.cpu.copying import flatten
-from mpicaffe.engines.cpu.jit import kernel, parts_for, share, subroutine
+from mpicaffe.engines.cpu.derived import derived
+from mpicaffe.engines.cpu.jit import kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL
 from mpicaffe.engines.cpu.simd import LANES, indices, load, prefetch, splat, store, transpose
 from mpicaffe.engines.shelves import kept
@@ -43,13 +42,10 @@ def as_matrix(array: ndarray) -> Matrix:
     return Matrix(memory, *strides)
 
 
-def pack_whole(engine: Engine, right: ndarray, reuse: ndarray | None) -> ndarray:
+def pack_whole(threads: int, right: ndarray) -> ndarray:
     """A right operand as panels x depth x columns of a panel."""
-    shape = _packed_shape(*right.shape)
-    if reuse is None or reuse.shape != shape:
-        reuse = engine.zeros(math.prod(shape)).reshape(shape)
-    _fill(parts_for(engine, right.size), right, reuse)
-    return reuse
+    shape, fill = _packed_shape(*right.shape), partial(_fill, threads, right)
+    return derived(right, "panels", shape, fill, "whole operand")
 
 
 def kept_panels(threads: int, right: ndarray) -> Matrix | None:

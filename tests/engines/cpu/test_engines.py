@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from mpicaffe.core.context import EVERYTHING
 from mpicaffe.engines import create_engine, operations
-from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu import gemm, jit, packing, vector_ir
 from tests.support import cases
 from tests.support.cases import inputs, layer
@@ -146,7 +145,7 @@ def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
     expected = left.astype(float) @ right + (0 if addend is None else addend)
     beyond = out.base[:, n:].copy()
     if packed:
-        right = packing.pack_whole(Engine(out.dtype, threads), right, None)
+        right = packing.pack_whole(threads, right)
     gemm.matmul(threads, left, right, out, addend, relu)
     assert_close(out, np.maximum(expected, 0) if relu else expected, 1e-5)
     np.testing.assert_array_equal(out.base[:, n:], beyond)
