@@ -7,6 +7,7 @@ import numpy as np
 
 from mpicaffe.errors import require
 from mpicaffe.layers.base import Blobs, Layer, Saves, register_layer
+from mpicaffe.layers.gradients import learn_bias
 
 
 @register_layer("InnerProduct")
@@ -39,9 +40,9 @@ class InnerProduct(Layer):
         if not self._rows:  # a Filter layer may have left no samples
             return
         y = top[0].values.write().reshape(-1, self._outputs)
-        self.engine.matmul(bottom[0].values.read().reshape(len(y), -1), self._weights().T, y)
-        if len(self.blobs) > 1:
-            y += self.parameter(1)
+        x = bottom[0].values.read().reshape(len(y), -1)
+        bias = self.parameter(1) if len(self.blobs) > 1 else None
+        self.engine.matmul(x, self._weights().T, y, bias)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if not self._rows:
@@ -52,9 +53,7 @@ class InnerProduct(Layer):
             left, right = (x, dy) if self.param.inner_product_param.transpose else (dy, x)
             with self.parameter_gradient(0) as gradient:
                 self.engine.matmul(left.T, right, gradient)
-        if len(self.blobs) > 1 and self.param_propagate_down[1]:
-            with self.parameter_gradient(1) as gradient:
-                dy.sum(axis=0, out=gradient)
+        learn_bias(self, 1, dy)
         if propagate_down[0]:
             self.engine.matmul(dy, self._weights(), bottom[0].grads.write().reshape(len(dy), -1))
 

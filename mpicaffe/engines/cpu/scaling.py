@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines.base import Engine
+from mpicaffe.engines.cpu.channel_sums import sum_channels
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, fma, load, store, where
@@ -55,6 +56,12 @@ class Scaling(pointwise.Scaling):
         for index, gradient in enumerate((dfactors, dshifts)):
             if gradient is not None:
                 gradient[...] = totals[:, index].reshape(gradient.shape)
+
+    def backward_shifts(self, dy: ndarray, dshifts: ndarray) -> None:
+        if self.spec.start:
+            sum_channels(self.engine, flat(dy), flat(dshifts))
+        else:
+            super().backward_shifts(dy, dshifts)
 
     def _geometry(self) -> Geometry:
         shape = self.spec.shape
