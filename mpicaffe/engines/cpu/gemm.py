@@ -3,6 +3,8 @@
 Unlike BLAS it does not pack a row-major left operand, which in a net is usually the large one.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy import ndarray
 
@@ -66,22 +68,32 @@ def matmul(
     if by_depth:
         c = Matrix(scratch("sums", parts * m * n, out.dtype), n, 1)
     bias = addend if addend is not None and addend.ndim == 1 else c.memory[:0]
-    multiply, rows, columns = _dense, m, n
-    if m * n * k >= _LEAST_SPARSE:
-        as_given, other = sparse_product.relative_cost(a, b, (m, n, k), False), 1.0
-        if plain and b.column:
-            other = sparse_product.relative_cost(b.transposed, a.transposed, (n, m, k), True)
-        if min(as_given, other) < _WORTH_SKIPPING:
-            multiply = sparse_product.multiply
-            if other < as_given:
-                a, b, c, rows, columns = b.transposed, a.transposed, c.transposed, n, m
-    if multiply is _dense and _FEW_ROWS < m <= _MANY_ROWS and b.column:
+    multiply, is_turned = _choose(a, b, (m, n, k), can_turn=plain and b.column != 0)
+    rows, columns = (n, m) if is_turned else (m, n)
+    if is_turned:
+        a, b, c = b.transposed, a.transposed, c.transposed
+    elif _FEW_ROWS < m <= _MANY_ROWS and b.column:
         b = kept_panels(threads, right) or b  # the sums keep their order
     split = BY_DEPTH if by_depth else BY_ROWS if rows >= columns else BY_COLUMNS
     flags = ADD * (addend is not None) + RELU * relu
     multiply(parts, a, b, bias, c, (rows, columns, k, split, flags))
     if by_depth:
         c.memory.reshape(parts, m, n).sum(axis=0, out=out)
+
+
+def _choose(
+    a: Matrix, b: Matrix, sizes: tuple[int, int, int], *, can_turn: bool
+) -> tuple[Callable[..., None], bool]:
+    """The algorithm, and whether to turn the product round so as to skip the zeros of `b`."""
+    m, n, k = sizes
+    if m * n * k < _LEAST_SPARSE:
+        return _dense, False
+    as_given, turned = sparse_product.relative_cost(a, b, sizes, False), 1.0
+    if can_turn:
+        turned = sparse_product.relative_cost(b.transposed, a.transposed, (n, m, k), True)
+    if min(as_given, turned) < _WORTH_SKIPPING:
+        return sparse_product.multiply, turned < as_given
+    return _dense, False
 
 
 def _dense(

@@ -37,14 +37,17 @@ def relative_cost(a: Matrix, b: Matrix, sizes: tuple[int, int, int], turned: boo
     m, n, k = sizes
     padding = max(NARROW, -(-n // _UNIT) * _UNIT) / n
     # Finding zeros, packing and turning, each in vectors of multiplications for an element.
-    passes = 1.2 / n + (1.2 if b.column > 1 else 0.6) / min(m, _ROWS) + 2.5 * turned / k
-    overhead = LANES * passes + padding * _ROW_COST / min(k, DEPTH)
-    if overhead > 0.6:  # not worth a look
+    packing = LANES * (1.2 if b.column > 1 else 0.6) / min(m, _ROWS)
+    passes = LANES * (1.2 / n + 2.5 * turned / k)
+    overhead = packing + passes + padding * _ROW_COST / min(k, DEPTH)
+    # With few rows, or little depth, a dense product too spends its time on other things.
+    dense = 1 if turned or b.column != 1 else 1 + LANES * 0.6 / m + _ROW_COST / k
+    if overhead > dense - 0.4:  # not worth a look
         return 1
     density = scratch("density", 1, a.memory.dtype)
     lines = (m, k, a.row) if a.column == 1 else (k, m, a.column)
     _sample(1, a.memory, lines, density)
-    return overhead + padding * _NONZERO_COST * density.item()
+    return (overhead + padding * _NONZERO_COST * density.item()) / dense
 
 
 @kernel
