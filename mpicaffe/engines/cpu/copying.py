@@ -1,5 +1,6 @@
 """Strided matrices as flat arrays, and copying between them."""
 
+import functools
 from itertools import pairwise
 
 from numpy import ndarray
@@ -10,6 +11,7 @@ from mpicaffe.engines.cpu.elementwise import own_vectors
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.cpu.simd import LANES, load, prefetch, splat, store
 from mpicaffe.engines.cpu.streaming import AHEAD, write
+from mpicaffe.engines.layout import Shape
 
 
 def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
@@ -27,21 +29,27 @@ def flatten(matrix: ndarray) -> tuple[ndarray, tuple[int, int]]:
 
 def copy_channels(engine: Engine, source: ndarray, target: ndarray) -> bool:
     """Copy, if both are runs of channels in channels-last arrays. Returns whether they are."""
-    matrices = []
-    for array in (source, target):
-        if array.ndim < 3 or array.strides[1] != array.itemsize or not array.size:
-            return False
-        # NumPy gives an axis of length 1 an arbitrary stride.
-        axes = [axis for axis in (0, *range(2, array.ndim)) if array.shape[axis] > 1] or [1]
-        pixel = array.strides[axes[-1]]
-        for outer, inner in pairwise(axes):
-            if array.strides[outer] != array.strides[inner] * array.shape[inner]:
-                return False
-        shape = (array.size // array.shape[1], array.shape[1])
-        memory, (stride, _) = flatten(as_strided(array, shape, (pixel, array.itemsize)))
-        matrices += [memory, stride]
-    _copy(parts_for(engine, source.size), *matrices, *shape)
+    steps = [_pixel_step(array.shape, array.strides, array.itemsize) for array in (source, target)]
+    if not all(steps):
+        return False
+    # The kernel reads on past the first pixel, which is much quicker to get than a view of all.
+    first, channels = (0, slice(None), *[0] * (source.ndim - 2)), source.shape[1]
+    arrays = source[first], steps[0], target[first], steps[1]
+    _copy(parts_for(engine, source.size), *arrays, source.size // channels, channels)
     return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _pixel_step(shape: Shape, strides: Shape, itemsize: int) -> int:
+    """In elements, or 0 unless evenly spaced pixels each have their channels in a run."""
+    if len(shape) < 3 or strides[1] != itemsize or 0 in shape:
+        return 0
+    # NumPy gives an axis of length 1 an arbitrary stride.
+    axes = [axis for axis in (0, *range(2, len(shape))) if shape[axis] > 1] or [1]
+    is_even = all(
+        strides[outer] == strides[inner] * shape[inner] for outer, inner in pairwise(axes)
+    )
+    return strides[axes[-1]] // itemsize * is_even
 
 
 def clear(engine: Engine, array: ndarray) -> None:

@@ -24,6 +24,11 @@ class Im2colConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
         return "matrix product" if self._pointwise else "im2col"
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
+        if self._pointwise and self.spec.groups == 1:  # the commonest layer, and often a quick one
+            filters = weights.reshape(len(weights), -1).T
+            patches, out = flat(x).reshape(-1, len(filters)), flat(y).reshape(-1, len(weights))
+            self.engine.matmul(patches, filters, out, bias, self.spec.relu)
+            return
         packed, x, outputs = self._pack(weights), flat(x), self._by_group(flat(y))
         for group, rows in self._pieces():
             offsets = None if bias is None else bias.reshape(self.spec.groups, -1)[group]
