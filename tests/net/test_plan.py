@@ -82,7 +82,7 @@ def test_a_step_says_what_it_reads_writes_and_saves():
     net = make_net(residual(), visible=())
     step, blobs = step_of(net, "n"), net.blobs
     assert step.reads == [blobs["c"], blobs["shortcut"]] and step.writes == [blobs["r"]]
-    assert step.saved == [blobs["c"], blobs["r"]]
+    assert step.saved == [blobs["c"]]
     assert step.freed_after_forward == [blobs["shortcut"].values]
     assert blobs["c"].values in step.freed_after_backward
     net.forward()

@@ -51,7 +51,7 @@ def _gradients(text, on):
     return found | {"loss": np.array(float(loss)), "x": np.abs(net.blobs["x"].diff).sum(axis=0)}
 
 
-def check_residual_blocks(name, precision):
+def check_residual_blocks(name, precision, on=None):
     text = LARGE if name == "large" else CASES[name]
     expected = _gradients(text, reference())
-    assert_agree(_gradients(text, engine(precision)), expected, 3 * TOLERANCES[precision])
+    assert_agree(_gradients(text, on or engine(precision)), expected, 3 * TOLERANCES[precision])

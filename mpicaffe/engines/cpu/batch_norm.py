@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numba import uintp
 from numpy import ndarray
 
 from mpicaffe.engines import operations
@@ -19,17 +20,19 @@ from mpicaffe.engines.cpu.channel_sums import (
     row_width,
 )
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for
+from mpicaffe.engines.cpu.sign_bits import BITS, to_bits, to_mask
 from mpicaffe.engines.cpu.simd import LANES, fma, load, rectify, store, where
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, flat
 
 _NO_MOMENTS = np.empty((0, 0, 0))
+_NO_SIGNS = np.empty((0, 0), BITS)
 
 
 class BatchNorm(operations.BatchNorm):
     name = "compiled"
     layout = Layout.CHANNELS_LAST
-    can_add = can_recompute = True
+    can_add = can_recompute = can_differentiate_sum = True
 
     def __init__(self, spec: operations.BatchNormSpec, engine: Engine) -> None:
         super().__init__(spec, engine)
@@ -38,7 +41,12 @@ class BatchNorm(operations.BatchNorm):
         self._table = engine.zeros(batch_norm_table.ROWS * width).reshape(-1, width)
         self._samples = count // channels if spec.batch_statistics else 0
         self._gradients = np.zeros((2, channels))
+        self._signs = _NO_SIGNS  # by wide row and vector
         self.can_activate = engine.dtype == np.float32
+
+    def keep_signs(self) -> None:
+        width = self._table.shape[1]
+        self._signs = np.empty((math.prod(self.spec.shape) // width, -(-width // LANES)), BITS)
 
     def forward(
         self,
@@ -61,7 +69,8 @@ class BatchNorm(operations.BatchNorm):
     def recompute(self, x: ndarray, y: ndarray, addend: ndarray | None = None) -> None:
         x, relu = flat(x), self.spec.relu or addend is not None
         addend = x[:0] if addend is None else flat(addend)
-        _normalize(parts_for(self.engine, len(x)), x, self._table, addend, relu, flat(y))
+        parts = parts_for(self.engine, len(x))
+        _normalize(parts, x, self._table, addend, relu, flat(y), self._signs)
 
     def backward(self, x: ndarray, dy: ndarray, dx: ndarray) -> tuple[ndarray, ndarray]:
         spec, table, x, dy, dx = self.spec, self._table, flat(x), flat(dy), flat(dx)
@@ -72,10 +81,20 @@ class BatchNorm(operations.BatchNorm):
         _input_gradient(parts_for(self.engine, len(x)), x, dy, table, spec.relu, apart, dx)
         return self._gradients[0], self._gradients[1]
 
+    def backward_of_sum(
+        self, x: ndarray, dy: ndarray, more: ndarray | None, dx: ndarray
+    ) -> tuple[ndarray, ndarray]:
+        table, x, dy, dx = self._table, flat(x), flat(dy), flat(dx)
+        arrays = x, dy, table, False, dy[:0] if more is None else flat(more), self._signs
+        sums = channel_totals(self.engine, _gradient_sums, self.spec.shape[1], *arrays)
+        batch_norm_table.prepare_backward(1, sums, self._samples, table, self._gradients)
+        _input_gradient(parts_for(self.engine, len(x)), x, dy, table, False, False, dx)
+        return self._gradients[0], self._gradients[1]
+
     def gradient_sums(self, x: ndarray, dy: ndarray) -> ndarray:
         """Of dy, and of its products with the centred x. Both are flat."""
-        spec, table = self.spec, self._table
-        return channel_totals(self.engine, _gradient_sums, spec.shape[1], x, dy, table, spec.relu)
+        arrays = x, dy, self._table, self.spec.relu, dy[:0], _NO_SIGNS
+        return channel_totals(self.engine, _gradient_sums, self.spec.shape[1], *arrays)
 
     def track(
         self,
@@ -119,14 +138,24 @@ def _moments(
 
 @kernel
 def _normalize(
-    part: int, parts: int, x: ndarray, table: ndarray, addend: ndarray, relu: bool, y: ndarray
+    part: int,
+    parts: int,
+    x: ndarray,
+    table: ndarray,
+    addend: ndarray,
+    relu: bool,
+    y: ndarray,
+    signs: ndarray,
 ) -> None:
     width = table.shape[1]
-    for at in own_rows(len(x), width, part, parts):
+    rows = own_rows(len(x), width, part, parts)
+    for row, at in enumerate(rows, rows.start // width):
         for c in range(0, width, LANES):
             value = scaled(read(x, at + c, width - c) - entry(table, MEAN, c), table, c)
             if len(addend):
                 value += read(addend, at + c, width - c)
+                if len(signs):
+                    signs[uintp(row), uintp(c // LANES)] = to_bits(value > 0)
             write(y, at + c, rectify(value) if relu else value, width - c)
 
 
@@ -140,10 +169,14 @@ def _gradient_sums(
     dy: ndarray,
     table: ndarray,
     relu: bool,
+    more: ndarray,
+    signs: ndarray,
 ) -> None:
+    """With `signs`, dy first becomes its sum with any `more`, where those are set."""
     plain, weighted, width = partials[part, 0], partials[part, 1], table.shape[1]
     rows = own_rows(len(x), width, part, parts)
     begin_sums(partials[part], totals[part])
+    first = rows.start // width
     for done, at in enumerate(rows):
         for c in range(0, width, LANES):
             rest = width - c
@@ -153,6 +186,12 @@ def _gradient_sums(
             )
             if relu:
                 gradient = where(scaled(centred, table, c) > 0, gradient, gradient * 0)
+            elif len(signs):
+                if len(more):
+                    gradient += read(more, at + c, rest)
+                active = to_mask(signs[uintp(first + done), uintp(c // LANES)])
+                gradient = where(active, gradient, gradient * 0)
+                store(dy, at + c, gradient, rest)
             store(plain, c, load(plain, c, rest) + gradient, rest)
             store(weighted, c, fma(gradient, centred, load(weighted, c, rest)), rest)
         flush_when_due(len(rows) - done - 1, partials[part], totals[part])

@@ -78,8 +78,10 @@ def prepare_backward(
         inverse = table[_INVERSE, c]
         dgain, dshift = total(sums, 1, c) * inverse, total(sums, 0, c)
         gradients[0, c], gradients[1, c] = dgain, dshift
-        share = -table[SLOPE, c] / samples if samples else 0.0
-        table[TILT, c], table[OFFSET, c] = share * dgain * inverse, share * dshift
+        table[TILT, c] = table[OFFSET, c] = 0
+        if samples:
+            share = -table[SLOPE, c] / samples
+            table[TILT, c], table[OFFSET, c] = share * dgain * inverse, share * dshift
     _widen(table, TILT, ROWS, channels)
 
 
