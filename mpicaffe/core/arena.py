@@ -65,6 +65,11 @@ class Arena(Pool):
             start = free[first][1]
         free[first:last] = [(region, start, stop)]
 
+    def shrink(self) -> None:
+        """Return the memory to the system, unless some is in use."""
+        if not self._lent:
+            self._regions, self._free_extents, self._views = [], [], {}
+
 
 def create_pool(engine: Engine) -> Pool:
     """A GPU backs untouched memory too, and CUDA graphs hold on to whole buffers."""

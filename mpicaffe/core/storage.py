@@ -1,12 +1,14 @@
 """One array's values, in whichever layouts and dtypes they have been asked for."""
 
 import math
+import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
 from mpicaffe.core.loan import Loan
+from mpicaffe.core.memento import Memento
 from mpicaffe.core.pool import Pool
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Format, Layout, Shape, layouts_coincide
@@ -27,6 +29,7 @@ class Storage:
         self.pool: Pool | None = None  # set if nothing reads the values after their last use
         self.may_change = True  # without a call to `write`. Only a parameter's space denies it.
         self._shelf: Shelf | None = None
+        self._memento: weakref.ref[Memento] | None = None  # one that has no copy yet
         self._loan: Loan | None = None  # of a parameter's array
         self._engine = engine
         self._keys = self._plain_keys()
@@ -70,6 +73,7 @@ class Storage:
         """
         if shape == self.shape:
             return
+        self.forget_derived()
         count = math.prod(shape)
         if self.pool:
             self.pool.shapes_vary = True
@@ -90,17 +94,54 @@ class Storage:
 
     def live_in(self, memory: np.ndarray) -> None:
         """Take what `memory` holds as the values, in C order."""
+        self.forget_derived()
         key = Layout.C_ORDER, self._engine.dtype
         self._memory, self._arrays, self._current = {key: memory}, {}, [key]
-        self._shelf, self._loan = None, Loan()
+        self._loan = Loan()
 
     def clear(self) -> None:
         """Make the values zero, without the pass over memory if they are overwritten next."""
-        self._current, self._shelf = [], None
+        self.forget_derived()
+        self._current = []
 
     def forget_derived(self) -> None:
-        """Drop what operations have derived from the values."""
+        """Before the values change: drop what operations have derived from them."""
         self._shelf = None
+        if self._memento:
+            memento, self._memento = self._memento(), None
+            if memento:
+                memento.detach()
+
+    def remember(self, pool: Pool) -> Memento:
+        """The present values. A parameter that stands still is copied only if it changes."""
+        if self._memento and (memento := self._memento()):
+            return memento
+        memento = Memento(self, pool)
+        if self._stands_still:
+            self._memento = weakref.ref(memento)
+        else:
+            memento.detach()
+        return memento
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Meanwhile it is a new storage of the same shape."""
+        before = dict(vars(self))
+        Storage.__init__(self, self._engine)
+        self.resize(before["shape"])
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def leave_pool(self) -> None:
+        """Go on in memory of its own, with any values that it has."""
+        key = next(iter(self._current), None)
+        values = key and self._array(key).copy("K")
+        self.release()
+        self.pool = None
+        if key:
+            self.write(*key)[...] = values
 
     def release(self) -> None:
         """Return the memory to the pool, if the values are disposable."""
@@ -135,14 +176,16 @@ class Storage:
     def read_weights(self) -> np.ndarray:
         """`read` for a parameter. While it stands still, operations keep what they derive."""
         array = self.read()
-        if not (self._shelf or self.may_change) and self._loan and not self._loan.is_held:
+        if not self._shelf and self._stands_still:
             self._shelf = Shelf(array)
         return array
 
     def write(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
         """An array whose every element the caller will set."""
         key = self._keys[layout] if dtype is None else self._key(layout, dtype)
-        self._current, self._shelf = [key], None
+        if self._shelf or self._memento:
+            self.forget_derived()
+        self._current = [key]
         return self._arrays[key] if key in self._arrays else self._array(key)
 
     def modify(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
@@ -162,8 +205,13 @@ class Storage:
 
     def publish(self) -> None:
         """Bring a user's array up to date, and take what they write to it as the values."""
-        if self.exposed and not self._shelf:  # with a shelf, the user has let go of it
+        if self.exposed and not (self._shelf or self._memento):  # else the user has let go of it
             self.modify()
+
+    @property
+    def _stands_still(self) -> bool:
+        """Whether any change will be announced."""
+        return not self.may_change and self._loan is not None and not self._loan.is_held
 
     @contextmanager
     def _adding_later(self, shape: Shape) -> Iterator[np.ndarray]:

@@ -62,8 +62,8 @@ class Net:
                 for blob, weight in zip(node.top, node.loss_weights, strict=True)
                 if weight
             }
-            fused = context.engine.fuses and not (debug or param.debug_info)
-            self.steps = make_plan(self.nodes, self._visible_blobs(), fused=fused)
+            self.is_fused = context.engine.fuses and not (debug or param.debug_info)
+            self.steps = make_plan(self.nodes, self._visible_blobs(), fused=self.is_fused)
             footprint.check_net([step.routine for step in self.steps])
             self.space = build_space(self.nodes, lender.nodes if lender else [], context.engine)
             self.sharding.adopt(self.nodes)

@@ -71,6 +71,8 @@ class WeightAverage:
         finally:
             for blob, own in replaced.items():
                 blob.values = own
+            for storage in stand_ins.values():
+                storage.forget_derived()  # the average will change without them
 
     def _advance(self, average: np.ndarray, values: np.ndarray) -> None:
         if not self.has_begun:

@@ -22,8 +22,9 @@ from mpicaffe.net.weights import export_weights, load_weights
 from mpicaffe.pycaffe import batches, ranks, settings
 from mpicaffe.pycaffe.containers import EDIT_PROTOTXT, ByName, Params, as_scripts_see
 from mpicaffe.pycaffe.gradients import Diffs
+from mpicaffe.pycaffe.lean import blobs_for_script, create_passes
 from mpicaffe.pycaffe.nccl import NCCL
-from mpicaffe.pycaffe.passes import Hook, Passes, publish
+from mpicaffe.pycaffe.passes import Hook, publish
 from mpicaffe.pycaffe.resuming import Resumption
 from mpicaffe.pycaffe.sharing import SharedBlobs
 
@@ -77,7 +78,7 @@ class Net:
         param.state.phase, param.state.level = phase, level or 0
         param.state.stage.extend(stages or ())
         net = core.Net(param, context, origin=path)
-        self._adopt(net, SharedBlobs(net))
+        self._adopt(net, SharedBlobs(net), is_solvers=False)
         count = settings.job().communicator.ranks
         if count > 1 and phase == schema.TRAIN:
             self._ranks = ranks.RefuseLocalTraining(net, self._shared, count)
@@ -226,24 +227,26 @@ class Net:
     @classmethod
     def _around(cls, net: core.Net, shared: SharedBlobs) -> Net:
         wrapper = cls.__new__(cls)
-        wrapper._adopt(net, shared)
+        wrapper._adopt(net, shared, is_solvers=True)
         return wrapper
 
-    def _adopt(self, net: core.Net, shared: SharedBlobs) -> None:
+    def _adopt(self, net: core.Net, shared: SharedBlobs, *, is_solvers: bool) -> None:
         def fixed(title: str, items: Iterable[Any]) -> list[Any]:
             return FixedList(items, f"net.{title} cannot be changed; {EDIT_PROTOTXT}")
 
         def by_layer(title: str, items: Iterable[Any]) -> ByName[Any]:
             return ByName(f"net.{title}", zip(names, items, strict=True), EDIT_PROTOTXT)
 
-        self._core, self._passes, self._shared = net, Passes(net), shared
+        self._core, self._shared = net, shared
+        self._passes = create_passes(net, is_solvers=is_solvers)
+        blobs = blobs_for_script(net)
         definitions = [node.layer.param for node in net.nodes]
         self._layer_names = names = fixed("_layer_names", (node.name for node in net.nodes))
         self._blob_names = fixed("_blob_names", net.blobs)
-        self._blobs = fixed("_blobs", net.blobs.values())
-        weights = [net.loss_weights.get(blob, 0.0) for blob in self._blobs]
+        self._blobs = fixed("_blobs", blobs.values())
+        weights = [net.loss_weights.get(blob, 0.0) for blob in net.blobs.values()]
         self._blob_loss_weights = fixed("_blob_loss_weights", weights)
-        self.blobs = ByName("net.blobs", net.blobs.items(), "write to the blob's data[...]")
+        self.blobs = ByName("net.blobs", blobs.items(), "write to the blob's data[...]")
         self.blob_loss_weights = ByName(
             "net.blob_loss_weights",
             zip(net.blobs, weights, strict=True),

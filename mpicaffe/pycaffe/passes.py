@@ -119,7 +119,7 @@ class Passes(Runner):
         self._weigh(self._losses)
         publish(self._losses)
 
-    def forward_steps(self, steps: Sequence[Step]) -> list[Any]:
+    def forward_steps(self, steps: Iterable[Step]) -> list[Any]:
         def is_whole(step: Step) -> bool:
             # A backward pass by hand may start or end at any layer, and needs what each kept.
             may_be_cut = self._by_hand is not None and step.needs_backward
@@ -159,7 +159,7 @@ class Passes(Runner):
         super().backward_step(step)
         self._announce("after_backward", step.nodes[::-1])
 
-    def _pick(self, steps: Sequence[Step], is_whole: Callable[[Step], bool]) -> list[Step]:
+    def _pick(self, steps: Iterable[Step], is_whole: Callable[[Step], bool]) -> list[Step]:
         picked: list[Step] = []
         for step in steps:
             parts = list(filter(self._is_in_range, self._parts[step]))

@@ -35,6 +35,7 @@ class BatchNormChain(Fusion):
         [is_norm, is_relu],
     )
     saves = Saves(bottoms=1)
+    exact_joints = (is_relu,)
 
     def prepare(self) -> None:
         self._norm = cast(BatchNormBase, self.head.layer)
@@ -98,6 +99,7 @@ class BatchNormSumReLU(Fusion):
         [is_norm, is_sum, is_relu],
     )
     saves = Saves(bottoms=1, tops=1)
+    exact_joints = (is_sum, is_relu)
 
     def prepare(self) -> None:
         self._norm = cast(BatchNormBase, self.head.layer)

@@ -27,6 +27,8 @@ class FoldedConvolution(Fusion):
     from that of the folded weights.
     """
 
+    exact_joints = (is_relu,)
+
     @classmethod
     def match(cls, chain: Sequence[Node]) -> int:
         head, layer = chain[0], chain[0].layer

@@ -16,12 +16,13 @@ from mpicaffe.net.plan.patterns import (
     is_relu,
     is_sum,
 )
-from mpicaffe.net.plan.routines import Fusion, Patterns
+from mpicaffe.net.plan.routines import Fusion, Pattern, Patterns
 
 
 class ConvolutionReLU(Fusion):
     patterns: Patterns = ([is_convolution, is_relu],)
     saves = Saves(bottoms=1, tops=1, rereads=True)
+    exact_joints: Pattern = (is_relu,)
 
     def prepare(self) -> None:
         self._layer = layer = cast(Convolution, self.head.layer)
@@ -46,6 +47,7 @@ class ConvolutionReLUPooling(ConvolutionReLU):
     """
 
     patterns = ([is_convolution, is_relu, is_max_pooling],)
+    exact_joints = (is_relu, is_max_pooling)
 
     def prepare(self) -> None:
         super().prepare()
@@ -69,6 +71,7 @@ class SumReLU(Fusion):
 
     patterns = ([is_sum, is_relu],)
     saves = Saves(tops=1)
+    exact_joints = (is_relu,)
 
     def prepare(self) -> None:
         self._op = self.head.layer.engine.prepare(SumSpec(relu=True))

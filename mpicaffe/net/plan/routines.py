@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from mpicaffe.layers.base import Blobs, Saves
 from mpicaffe.net.node import Node
 
-# Chains of layers, each as one test for each layer.
-Patterns = Sequence[Sequence[Callable[[Node], bool]]]
+Pattern = Sequence[Callable[[Node], bool]]  # tests of layers
+Patterns = Sequence[Pattern]  # chains of layers, each as one test for each layer
 
 
 class Routine:
@@ -15,6 +15,8 @@ class Routine:
 
     can_recompute = False  # whether making its top again costs less than keeping it for backward
     temporaries: Blobs = ()  # blobs that it uses within a pass, besides those that it is given
+    # Tests for the layers that it takes in with the same bits as if they began another step.
+    exact_joints: Pattern = ()
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes, self.head = nodes, nodes[0]

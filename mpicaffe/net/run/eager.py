@@ -1,7 +1,7 @@
 """Running a plan's steps one after another."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ class Runner:
         self._engine, self._trace = net.context.engine, net.context.trace
         self._sharding = net.sharding
 
-    def forward_steps(self, steps: Sequence[Step]) -> list[Any]:
+    def forward_steps(self, steps: Iterable[Step]) -> list[Any]:
         """Returns their weighted losses, which on a device stay there."""
         self._engine.activate()
         losses = []

@@ -39,7 +39,7 @@ class Sharding:
         self._sources: dict[Node, Source] = {}
         self._relays: dict[Node, Relay] = {}
         self._forbidden: set[Node] = set()  # layers that may not go on from the last batch
-        self._has_started = self._is_examined = self._is_in_round = False
+        self._has_started = self._is_examined = self.is_in_round = False
         self._pending: saving.Saved | None = None
 
     @contextmanager
@@ -101,11 +101,11 @@ class Sharding:
 
     def begin_round(self) -> None:
         """In training. Until `end_round`, a backward pass follows each forward pass."""
-        self._is_in_round = True
+        self.is_in_round = True
         self.dealer.share_generators()
 
     def end_round(self) -> None:
-        self._is_in_round = False
+        self.is_in_round = False
         if self.escorted:
             self.dealer.catch_up()
             for node, relay in self._relays.items():
@@ -123,7 +123,7 @@ class Sharding:
         run = partial(self._run, node, "forward", run)
         if node in self._relays:
             relay = self._relays[node]
-            relay.forward(run, may_hold=relay.is_on and self._is_in_round and not self._waits)
+            relay.forward(run, may_hold=relay.is_on and self.is_in_round and not self._waits)
         else:
             run()
 
