@@ -1,8 +1,11 @@
 """Matrix products for float32, shaped for training: skinny, transposed, with bias and ReLU.
 
 Unlike BLAS it does not pack a row-major left operand, which in a net is usually the large one.
+Strassen's algorithm is ruled out: it mixes rows, so one sample's NaN would reach others, and a dead
+unit's gradient would not be exactly 0.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -37,6 +40,8 @@ _BLOCK = 64 * 1024  # packed elements of the right operand: a part of the level 
 _DEPTH, _LEAST_DEPTH = 256, 96
 _STRIP = 48  # rows that meet all panels of a block before the next rows do
 _FEW_ROWS = 32  # below this, memory is the limit: read the right operand in long runs
+_THIN = 96  # an operand that meets no more rows or columns is not worth packing,
+_SHORT_STRIDE = 768  # unless its steps lie so far apart that they crowd each other out of cache
 _MANY_ROWS = 1024  # beside so many, packing the right operand costs nothing
 _SHALLOW_STRIP = 4096  # elements of the result
 _LEAST_PER_THREAD = 1 << 20  # multiplications
@@ -99,21 +104,28 @@ def _choose(
 def _dense(
     parts: int, a: Matrix, b: Matrix, bias: ndarray, c: Matrix, settings: tuple[int, ...]
 ) -> None:
-    m, n, k, split, flags = settings
-    padded = -(-n // LANES) * LANES
-    depth = _FEW_ROWS if m <= _FEW_ROWS < n and b.column else _DEPTH
-    if a.column == 1:
-        depth = max(depth, _BLOCK // padded)
+    depth, columns, _, _ = blocks = _blocks(*settings[:3], a.column, b.row, b.column)
+    space = scratch("packed", parts * (depth * columns + (depth + TILE_GAP) * _STRIP), bias.dtype)
+    strides = (a.row, a.column, b.row, b.column, c.row)
+    link()
+    _multiply(parts, a.memory, b.memory, bias, c.memory, space, settings, strides, blocks)
+
+
+@functools.lru_cache(maxsize=1024)
+def _blocks(m: int, n: int, k: int, a_column: int, b_row: int, b_column: int) -> tuple[int, ...]:
+    """A block's depth and columns, and for each operand whether it is used too little to pack."""
+    thin_a = n <= _THIN and a_column <= _SHORT_STRIDE
+    thin_b = m <= _THIN and b_row <= _SHORT_STRIDE and b_column == 1 and a_column != 1
+    depth = _FEW_ROWS if m <= _FEW_ROWS < n and b_column and not thin_b else _DEPTH
+    if a_column == 1:
+        depth = max(depth, _BLOCK // (-(-n // LANES) * LANES))
     elif m + n <= _BLOCK // _LEAST_DEPTH:  # leave room to fetch the next block of both
         depth = min(depth, _BLOCK // (m + n))
     depth = even_blocks(k, depth)
     columns = even_blocks(n, _BLOCK // depth, PANEL)
-    if not b.column and m <= _STRIP and a.column == 1:
+    if not b_column and m <= _STRIP and a_column == 1:
         columns = PANEL  # each packed panel is used once, so read them from front to back
-    space = scratch("packed", parts * (depth * columns + (depth + TILE_GAP) * _STRIP), bias.dtype)
-    settings = (m, n, k, a.row, a.column, b.row, b.column, c.row, depth, columns, split, flags)
-    link()
-    _multiply(parts, a.memory, b.memory, bias, c.memory, space, settings)
+    return depth, columns, int(thin_a), int(thin_b)
 
 
 @inline
@@ -132,8 +144,12 @@ def _multiply(
     c: ndarray,
     space: ndarray,
     settings: tuple[int, ...],
+    strides: tuple[int, ...],
+    blocks: tuple[int, ...],
 ) -> None:
-    m, n, k, a_row, a_column, b_row, b_column, c_row, depth, columns, split, flags = settings
+    m, n, k, split, flags = settings
+    a_row, a_column, b_row, b_column, c_row = strides
+    depth, columns, thin_a, thin_b = blocks
     (m0, m1), (n0, n1), (k0, k1) = own_spans((m, n, k), split, PANEL, part, parts)
     c_start = part * m * n if split == BY_DEPTH else 0
     packed_b = part * (len(space) // parts)
@@ -148,8 +164,12 @@ def _multiply(
         block = min(columns, n1 - left)
         for p in range(k0, k1, depth):
             deep = min(depth, k1 - p)
-            panels, b_start, pitch = b, left * k + p * width, k
-            if b_column:
+            has_margin = p + deep + LANES <= k  # for reading past the end of a row
+            packs_a = a_column != 1 and not (thin_a and has_margin)
+            panels, b_start, pitch, stride = b, left * k + p * width, k, width
+            if thin_b and has_margin:
+                b_start, pitch, stride = p * b_row + left, 1, b_row
+            elif b_column:
                 place = (p * b_row + left * b_column, b_row, b_column)
                 pack_panels(b, place, deep, block, space, packed_b, width)
                 panels, b_start, pitch = space, packed_b, deep
@@ -159,7 +179,7 @@ def _multiply(
             for top in range(m0, m1, strip):
                 rows = min(strip, m1 - top)
                 source, a_at = a, (top * a_row + p * a_column, a_row, a_column)
-                if a_column != 1:
+                if packs_a:
                     pack_tiles(a, a_at, rows, deep, space, packed_a, height)
                     source, a_at = space, (packed_a, deep + TILE_GAP, height)
                 if a_column == 1:
@@ -172,14 +192,14 @@ def _multiply(
                 for j in range(0, block, PANEL):
                     turn = (j // PANEL, -(-block // PANEL))
                     ahead = piece_of(first, turn) + piece_of(second, turn)
-                    b_at = (b_start + j * pitch, width)
+                    b_at = (b_start + j * pitch, stride)
                     if not b_column and top == m0:  # nothing has brought the panels into cache
                         following = deep * width if columns == PANEL else k * width
                         run = run_of(b, b_at[0] + following, deep * width)
                         ahead = piece_of(run, (0, 2)) + piece_of(run, (1, 2))
                     wide = min(PANEL, block - j)
                     # A narrow last panel would take more rows at once than a packed tile has.
-                    step = height if a_column != 1 and wide <= LANES < width else rows
+                    step = height if packs_a and wide <= LANES < width else rows
                     for row in range(0, rows, step):
                         tiles = (a_at[0] + row * a_at[1], a_at[1], a_at[2])
                         c_at = (c_start + (top + row) * c_row + left + j, c_row)

@@ -38,6 +38,8 @@ class Matrix(NamedTuple):
 def as_matrix(array: ndarray) -> Matrix:
     if array.ndim == 3:
         return Matrix(array.ravel(), array.shape[2], 0)
+    if array.flags.c_contiguous:  # the usual case, sooner
+        return Matrix(array.ravel(), array.shape[1], 1)
     memory, strides = flatten(array)
     return Matrix(memory, *strides)
 

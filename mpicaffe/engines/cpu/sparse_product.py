@@ -101,7 +101,7 @@ def _multiply(
             right = min(left + block[1], n1)
             c_at = top * c_row + left * c_column + (part * m * n if split == BY_DEPTH else 0)
             sums, stride = c[c_at:], c_row
-            if c_column != 1:
+            if c_column != 1:  # the block is summed apart, and turned at the end
                 sums, stride = turned_a[block[0] * DEPTH :], block[1] + _LINE
             for p in range(k0, k1, DEPTH):
                 deep, is_last = min(DEPTH, k1 - p), p + DEPTH >= k1
@@ -115,8 +115,10 @@ def _multiply(
                     source, pitch, a_runs = turned_a, DEPTH, (a_runs[0], 0, DEPTH, rows, a_column)
                 j = left
                 while j < right:
+                    # Two narrow panels waste less than a wide one and a remainder.
                     wide = min(NARROW if WIDTH < right - j <= 2 * NARROW else WIDTH, right - j)
                     _pack(b, (b_row, b_column, k), (p, j), deep, wide, panel)
+                    # As 0 x inf is NaN, such a panel meets every element.
                     forced = 0 if _is_finite(panel, deep, wide) else (2 << (deep - 1)) - 1
                     following = (p, j + wide) if j + wide < right else (p + DEPTH, left)
                     b_runs = _panel_runs((b_row, b_column, k), following)
