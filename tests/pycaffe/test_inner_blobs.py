@@ -16,6 +16,9 @@ from mpicaffe.pycaffe.lean import demand, plans
 from mpicaffe.pycaffe.lean.passes import LeanPasses
 from mpicaffe.pycaffe.lean.plans import LeanPlans
 from tests.support.cases import AFFINE, inputs, layer, learned
+from tests.support.layer_choices import DRAWERS
+from tests.support.layer_draws import draw, fill, net_text
+from tests.support.nets import parameters
 from tests.support.processes import run
 from tests.support.results import assert_close
 
@@ -57,7 +60,7 @@ def body(middle=""):
         + layer("ReLU", "s", "r")
         + learned("Convolution", "r", "e", 8, POINTWISE)
         + layer("ReLU", "e", "f")
-        + layer("Concat", "f r", "both")
+        + layer("Concat", "f r sum", "both")
         + in_place("Dropout", "both")
         + (middle or layer("TanH", "both", "t"))
         + learned("InnerProduct", "t", "y", 2)
@@ -237,6 +240,30 @@ def test_blobs_after_a_step_are_the_reference_engines(name, replays):
     assert replays == [{"backward": True}]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", DRAWERS)
+def test_every_layer_is_replayed_or_recorded(kind):
+    name, seen = f"{kind}/0", []
+    case = draw(name)
+    text = f'base_lr: 1e-4 lr_policy: "fixed" random_seed: 1 net_param {{ {net_text(case)} }}'
+    Path("solver.prototxt").write_text(text)
+    lean, full = (caffe.get_solver("solver.prototxt") for _ in range(2))
+    keeping_all(full.net)
+    for solver in (lean, full):
+        fill(name, case, solver.net.blobs, parameters(solver.net._core))
+        solver.step(2)
+        seen.append(everything(solver.net))
+        solver.step(1)
+        seen[-1] += everything(solver.net)
+    assert_same(*seen)
+
+
+def test_a_step_has_the_fusions_of_train_that_change_no_bit():
+    steps = make_solver().net._passes.plans.training
+    chains = {step.head.name: len(step.nodes) for step in steps if step.nodes[1:]}
+    assert chains == {"c": 3, "branch_BatchNorm": 5, "e": 2}
+
+
 def test_a_blob_that_is_read_in_each_step_is_kept_and_then_let_go(replays):
     solver = make_solver()
     assert all(blob.data.shape == blob.shape for blob in solver.net.blobs.values())
@@ -331,7 +358,7 @@ def test_diffs_outlast_the_last_forward_pass_of_solve():
 def test_a_deploy_net_is_folded_and_gives_the_same_bits_once_its_blobs_are_read():
     net = make_deploy()
     y = net.forward()["y"].copy()
-    assert [node.name for node in net._passes._ran[net._core.nodes[-8]].nodes] == [*"dnsr"]
+    assert [*"dnsr"] in ([node.name for node in step.nodes] for step in net._passes._ran.values())
     first = everything(net)
     np.testing.assert_array_equal(net.forward()["y"], y)
     assert_same(everything(net), first)

@@ -23,7 +23,7 @@ from mpicaffe.net.plan.patterns import (
     is_sum,
 )
 from mpicaffe.net.plan.rectified import mask_gradient
-from mpicaffe.net.plan.routines import Fusion, Patterns
+from mpicaffe.net.plan.routines import Fusion, Pattern, Patterns
 
 
 class BatchNormChain(Fusion):
@@ -99,7 +99,7 @@ class BatchNormSumReLU(Fusion):
         [is_norm, is_sum, is_relu],
     )
     saves = Saves(bottoms=1, tops=1)
-    exact_joints = (is_sum, is_relu)
+    exact_joints: Pattern = (is_sum, is_relu)
 
     def prepare(self) -> None:
         self._norm = cast(BatchNormBase, self.head.layer)
@@ -133,6 +133,7 @@ class ResidualBlockEnd(BatchNormSumReLU):
         [is_norm_of_sums, is_sum, is_relu],
     )
     saves = Saves(bottoms=1)
+    exact_joints = (is_sum, is_relu, is_shared_in_two)
 
     def prepare(self) -> None:
         super().prepare()

@@ -42,6 +42,13 @@ class _Group(NamedTuple):
         ]
 
     @property
+    def skipped(self) -> set[Storage]:
+        inner, tops = self.inner, self.step.writes
+        values = {blob.values for blob in inner} - {blob.values for blob in tops}  # a Split's
+        spoiled = tops if inner and self.step.needs_backward else ()
+        return values | {blob.grads for blob in (*inner, *spoiled)}
+
+    @property
     def can_run_twice(self) -> bool:
         step = self.step
         tops = {blob for node in step.nodes for blob in node.top}
@@ -80,11 +87,7 @@ class LeanPlans:
         self.values = {blob.values for step in steps for blob in step.blobs} - kept
         self.grads = {blob.grads for blob in _given_gradients(net.nodes) - self.lasting}
         # What it gets wrong or never makes, even if it has memory of its own.
-        self.skipped: set[Storage] = set()
-        for group in groups:
-            self.skipped |= {side for blob in group.inner for side in (blob.values, blob.grads)}
-            if group.inner and group.step.needs_backward:
-                self.skipped |= {blob.grads for blob in group.step.writes}
+        self.skipped = {storage for group in groups for storage in group.skipped}
 
     def saves_memory(self, *, trains: bool, is_solvers: bool, recordings: int) -> bool:
         """Whether it spares more values than so many recordings take, at the present shapes."""
