@@ -1,12 +1,13 @@
 """The host's pool: a first-fit allocator over a few large regions of bytes."""
 
 import bisect
+import math
 
 import numpy as np
 
-from mpicaffe.core.pool import Pool
+from mpicaffe.core.pool import Pool, Taken
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.layout import ALIGNMENT
+from mpicaffe.engines.layout import ALIGNMENT, Layout, Shape
 
 _LEAST_REGION = 1 << 24  # bytes
 _MOST_VIEWS = 4096  # a net whose shapes keep changing would add to them for ever
@@ -26,6 +27,7 @@ class Arena(Pool):
         self._regions: list[np.ndarray] = []
         self._free_extents: list[Extent] = []  # in order
         self._views: dict[tuple[int, int, int, np.dtype], np.ndarray] = {}  # each pass reuses them
+        self._arrays: dict[tuple[int, Layout, Shape], Taken] = {}  # by the id of such a view
         self._lent: dict[int, tuple[np.ndarray, Extent]] = {}
 
     def take(self, count: int, dtype: np.dtype) -> np.ndarray:
@@ -52,6 +54,14 @@ class Arena(Pool):
         self._lent[id(memory)] = memory, (region, start, start + size)
         return memory
 
+    def take_array(self, shape: Shape, form: tuple[Layout, np.dtype]) -> Taken:
+        memory = self.take(math.prod(shape), form[1])
+        if (taken := self._arrays.get(key := (id(memory), form[0], shape))) is None:
+            if len(self._arrays) >= _MOST_VIEWS:
+                self._arrays.clear()
+            taken = self._arrays[key] = memory, form[0].view(memory, shape)
+        return taken
+
     def give(self, memory: np.ndarray) -> None:
         """Memory from elsewhere is dropped."""
         if id(memory) not in self._lent:
@@ -68,7 +78,7 @@ class Arena(Pool):
     def shrink(self) -> None:
         """Return the memory to the system, unless some is in use."""
         if not self._lent:
-            self._regions, self._free_extents, self._views = [], [], {}
+            self._regions, self._free_extents, self._views, self._arrays = [], [], {}, {}
 
 
 def create_pool(engine: Engine) -> Pool:

@@ -1,12 +1,16 @@
 """Memory that blobs hand on to each other within an iteration."""
 
+import math
 from collections import defaultdict
 
 import numpy as np
 
 from mpicaffe.engines.base import Engine
+from mpicaffe.engines.layout import Layout, Shape
 
 _WORST_FIT = 4  # a buffer serves requests down to this fraction of its size
+
+Taken = tuple[np.ndarray, np.ndarray]  # flat memory, and the array that lies in it
 
 
 class Pool:
@@ -33,6 +37,10 @@ class Pool:
                     del self.buffers[id(_pop(free, max(outgrown)))]
                 return self._engine.zeros(count, dtype)
         return _pop(free, size)
+
+    def take_array(self, shape: Shape, form: tuple[Layout, np.dtype]) -> Taken:
+        memory = self.take(math.prod(shape), form[1])
+        return memory, form[0].view(memory, shape)
 
     def give(self, memory: np.ndarray) -> None:
         self._free[memory.dtype].setdefault(len(memory), []).append(memory)

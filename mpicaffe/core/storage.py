@@ -23,12 +23,15 @@ class Storage:
     A `dtype` of None is the engine's. Arrays of fewer than three axes always have that one.
     """
 
+    is_any_exposed = False  # on the host, in this process
+
     def __init__(self, engine: Engine) -> None:
         self.shape: Shape = (0,)
         self.exposed = False  # whether a user may be holding the C-order array
         self.pool: Pool | None = None  # set if nothing reads the values after their last use
         self.may_change = True  # without a call to `write`. Only a parameter's space denies it.
         self._shelf: Shelf | None = None
+        self.stamp: object = None  # from `read_weights` on, one object while the values stand still
         self._memento: weakref.ref[Memento] | None = None  # one that has no copy yet
         self._loan: Loan | None = None  # of a parameter's array
         self._engine = engine
@@ -106,7 +109,7 @@ class Storage:
 
     def forget_derived(self) -> None:
         """Before the values change: drop what operations have derived from them."""
-        self._shelf = None
+        self._shelf = self.stamp = None
         if self._memento:
             memento, self._memento = self._memento(), None
             if memento:
@@ -177,7 +180,7 @@ class Storage:
         """`read` for a parameter. While it stands still, operations keep what they derive."""
         array = self.read()
         if not self._shelf and self._stands_still:
-            self._shelf = Shelf(array)
+            self._shelf, self.stamp = Shelf(array), object()
         return array
 
     def write(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
@@ -200,7 +203,7 @@ class Storage:
 
     def expose(self) -> np.ndarray:
         """The values as a NumPy array in C order, which the user may keep and write to."""
-        self.exposed = True
+        self.exposed = Storage.is_any_exposed = True
         return self._loan.lend(self.modify()) if self._loan else self.modify()
 
     def publish(self) -> None:
@@ -237,8 +240,10 @@ class Storage:
     def _array(self, key: _Key) -> np.ndarray:
         if key not in self._arrays:
             layout, dtype = key
-            if key not in self._memory:
-                allocate = self.pool.take if self.pool and not self.exposed else self._engine.zeros
-                self._memory[key] = allocate(math.prod(self.shape), dtype)
-            self._arrays[key] = layout.view(self._memory[key], self.shape)
+            if key not in self._memory and self.pool and not self.exposed:
+                self._memory[key], self._arrays[key] = self.pool.take_array(self.shape, key)
+            else:
+                if key not in self._memory:
+                    self._memory[key] = self._engine.zeros(math.prod(self.shape), dtype)
+                self._arrays[key] = layout.view(self._memory[key], self.shape)
         return self._arrays[key]

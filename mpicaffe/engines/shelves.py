@@ -14,7 +14,7 @@ from numpy import ndarray
 
 from mpicaffe.engines.layout import Shape, aligned_zeros
 
-MOST_BYTES = 768 << 20  # on all shelves of a process
+MOST_BYTES = 768 << 20  # on all shelves of a host
 LARGEST_BYTES = 160 << 20  # of one array
 
 Fill = Callable[[ndarray], object]
@@ -26,7 +26,8 @@ _start = itemgetter(0)
 class Shelf:
     """For as long as it lives, the contiguous `array` must not change."""
 
-    used_bytes = 0  # on all shelves
+    used_bytes = 0  # on all shelves of this process
+    processes = 1  # that share the host's allowance
 
     def __init__(self, array: ndarray, *, is_derived: bool = False) -> None:
         self.array, self.is_derived = array, is_derived
@@ -71,7 +72,8 @@ def _fetch(
     shelf.items[key] = version, None
     del found  # an outdated result gives up its room
     count, dtype = int(np.prod(shape)), shelf.array.dtype
-    fits = 0 < count * dtype.itemsize <= min(LARGEST_BYTES, MOST_BYTES - Shelf.used_bytes)
+    room = MOST_BYTES // Shelf.processes - Shelf.used_bytes
+    fits = 0 < count * dtype.itemsize <= min(LARGEST_BYTES, room)
     if not (fits and (is_repeated or shelf.is_derived)):
         return None
     result = aligned_zeros(count, dtype).reshape(shape)

@@ -9,6 +9,7 @@ from mpicaffe.core.context import EVERYTHING, Context, Everything
 from mpicaffe.core.cursor import BatchCursor
 from mpicaffe.core.parameters import Span
 from mpicaffe.core.pool import Pool
+from mpicaffe.core.storage import Storage
 from mpicaffe.formats import schema
 from mpicaffe.formats.contents import NetPosition
 from mpicaffe.layers.data_base import DataLayer
@@ -136,7 +137,8 @@ class Net:
 
     def _publish(self) -> None:
         """Bring up to date the arrays that a user may be holding."""
-        if self.context.engine.on_device and not self.context.engine.is_mirrored:
+        engine = self.context.engine
+        if not (engine.is_mirrored if engine.on_device else Storage.is_any_exposed):
             return
         for blob in self._all_blobs:
             if blob.values.exposed or blob.grads.exposed:

@@ -14,6 +14,7 @@ from mpicaffe.core.communicator import Communicator
 from mpicaffe.core.context import Context
 from mpicaffe.core.trace import Trace
 from mpicaffe.engines import create_engine
+from mpicaffe.engines.shelves import Shelf
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 from mpicaffe.parallel import cgroups, launch, threads
@@ -66,9 +67,10 @@ class Job:
 
     @functools.cached_property
     def threads(self) -> int:
-        """How many this rank computes with. It claims its cores when first asked."""
+        """How many this rank computes with. When first asked, it claims its share of the host."""
         cores, quotas = threads.usable_cores(), cgroups.cpu_quotas()
         host = self.communicator.host
+        Shelf.processes = host.ranks
         on_host = host.all_gather(cores)
         quota = threads.quota_share(quotas, host.all_gather(quotas))
         budget = threads.thread_budget(cores, on_host, quota)

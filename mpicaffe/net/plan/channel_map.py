@@ -38,8 +38,8 @@ class ChannelMap:
         self._made_from: list[bytes] = []
 
     def refresh(self) -> None:
-        """The parameters are so small that comparing them costs less than watching them."""
-        found = [layer.blobs[index].values.read().tobytes() for layer, index in self._parameters]
+        """The parameters are small enough to compare."""
+        found = [layer.parameter(index).tobytes() for layer, index in self._parameters]
         if found == self._made_from:
             return
         factors, shifts = np.ones(self._channels), np.zeros(self._channels)

@@ -1,7 +1,8 @@
 """BatchNorm with stored statistics, Scale and Bias, folded into the convolution before them."""
 
 import dataclasses
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import cast
 
@@ -50,6 +51,9 @@ class FoldedConvolution(Fusion):
         self._layer, self._relu = cast(Convolution, nodes[0].layer), is_relu(nodes[-1])
         others = [node.layer for node in nodes[1 : len(nodes) - self._relu]]
         self._map, self._how = ChannelMap(self._layer, others), object()
+        self._layers = [node.layer for node in nodes]
+        self._stamps: list[object] = []
+        self._kept: Callable[[], np.ndarray | None] = lambda: None
         super().__init__(nodes)
 
     def prepare(self) -> None:
@@ -68,22 +72,22 @@ class FoldedConvolution(Fusion):
         form = self._op.format
         x, y = bottom[0].values.read(*form), top[0].values.write(*form)
         if x.size:  # a Filter layer may have left no samples
-            self._map.refresh()
-            self._op.forward(x, self._folded(), self._map.shifts, y)
+            weights = self._folded()
+            self._op.forward(x, weights, self._map.shifts, y)
 
     def backward(self, top: Blobs, bottom: Blobs) -> None:
         if not bottom[0].count:
             return
         if self._relu:
             mask_gradient(self.nodes[-1], top[0])
-        op, channels, (source,) = self._op, self._map, bottom
+        op, channels, (source,), weights = self._op, self._map, bottom, self._folded()
         x, dy = source.values.read(*op.format), top[0].grads.read(*op.format)
         dx = source.grads.write(*op.format) if self.head.propagate_down[0] else None
         dfactors, dshifts = np.zeros_like(channels.factors), np.empty_like(channels.shifts)
         if channels.learns:
             op.backward_bias(dy, dshifts)
         with if_learned(self._layer, 0) as dweights:
-            op.backward(x, self._folded(), dy, dx, dweights)
+            op.backward(x, weights, dy, dx, dweights)
             if dweights is not None:
                 rows = _rows(dweights)
                 if channels.learns_factors:
@@ -96,15 +100,25 @@ class FoldedConvolution(Fusion):
             np.moveaxis(top[0].grads.modify(*op.format), 1, -1)[...] *= channels.factors
 
     def _folded(self) -> np.ndarray:
+        """It also brings the map up to date."""
+        if self._stamps == self._present_stamps() and (folded := self._kept()) is not None:
+            return folded
+        self._map.refresh()
         weights, factors = self._layer.parameter(0), self._map.factors
 
         def fold(out: np.ndarray) -> None:
             np.multiply(_rows(weights), factors[:, None], out=_rows(out))
 
         folded = kept(weights, self._how, weights.shape, fold, self._map.version)
+        self._stamps = []
         if folded is None:
             fold(folded := np.empty_like(weights))
+        elif all(stamps := self._present_stamps()):
+            self._stamps, self._kept = stamps, weakref.ref(folded)
         return folded
+
+    def _present_stamps(self) -> list[object]:
+        return [blob.values.stamp for layer in self._layers for blob in layer.blobs]
 
 
 def _rows(weights: np.ndarray) -> np.ndarray:
