@@ -94,16 +94,12 @@ def pack_panels(
                     store(target, line + column, value, LANES)
         return
     for first in range(0, columns, width):
-        origin = (start + first * column_stride, column_stride)
-        count = min(width, columns - first)
-        for row in range(rows if count % LANES else 0):  # or else it might hold slow denormals
-            store(
-                target,
-                at + first * rows + row * width + count - count % LANES,
-                splat(target, 0),
-                LANES,
-            )
-        turn(source, origin, count, rows, target, (at + first * rows, width))
+        corner = (start + first * column_stride, column_stride)
+        count, panel = min(width, columns - first), at + first * rows
+        if count % LANES:  # the lanes past the last column might hold denormals, which are slow
+            for row in range(rows):
+                store(target, panel + row * width + count - count % LANES, splat(target, 0), LANES)
+        turn(source, corner, count, rows, target, (panel, width))
 
 
 @subroutine

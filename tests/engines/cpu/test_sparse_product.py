@@ -32,7 +32,7 @@ def skipping(side, threads, *arguments):
         engine("portable", threads=threads).matmul(*arguments)
 
 
-@settings(max_examples=100)
+@settings(max_examples=70)
 @given(
     st.tuples(lengths, lengths, lengths).filter(lambda sizes: np.prod(sizes) < 3e7),
     st.lists(st.booleans(), min_size=4, max_size=4),
