@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from mpicaffe.engines.layout import Shape
-from mpicaffe.engines.operations.shuffle import ShuffleSpec
+from mpicaffe.engines.operations.shuffle import Shuffle, ShuffleSpec
 from mpicaffe.errors import format_shape, require
 from mpicaffe.layers.base import MANY, Blobs, Layer, Saves, register_layer
 
@@ -189,6 +189,7 @@ class ShuffleChannel(Rearrangement):
     """ShuffleNet's: takes one channel from each group in turn."""
 
     reads = ("shuffle_channel_param",)
+    op: Shuffle
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         groups, channels = self.param.shuffle_channel_param.group, bottom[0].around(1)[1]
@@ -197,16 +198,16 @@ class ShuffleChannel(Rearrangement):
             f"group {groups} must divide the channels, but {self.describe_bottoms(bottom)}",
         )
         self._format = bottom[0].format
-        self._op = self.engine.prepare(ShuffleSpec(channels, groups, self._format.layout))
+        self.op = self.engine.prepare(ShuffleSpec(channels, groups, self._format.layout))
         top[0].reshape_like(bottom[0])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self._op.forward(bottom[0].values.read(*self._format), top[0].values.write(*self._format))
+        self.op.forward(bottom[0].values.read(*self._format), top[0].values.write(*self._format))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             dx = bottom[0].grads.write(*self._format)
-            self._op.backward(top[0].grads.read(*self._format), dx)
+            self.op.backward(top[0].grads.read(*self._format), dx)
 
 
 @register_layer("Silence")

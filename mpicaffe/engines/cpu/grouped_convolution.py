@@ -8,7 +8,7 @@ Backward makes both gradients in one pass.
 import functools
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import intp
@@ -31,9 +31,11 @@ from mpicaffe.engines.cpu.simd import LANES, load, splat, store
 from mpicaffe.engines.layout import Shape, flat
 from mpicaffe.engines.operations import ConvolutionSpec
 
-_BAND = 24  # positions that meet a vector's weights while those are in the level 1 cache
+_BAND = 2 * FORWARD_POSITIONS  # they meet a vector's weights while those are in the level 1 cache
 _BLOCK = 1024  # positions that are summed on their own, since long sums round worse
 _LINE = 16  # elements in a cache line
+_CROWDED = 256  # elements: pixels a multiple of this apart evict each other from that cache
+_WINDOW = FORWARD_POSITIONS + LONGEST_RUN - 1  # pixels that a run reads for a tile
 
 Bands = tuple[int, int, int]  # positions: the first, the end, and how far prefetching is ahead
 
@@ -67,7 +69,8 @@ class GroupedConvolution(ChannelsLastConvolution):
         arrays = (self._readable(x), _pack(weights, packing), bias, self.spec.relu, flat(y))
         sources = scratch("offsets", (parts, planes.inputs.size), planes.inputs.dtype)
         tables = (planes.inputs, planes.outputs, self._zeros, sources, runs)
-        _forward(parts, *arrays, *tables, bands, self._sizes)
+        copies = scratch("packed", (parts, len(self._copied[0]) * LANES), x.dtype)
+        _forward(parts, *arrays, *tables, copies, *self._copied, bands, self._sizes)
 
     def backward(
         self,
@@ -117,6 +120,15 @@ class GroupedConvolution(ChannelsLastConvolution):
     @cached_property
     def _forward_pass(self) -> _Pass:
         return self._pass([self._planes.runs], backward=False)
+
+    @cached_property
+    def _copied(self) -> tuple[ndarray, ndarray]:
+        """The plane and the runs of a tile's copy of its windows, or none if no copy pays."""
+        spec, runs = self.spec, self._forward_pass.runs[0, 1:].copy()
+        is_crowded = spec.weight_shape[1] > 2 and spec.outputs * spec.stride[1] % _CROWDED == 0
+        count = len(runs) - LONGEST_RUN
+        runs[LONGEST_RUN:] = np.arange(count) * _WINDOW
+        return np.arange(count * _WINDOW * is_crowded) * LANES, runs
 
     @cached_property
     def _backward_pass(self) -> _Pass:
@@ -192,6 +204,14 @@ def _fetch(array: ndarray, at: int, step: int, positions: int) -> int:
     return at
 
 
+@inline
+def _copy_windows(x: ndarray, origin: int, plane: Any, offsets: ndarray, copies: ndarray) -> None:
+    for run in range(len(offsets)):
+        for step in range(_WINDOW):
+            value = load(x, origin + plane[offsets[run] + step], LANES)
+            store(copies, (run * _WINDOW + step) * LANES, value, LANES)
+
+
 @kernel
 def _forward(
     part: int,
@@ -206,12 +226,17 @@ def _forward(
     zeros: ndarray,
     all_sources: ndarray,
     runs: ndarray,
+    all_copies: ndarray,
+    copied_plane: ndarray,
+    copied_runs: ndarray,
     bands: Bands,
     sizes: Shape,
 ) -> None:
     (begin, end, _), (images, channels, width, x_size, y_size) = bands, sizes
     sources, vectors, lanes = all_sources[part], -(-channels // LANES), min(channels, LANES)
     count, packed = -(-(end - begin) // _BAND), len(weights) // vectors
+    copies, offsets = all_copies[part], runs[0, 1 + LONGEST_RUN :]
+    copy = (pointer(copies, 0), pointer(copied_plane, 0), pointer(copied_runs, 0))
     first, stop = share(images * count, part, parts)
     for index in range(first, stop):
         image, start = index // count, begin + index % count * _BAND
@@ -230,6 +255,9 @@ def _forward(
                 y_at = _fetch(y, y_at, y_step, FORWARD_POSITIONS)
                 writing = (pointer(bias, c), target, pointer(outputs, at))
                 reading = (source, pointer(sources, at), taps, filters)
+                if len(copies):
+                    _copy_windows(x, image * x_size + c, pointer(sources, at), offsets, copies)
+                    reading = (copy[0], copy[1], copy[2], filters)
                 forward_tile(reading, writing, (width, lanes), relu)
 
 

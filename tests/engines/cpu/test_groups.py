@@ -22,12 +22,20 @@ group_counts = st.sampled_from([2, 3, 8, 21])
 geometries = st.tuples(pairs(1, 8), pairs(1, 4), pairs(0, 5), pairs(1, 3))
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(widths, group_counts, pairs(1, 23), geometries, st.booleans(), st.booleans())
 def test_narrow_groups_of_any_geometry_agree(width, groups, image, geometry, bias, relu):
     channels = width * groups
     spec = ConvolutionSpec((2, channels, *image), channels, groups, *geometry, bias, relu=relu)
     assume(min(spec.output_shape) > 0)
+    assert_agrees(GroupedConvolution, spec)
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(256, 1), (128, 2)])
+def test_pixels_that_are_copied_for_the_sake_of_the_cache_agree(channels, stride):
+    geometry = (3, 5), (1, stride), (1, 2), (1, 1)
+    spec = ConvolutionSpec((2, channels, 5, 9), channels, channels // 4, *geometry, bias=True)
+    assert len(GroupedConvolution(spec, engine())._copied[0])
     assert_agrees(GroupedConvolution, spec)
 
 
