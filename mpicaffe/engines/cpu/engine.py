@@ -32,12 +32,12 @@ from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
 from mpicaffe.engines.cpu.multiplier_convolution import MultiplierConvolution, has_multiplier
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution, suits_onednn
 from mpicaffe.engines.cpu.reductions import choose_reduction
-from mpicaffe.engines.cpu.stacked_frames import StackedFrames
+from mpicaffe.engines.cpu.stacked_frames import StackedFrames, pays_to_stack_rows
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2, HAS_AVX512
+from mpicaffe.engines.cpu.winograd_choice import choose_tile
 from mpicaffe.engines.cpu.winograd_convolution import (
     WinogradConvolution,
     WinogradDeconvolution,
-    choose_tile,
 )
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import pointwise
@@ -101,6 +101,8 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
         return reduction(spec, engine)
     if engine.dtype == np.float32 and choose_tile(spec):
         return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
+    if engine.dtype == np.float32 and pays_to_stack_rows(spec):
+        return StackedFrames(spec, engine)
     is_pointwise = (spec.kernel, spec.stride, spec.pad, spec.groups) == ((1, 1), (1, 1), (0, 0), 1)
     if is_pointwise or not engine.has_microkernel:
         return Im2colConvolution(spec, engine)

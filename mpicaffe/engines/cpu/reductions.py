@@ -3,7 +3,7 @@
 import math
 
 from mpicaffe.engines.cpu.mosaic_convolution import MosaicConvolution, mosaic_spec
-from mpicaffe.engines.cpu.winograd_convolution import choose_tile
+from mpicaffe.engines.cpu.winograd_choice import choose_tile
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 
 _WINOGRAD_SHARE = 0.36  # of a direct convolution's time

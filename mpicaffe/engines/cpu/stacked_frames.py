@@ -1,4 +1,4 @@
-"""Convolution over three or more axes, as one over an axis fewer.
+"""A convolution as one over an axis fewer: for 3-D and more, and for filters too large otherwise.
 
 A frame is one position on the first spatial axis. The input frames that an output frame needs are
 stacked into its channels, a piece of the batch at a time. Each channel's taps lie side by side, so
@@ -15,13 +15,34 @@ from numpy import ndarray, uintp
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
+from mpicaffe.engines.cpu.merged_axes import as_two_axes
 from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.simd import LANES
+from mpicaffe.engines.cpu.winograd_choice import choose_tile, relative_cost
 from mpicaffe.engines.layout import Layout, flat
-from mpicaffe.engines.operations import Convolution
+from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 
 _PIECE_PIXELS = 8192  # for each thread; the weights are repacked for every piece
 _PIECE_ELEMENTS = 1 << 20, 1 << 24  # the fewest and the most
 _BLOCK = 256  # elements of a frame whose taps are interleaved in cache
+_STACKING_COST = 4  # in vector multiplications, for each element
+
+
+def pays_to_stack_rows(spec: ConvolutionSpec) -> bool:
+    """For a 2-D filter that has no Winograd algorithm, such as 9x9: one of its rows may have."""
+    if spec.kernel[0] == 1 or (max(spec.kernel) < 8 and spec.stride[0] == 1):
+        return False
+    line = as_two_axes(_stacked(spec, spec.input_shape[0] * spec.output_shape[2]))
+    if line is None or (tiling := choose_tile(line)) is None:
+        return False
+    uses = spec.kernel[1] * math.ceil(spec.outputs / spec.groups / LANES)
+    return relative_cost(line, tiling) + _STACKING_COST / uses < 0.7
+
+
+def _stacked(spec: ConvolutionSpec, frames: int) -> ConvolutionSpec:
+    shape = (frames, spec.input_shape[1] * spec.kernel[0], *spec.input_shape[3:])
+    window = {key: getattr(spec, key)[1:] for key in ("kernel", "stride", "pad", "dilation")}
+    return replace(spec, input_shape=shape, **window)
 
 
 class _Depth(NamedTuple):
@@ -87,14 +108,8 @@ class StackedFrames(ChannelsLastConvolution):
         step = max(1, fewest, min(wanted, most)) * threads
         step = math.ceil(frames / math.ceil(frames / step) / threads) * threads
         counts = {first: min(step, frames - first) for first in range(0, frames, step)}
-        ops = {count: self._prepare(count) for count in set(counts.values())}
+        ops = {count: self.engine.prepare(_stacked(spec, count)) for count in set(counts.values())}
         return [(first, ops[count]) for first, count in counts.items()]
-
-    def _prepare(self, frames: int) -> Convolution:
-        spec = self.spec
-        shape = (frames, spec.input_shape[1] * spec.kernel[0], *spec.input_shape[3:])
-        window = {key: getattr(spec, key)[1:] for key in ("kernel", "stride", "pad", "dilation")}
-        return self.engine.prepare(replace(spec, input_shape=shape, **window))
 
     def _slot(self, name: str) -> str:
         """With four axes, the inner convolution stacks frames too."""

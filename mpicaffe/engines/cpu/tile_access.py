@@ -1,4 +1,4 @@
-"""The instructions that load and store a square tile of vectors, for the Winograd transforms.
+"""The instructions that load and store a tile of vectors, for the Winograd transforms.
 
 A tile has more streams than a processor's own prefetcher follows, so these fetch ahead too.
 """
@@ -39,16 +39,17 @@ class ImageTile(Tile):
     """It exists only in a window and a mask of lanes. The next one lies `ahead` columns on."""
 
     def __init__(
-        self, builder: Any, origin: Any, strides: Any, ahead: int, size: int, window: Any, mask: Any
+        self, builder: Any, origin: Any, strides: Any, ahead: int, size: Any, window: Any, mask: Any
     ) -> None:
         super().__init__(builder, origin, strides, ahead)
-        self._size, self._mask = size, mask
+        (self._rows, self._columns), self._mask = size, mask
         self._table = self._tabulate(window)
 
     def _address(self, row: int, column: int) -> Any:
         builder = self._builder
-        address = builder.load(builder.gep(self._table, [vector_ir.I32(row * self._size + column)]))
-        if column >= self._size - self._ahead:  # the next tile shares the others with this one
+        element = vector_ir.I32(row * self._columns + column)
+        address = builder.load(builder.gep(self._table, [element]))
+        if column >= self._columns - self._ahead:  # the next tile shares the others with this one
             following = vector_ir.step(builder, address, self._strides[1], self._ahead)
             vector_ir.prefetch(builder, following)
         return address
@@ -60,7 +61,7 @@ class ImageTile(Tile):
         """
         builder, pointer, integer = self._builder, self._origin.type, self._strides[0].type
         kind = ir.VectorType(integer, vector_ir.LANES // 2)
-        pieces = -(-(self._size**2) // kind.count)
+        pieces = -(-self._rows * self._columns // kind.count)
         table = cgutils.alloca_once(builder, kind, pieces)
         zeros = ir.Constant(vector_ir.vector_type(pointer.pointee), None)
         in_bytes = [builder.gep(pointer(None), [stride]) for stride in self._strides]
@@ -71,7 +72,7 @@ class ImageTile(Tile):
         inside = vector_ir.broadcast(builder, self._bits_inside(window), kind.count)
         for piece in range(pieces):
             elements = np.arange(kind.count) + piece * kind.count
-            rows, columns = (kind(each.tolist()) for each in np.divmod(elements, self._size))
+            rows, columns = (kind(each.tolist()) for each in np.divmod(elements, self._columns))
             offsets = builder.add(builder.mul(rows, line), builder.mul(columns, pixel))
             signs = builder.shl(inside, kind((63 - elements).tolist()))
             exists = builder.icmp_signed("<", signs, kind(None))
@@ -81,12 +82,15 @@ class ImageTile(Tile):
 
     def _bits_inside(self, window: Any) -> Any:
         """One bit for each element, row by row."""
-        builder, size = self._builder, self._size
+        builder, rows, columns = self._builder, self._rows, self._columns
         top, bottom, left, right = cgutils.unpack_tuple(builder, window)
-        integer, one_in_each_row = top.type, sum(1 << size * row for row in range(size))
-        axes = ((top, bottom, (1 << size) - 1, size), (left, right, one_in_each_row, 1))
+        integer, one_in_each_row = top.type, sum(1 << columns * row for row in range(rows))
+        axes = (
+            (top, bottom, rows, (1 << columns) - 1, columns),
+            (left, right, columns, one_in_each_row, 1),
+        )
         masks = []
-        for first, end, pattern, shift in axes:
+        for first, end, size, pattern, shift in axes:
             mask, count = integer(0), builder.sub(end, first)
             for i in range(size):
                 exists = builder.icmp_unsigned("<", builder.sub(integer(i), first), count)

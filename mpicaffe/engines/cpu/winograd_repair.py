@@ -22,18 +22,19 @@ from mpicaffe.engines.cpu.simd import (
     store,
     where,
 )
-from mpicaffe.engines.cpu.winograd_transforms import NOISE, define_transform, matrices
+from mpicaffe.engines.cpu.winograd_routines import Routines, call, pointer
+from mpicaffe.engines.cpu.winograd_transforms import NOISE
 
 _MOST_CANCELLED = 1024  # a channel that is smaller still has small weights
 
-Window = tuple[int, int, int, int]  # an image's index, the first row and column, and the size
+Window = tuple[int, int, int, int, int]  # an image's index, first row and column, height and width
 
 
 @inline
 def _inside(window: Window, side: Any) -> tuple[range, range]:
-    _, top, left, size = window
-    rows = range(max(top, 0), min(top + size, side.height))
-    return rows, range(max(left, 0), min(left + size, side.width))
+    _, top, left, height, width = window
+    rows = range(max(top, 0), min(top + height, side.height))
+    return rows, range(max(left, 0), min(left + width, side.width))
 
 
 @inline
@@ -55,14 +56,14 @@ def _sum_of_magnitudes(x: ndarray, side: Any, window: Window) -> float:
 @subroutine
 def _gather(x: ndarray, side: Any, window: Window, patch: ndarray) -> None:
     """Copy one output's inputs, in the order of a filter's weights."""
-    (image, top, left, r), (rows, columns) = window, _inside(window, side)
+    (image, top, left, height, width), (rows, columns) = window, _inside(window, side)
     for at in range(0, len(patch), LANES):
         store(patch, at, splat(x, 0), len(patch) - at)
     for row in rows:
         for column in columns:
-            at, tap = _pixel(side, image, row, column), (row - top) * r + column - left
+            at, tap = _pixel(side, image, row, column), (row - top) * width + column - left
             for c in range(side.channels):
-                patch[uintp(c * r * r + tap)] = x[uintp(at + c)]
+                patch[uintp(c * height * width + tap)] = x[uintp(at + c)]
 
 
 @subroutine
@@ -74,58 +75,51 @@ def _dot(patch: ndarray, weights: ndarray, start: int) -> float:
     return lane_sum(total)
 
 
-def define_repair(m: int, r: int) -> Any:
-    """For F(m, r): redo what is in doubt in one tile of y, for the vector of channels from `c`.
+@subroutine
+def repair(
+    code: Routines,
+    y: ndarray,
+    target: Any,
+    corner: tuple[int, int, int],
+    c: int,
+    space: ndarray,
+    products: int,
+    activation: Any,
+) -> None:
+    """Redo what is in doubt in one tile of y, for the vector of channels from `c`.
 
-    `planes` is the place of the tile's products in `space`, and `corner` its image, row and column.
+    `products` is that vector's place in `space`, and `corner` the tile's image, row and column.
     The transformed inputs have been used by then, so their room is free.
     """
-    matrix, n = matrices(m, r).outputs.T, m + r - 1
-    transform, reach = define_transform(matrix), tuple(abs(matrix).max(axis=0).tolist())
-
-    def repair(
-        y: ndarray,
-        target: Any,
-        corner: tuple[int, int, int],
-        c: int,
-        space: ndarray,
-        planes: tuple[int, int, int],
-        activation: Any,
-    ) -> None:
-        bias, floor, x, weights, (free, source) = activation
-        count = min(LANES, target.channels - c)
-        shift = load(bias, target.first + c, count)
-        scale = shift - shift
-        for i in range(n):
-            for j in range(n):
-                product = load(space, planes[0] + i * planes[1] + j * planes[2], count)
-                scale = fma(magnitude(product), reach[i] * reach[j], scale)
-        # Where the inputs' terms happen to cancel, the products understate the noise: the other
-        # channels tell it better.
-        usual, most = splat(space, lane_sum(scale) / count), scale * _MOST_CANCELLED
-        noise = where(scale < usual, where(most < usual, most, usual), scale) * NOISE
-        transform(space, planes, space, (free + LANES, m * LANES, LANES), None)
-        patch = space[free + (1 + m * m) * LANES :][: source.channels * r * r]
-        (image, top, left), (rows, columns) = corner, _inside((*corner, m), target)
-        for row in rows:
-            for column in columns:
-                at = free + (1 + (row - top) * m + column - left) * LANES
-                margin = magnitude(load(space, at, count)) - noise
-                if not falls_short(margin):
-                    continue
-                window = (image, row - source.pad_h, column - source.pad_w, r)
-                size = _sum_of_magnitudes(x, source, window)
-                if math.isnan(size) or (size == 0 and not falls_short(noise - noise)):
-                    store(space, at, splat(space, size), LANES)
-                else:
-                    _gather(x, source, window, patch)
-                    store(space, free, margin, LANES)
-                    for lane in range(count):
-                        if not space[free + lane] >= 0:
-                            start = (target.skipped + c + lane) * len(patch)
-                            space[at + lane] = _dot(patch, weights, start)
-                value = load(space, at, count) + shift
-                value = where(value < floor, value - value, value)
-                store(y, _pixel(target, image, row, column) + c, value, count)
-
-    return subroutine(repair, f"_{m}_{r}")
+    (m_h, m_w, r_h, r_w), (bias, relu, x, weights, (free, source)) = code[:4], activation
+    count, floor = min(LANES, target.channels - c), 0.0 if relu else -math.inf
+    arrays = pointer(space, products), pointer(space, free + LANES), pointer(space, free)
+    call(code.assess, arrays, (target.plane,))
+    shift = load(bias, target.first + c, count)
+    scale = shift - shift + load(space, free, count)
+    # Where the inputs' terms happen to cancel, the products understate the noise: the other
+    # channels tell it better.
+    usual, most = splat(space, lane_sum(scale) / count), scale * _MOST_CANCELLED
+    noise = where(scale < usual, where(most < usual, most, usual), scale) * NOISE
+    patch = space[free + (1 + m_h * m_w) * LANES :][: source.channels * r_h * r_w]
+    (image, top, left), (rows, columns) = corner, _inside((*corner, m_h, m_w), target)
+    for row in rows:
+        for column in columns:
+            at = free + (1 + (row - top) * m_w + column - left) * LANES
+            margin = magnitude(load(space, at, count)) - noise
+            if not falls_short(margin):
+                continue
+            window = (image, row - source.pad_h, column - source.pad_w, r_h, r_w)
+            size = _sum_of_magnitudes(x, source, window)
+            if math.isnan(size) or (size == 0 and not falls_short(noise - noise)):
+                store(space, at, splat(space, size), LANES)
+            else:
+                _gather(x, source, window, patch)
+                store(space, free, margin, LANES)
+                for lane in range(count):
+                    if not space[free + lane] >= 0:
+                        start = (target.skipped + c + lane) * len(patch)
+                        space[at + lane] = _dot(patch, weights, start)
+            value = load(space, at, count) + shift
+            value = where(value < floor, value - value, value)
+            store(y, _pixel(target, image, row, column) + c, value, count)

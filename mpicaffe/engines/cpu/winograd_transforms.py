@@ -1,12 +1,13 @@
-"""The matrices of Winograd's F(m, r), and intrinsics that apply one to both axes of a tile.
+"""The matrices of Winograd's F(m, r), and intrinsics that apply one to each axis of a tile.
 
 For a tile d of m + r - 1 inputs and a filter g of r weights, the m outputs are
 A'[(G g) * (B' d)]: a product of polynomials, evaluated at a few points and at infinity.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -21,25 +22,58 @@ from mpicaffe.engines.cpu.tile_access import ImageTile, Tile
 
 # By tile size. Points near 1 keep rounding errors small, and opposite ones share their sums.
 POINTS = {
+    1: (),
     6: (0, 0.625, -0.625, 1.5, -1.5),
     7: (0, 0.5, -0.5, 1, -1, 2),
     8: (0, 0.5, -0.5, 1, -1, 2, -2),
+    10: (0, 0.4375, -0.4375, 0.8125, -0.8125, 1.1875, -1.1875, 2.5, -2.5),
+    12: (0, 0.3125, -0.3125, 0.625, -0.625, 1, -1, 1.5625, -1.5625, 3.3125, -3.3125),
 }
 # A bound on an output's rounding error, over the summed magnitudes of its tile's products, each
 # weighted by its largest coefficient. The worst measured, with 256 channels, is a quarter of this.
 NOISE = 2.0**-20
 
 
+Pair = tuple[np.ndarray, ...]  # the matrix that goes down a tile, and the one that goes across
+
+
+class Tiling(NamedTuple):
+    """F(m, r) down the image and across it. F(1, 1) leaves an axis as it is."""
+
+    outputs: tuple[int, ...]  # each m
+    filter: tuple[int, ...]  # each r
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return tuple(m + r - 1 for m, r in zip(*self, strict=True))
+
+    @property
+    def planes(self) -> int:
+        return math.prod(self.inputs)
+
+    @property
+    def variant(self) -> str:
+        return "".join(f"_{size}" for size in self.outputs + self.filter)
+
+
 @dataclass(frozen=True)
 class Matrices:
     """Each leads into the transformed domain, and its transpose leads out."""
 
-    inputs: np.ndarray  # B'
-    weights: np.ndarray  # G
-    outputs: np.ndarray  # A
+    inputs: Pair  # B'
+    weights: Pair  # G
+    outputs: Pair  # A
 
 
-def matrices(m: int, r: int) -> Matrices:
+def matrices(tiling: Tiling) -> Matrices:
+    return Matrices(*zip(*map(_of_one_axis, *tiling), strict=True))
+
+
+def transposed(pair: Pair) -> Pair:
+    return tuple(matrix.T for matrix in pair)
+
+
+def _of_one_axis(m: int, r: int) -> list[np.ndarray]:
     points = np.array(POINTS[m + r - 1], float)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = [[*polyfromroots(rest), 0] for rest in others] + [polyfromroots(points)]
@@ -48,18 +82,19 @@ def matrices(m: int, r: int) -> Matrices:
     def powers(count: int) -> np.ndarray:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
-    return Matrices(np.array(inputs), powers(r) / np.array(scales)[:, None], powers(m))
+    exact = np.array(inputs), powers(r) / np.array(scales)[:, None], powers(m)
+    return [matrix.astype(np.float32) for matrix in exact]
 
 
 def define_transform(
-    matrix: np.ndarray,
+    pair: Pair,
     *,
     clipped: str = "",
     masked: bool = False,
     finish: str = "store",
     ahead: tuple[int, int] = (0, 0),
 ) -> Any:
-    """An intrinsic for target = matrix . source . matrix', on one vector of channels.
+    """An intrinsic for target = pair[0] . source . pair[1]', on one vector of channels.
 
     Places are (index, row stride, column stride). The `clipped` side, "source" or "target", is
     an image, and the call's `edge` is then (window, lanes, bias, floor) instead of None. The image
@@ -70,6 +105,7 @@ def define_transform(
 
     It returns whether "activate" has met a result that may be only noise, or is not finite.
     """
+    down, across = pair
 
     @intrinsic
     def transform(
@@ -86,19 +122,19 @@ def define_transform(
                 origin = vector_ir.data_pointer(context, builder, kind, values[at], start)
                 place = (builder, origin, strides, ahead[at // 2])
                 sides[side] = (
-                    ImageTile(*place, matrix.shape[size], window, mask)
+                    ImageTile(*place, (down.shape[size], across.shape[size]), window, mask)
                     if side == clipped
                     else Tile(*place)
                 )
-            doubt = _Doubt(builder, matrix, window, bias) if finish == "activate" else None
-            span, half = range(matrix.shape[1]), []
-            for j in span:
-                column = [sides["source"].load(i, j) for i in span]
+            doubt = _Doubt(builder, pair, window, bias) if finish == "activate" else None
+            half = []
+            for j in range(across.shape[1]):
+                column = [sides["source"].load(i, j) for i in range(down.shape[1])]
                 if doubt:
                     doubt.note_products(j, column)
-                half.append(_apply(builder, matrix, column))
+                half.append(_apply(builder, down, column))
             for i, line in enumerate(zip(*half, strict=True)):
-                row = _apply(builder, matrix, list(line))
+                row = _apply(builder, across, list(line))
                 if doubt:
                     doubt.note_results(i, row)
                 for j, value in enumerate(row):
@@ -121,19 +157,21 @@ class _Doubt:
     on the side of trust by about 2.5, which NOISE has to spare.
     """
 
-    def __init__(self, builder: Any, matrix: np.ndarray, window: Any, bias: Any) -> None:
-        self._builder, self._reach = builder, np.abs(matrix).max(axis=0)
-        self._reach[[second for _, second in _twins(matrix.T)]] = 0
+    def __init__(self, builder: Any, pair: Pair, window: Any, bias: Any) -> None:
+        self._builder = builder
+        self._down, self._across = reaches = [np.abs(matrix).max(axis=0) for matrix in pair]
+        for reach, matrix in zip(reaches, pair, strict=True):
+            reach[[second for _, second in _twins(matrix.T)]] = 0
         _, self._bottom, _, self._right = cgutils.unpack_tuple(builder, window)
         self._noise = builder.fsub(bias, bias)  # NaN unless the bias is finite
         self._least = ir.Constant(bias.type, [np.inf] * LANES)
 
     def note_products(self, j: int, column: list[Any]) -> None:
         builder = self._builder
-        if self._reach[j]:
+        if self._across[j]:
             sizes = [vector_ir.magnitude(builder, value) for value in column]
-            terms = [self._noise, _combine(builder, self._reach, sizes)]
-            self._noise = _combine(builder, np.array([1, NOISE * self._reach[j]]), terms)
+            terms = [self._noise, _combine(builder, self._down, sizes)]
+            self._noise = _combine(builder, np.array([1, NOISE * self._across[j]]), terms)
 
     def note_results(self, i: int, row: list[Any]) -> None:
         builder, smaller = self._builder, partial(vector_ir.smaller, self._builder)

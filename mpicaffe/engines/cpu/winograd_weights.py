@@ -1,115 +1,96 @@
-"""Kernels that take filters into Winograd's transformed domain, and gradients back out.
+"""Where the weights lie in Winograd's transformed domain, and the blocks that they are moved in.
 
-There the weights are one matrix for each position in a tile, stored in the microkernel's panels.
-The kernels' `sizes` is (outputs, inputs, stride between those planes), and their `space` holds
-LANES x LANES filters for each part.
+There they are one matrix for each position in a tile, stored in the microkernel's panels.
 """
 
-import functools
 from typing import NamedTuple
 
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.jit import Kernel, inline, share, subroutine
+from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL
-from mpicaffe.engines.cpu.simd import LANES, load, store, transpose
-from mpicaffe.engines.cpu.winograd_transforms import define_transform, matrices
+from mpicaffe.engines.cpu.simd import LANES, load, store
+from mpicaffe.engines.cpu.winograd_routines import call, panel_width, pointer
+from mpicaffe.engines.cpu.winograd_sweeps import Side
 
-_AHEAD = 2 * PANEL  # two rows on
-
-Sizes = tuple[int, int, int]
-
-
-class WeightKernels(NamedTuple):
-    pack: Kernel  # into planes of inputs x outputs
-    pack_transposed: Kernel  # into planes of outputs x inputs
-    unpack: Kernel  # the transpose of `pack`, on the sum of several packed arrays
+Runs = tuple[int, int, int, int]  # to fetch ahead: the first's start, a stride, a count, a length
+# A routine, the rows and columns of a plane, the stride between planes, and their number.
+Conversion = tuple[int, int, int, int, int]
 
 
-@inline
-def panel_width(columns: int) -> int:
-    return min(PANEL, -(-columns // LANES) * LANES)
+class Block(NamedTuple):
+    """Some rows of one panel, in every plane."""
 
-
-@inline
-def _in_panels(row: int, column: int, rows: int, columns: int) -> int:
-    return column // PANEL * PANEL * rows + row * panel_width(columns) + column % PANEL
+    rows: int  # of the whole matrix
+    columns: int
+    start: int  # the block's rows
+    stop: int
+    panel: int  # its first column
+    at: int  # its place in the transformed array
+    plane: int  # the stride between planes
 
 
 @inline
-def _own_rows(panel: int, rows: int, columns: int, part: int, parts: int) -> tuple[int, int]:
-    """The panels are shared out end to end, so that a part packs those that it will read."""
-    start, stop = share(-(-columns // PANEL) * rows, part, parts)
-    before = panel // PANEL * rows
-    return max(0, start - before), min(rows, stop - before)
+def convert(routine: int, filters: ndarray, packed: ndarray, block: Block, room: ndarray) -> None:
+    arrays = pointer(filters, 0), pointer(packed, block.at), pointer(room, 0)
+    call(routine, arrays, (*block[:5], block.plane))
+
+
+@inline
+def in_whole(block: Block, plane: int) -> Block:
+    """The same block, where it lies among all of the transformed weights."""
+    at = block.panel * block.rows + block.start * panel_width(block.columns)
+    return Block(*block[:5], at, plane)
+
+
+@kernel
+def convert_all(
+    part: int,
+    parts: int,
+    filters: ndarray,
+    packed: ndarray,
+    rooms: ndarray,
+    conversion: Conversion,
+) -> None:
+    """The panels are dealt end to end, so that a part packs those that it will read.
+
+    Where `packed` holds the sums of several teams, they are added to the first's before.
+    """
+    routine, rows, columns, plane, planes = conversion
+    bands, size = -(-rows // LANES), planes * plane
+    first, last = share(bands * -(-columns // PANEL), part, parts)
+    for index in range(first, last):
+        panel, start = index // bands * PANEL, index % bands * LANES
+        band = in_whole(Block(rows, columns, start, min(start + LANES, rows), panel, 0, 0), plane)
+        for team in range(size, len(packed), size):
+            for at in range(band.at, band.at + size, plane):
+                for i in range(at, at + (band.stop - start) * panel_width(columns), LANES):
+                    store(packed, i, load(packed, i, LANES) + load(packed, team + i, LANES), LANES)
+        convert(routine, filters, packed, band, rooms[part])
+
+
+@inline
+def count_blocks(rows: Side, columns: Side, depth: int) -> int:
+    return -(-rows.channels // depth) * -(-columns.channels // PANEL)
 
 
 @subroutine
-def _add_copies(packed: ndarray, at: int, plane: int, planes: int) -> None:
-    """Add the later arrays' values to the first's, for one vector in each plane."""
-    for copy in range(planes * plane, len(packed), planes * plane):
-        for p in range(at, at + planes * plane, plane):
-            store(packed, p, load(packed, p, LANES) + load(packed, copy + p, LANES), LANES)
+def nth_block(index: int, rows: Side, columns: Side, depth: int, at: int, plane: int) -> Block:
+    """The side with fewer channels changes fastest, since its tiles are read again and again."""
+    if rows.channels < columns.channels:
+        panel, layer = divmod(index, -(-rows.channels // depth))
+    else:
+        layer, panel = divmod(index, -(-columns.channels // PANEL))
+    start, first = rows.skipped + layer * depth, columns.skipped + panel * PANEL
+    stop = min(start + depth, rows.skipped + rows.channels)
+    return Block(rows.whole, columns.whole, start, stop, first, at, plane)
 
 
-@functools.cache
-def weight_kernels(m: int, r: int) -> WeightKernels:
-    matrix, n, taps = matrices(m, r).weights, m + r - 1, r * r
-    expand = define_transform(matrix, ahead=(0, _AHEAD))
-    reduce = define_transform(matrix.T, ahead=(_AHEAD, 0))
-    block = taps * LANES * LANES
-
-    def pack(
-        part: int, parts: int, weights: ndarray, packed: ndarray, space: ndarray, sizes: Sizes
-    ) -> None:
-        outputs, inputs, plane = sizes
-        at = part * block
-        for panel in range(0, outputs, PANEL):
-            start, stop = _own_rows(panel, -(-inputs // LANES), outputs, part, parts)
-            for c in range(start * LANES, stop * LANES, LANES):
-                count = min(LANES, inputs - c)
-                for k in range(panel, min(panel + PANEL, outputs), LANES):
-                    origin = (k * inputs + c) * taps
-                    for t in range(0, count * taps, LANES):
-                        rows = (origin + t, inputs * taps, outputs - k, count * taps - t)
-                        transpose(weights, rows, space, (at + t * LANES, LANES, LANES))
-                    for i in range(count):
-                        filters = (at + i * taps * LANES, r * LANES, LANES)
-                        planes = (_in_panels(c + i, k, inputs, outputs), n * plane, plane)
-                        expand(space, filters, packed, planes, None)
-
-    def pack_transposed(
-        part: int, parts: int, weights: ndarray, packed: ndarray, space: ndarray, sizes: Sizes
-    ) -> None:
-        outputs, inputs, plane = sizes
-        at = part * block
-        for panel in range(0, inputs, PANEL):
-            start, stop = _own_rows(panel, outputs, inputs, part, parts)
-            for k in range(start, stop):
-                for c in range(panel, min(panel + PANEL, inputs), LANES):
-                    for t in range(0, taps, LANES):
-                        rows = ((k * inputs + c) * taps + t, taps, inputs - c, taps - t)
-                        transpose(weights, rows, space, (at + t * LANES, LANES, LANES))
-                    planes = (_in_panels(k, c, outputs, inputs), n * plane, plane)
-                    expand(space, (at, r * LANES, LANES), packed, planes, None)
-
-    def unpack(
-        part: int, parts: int, packed: ndarray, weights: ndarray, space: ndarray, sizes: Sizes
-    ) -> None:
-        outputs, inputs, plane = sizes
-        at, (start, stop) = part * block, share(-(-inputs // LANES), part, parts)
-        for panel in range(0, outputs, PANEL):
-            for c in range(start * LANES, stop * LANES, LANES):
-                count = min(LANES, inputs - c)
-                for k in range(panel, min(panel + PANEL, outputs), LANES):
-                    for i in range(count):
-                        filters = (at + i * taps * LANES, r * LANES, LANES)
-                        planes = (_in_panels(c + i, k, inputs, outputs), n * plane, plane)
-                        _add_copies(packed, planes[0], plane, n * n)
-                        reduce(packed, planes, space, filters, None)
-                    for t in range(0, count * taps, LANES):
-                        rows = (at + t * LANES, LANES, count * taps - t, outputs - k)
-                        place = ((k * inputs + c) * taps + t, inputs * taps, count * taps - t)
-                        transpose(space, rows, weights, place)
-
-    return WeightKernels(*(Kernel(each, f"_{m}_{r}") for each in (pack, pack_transposed, unpack)))
+@inline
+def filters_of(block: Block, taps: int, is_turned: bool) -> Runs:
+    rows = max(0, block.stop - block.start)
+    if is_turned:
+        line = block.columns * taps
+        return block.start * line + block.panel * taps, line, rows, PANEL * taps
+    line = block.rows * taps
+    return block.panel * line + block.start * taps, line, PANEL, rows * taps

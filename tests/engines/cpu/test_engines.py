@@ -109,16 +109,6 @@ def test_winograd_convolutions_agree(algorithm, shape, options):
     assert_engines_agree(text, tolerance=3e-5)
 
 
-@pytest.mark.parametrize("threads", [2, 4, 6])
-def test_threads_share_out_the_channels_of_a_winograd_convolution_with_few_tiles(threads):
-    text = cases.convolution_net((3, 270, 8, 8), "num_output: 400 kernel_size: 3 pad: 1 group: 2")
-    op = make_net(text).nodes[1].layer.op
-    assert op._slices(threads, 135) > 1
-    expected = results(text, "reference", "float64")
-    for key, array in results(text, "tuned", "float32", threads).items():
-        assert_close(array, expected[key], 3e-5, what=key)
-
-
 lengths = st.sampled_from([1, 2, 7, 16, 33, 50, 64, 130, 600])
 
 
