@@ -33,7 +33,8 @@ def copy_channels(engine: Engine, source: ndarray, target: ndarray) -> bool:
     if not all(steps):
         return False
     # The kernel reads on past the first pixel, which is much quicker to get than a view of all.
-    first, channels = (0, slice(None), *[0] * (source.ndim - 2)), source.shape[1]
+    first: tuple[int | slice, ...] = (0, slice(None), *[0] * (source.ndim - 2))
+    channels = source.shape[1]
     arrays = source[first], steps[0], target[first], steps[1]
     _copy(parts_for(engine, source.size), *arrays, source.size // channels, channels)
     return True

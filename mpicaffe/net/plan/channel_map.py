@@ -12,12 +12,12 @@ from mpicaffe.layers.scale import Scale
 
 class _Term(NamedTuple):
     layer: Layer
-    index: int | None  # of its parameter; None: BatchNorm's stored statistics
+    parameter: int | None  # its index; None: BatchNorm's stored statistics
     multiplies: bool
 
     @property
     def is_learned(self) -> bool:
-        layer, index = self.layer, self.index
+        layer, index = self.layer, self.parameter
         return index is not None and layer.needs_backward and layer.param_propagate_down[index]
 
 
@@ -64,9 +64,9 @@ class ChannelMap:
     def learn(self, dfactors: np.ndarray, dshifts: np.ndarray) -> None:
         """Add to the parameters' gradients. `dfactors` counts only if it `learns_factors`."""
         for term, operand, factors, shifts in reversed(self._steps):
-            if term.is_learned and term.index is not None:
+            if term.is_learned and term.parameter is not None:
                 gradient = dfactors * factors + dshifts * shifts if term.multiplies else dshifts
-                with term.layer.parameter_gradient(term.index) as total:
+                with term.layer.parameter_gradient(term.parameter) as total:
                     total.reshape(-1)[...] = gradient
             if term.multiplies:
                 dfactors, dshifts = dfactors * operand, dshifts * operand
