@@ -48,7 +48,7 @@ def check(model: Model, net: dict[str, Any], data: torch.Tensor) -> None:
 
 
 def join_ranks(ranks: int, meeting_place: Path) -> int:
-    """Forking saves each rank its own import of PyTorch. It must precede any use of threads."""
+    """Forking saves each rank its own imports. It is safe because a rank has one thread."""
     rank = next((rank for rank in range(1, ranks) if os.fork() == 0), 0)
     torch.distributed.init_process_group(
         "gloo", init_method=meeting_place.as_uri(), rank=rank, world_size=ranks
@@ -57,7 +57,6 @@ def join_ranks(ranks: int, meeting_place: Path) -> int:
 
 
 def main(description: Path, layout: str, mode: str, steps: int, ranks: int) -> None:
-    rank = join_ranks(ranks, description.with_suffix(f".{os.getpid()}")) if ranks > 1 else 0
     net = json.loads(description.read_text())
     axes = len(net["shape"])
     memory_format = getattr(torch, layout + "_3d" * (layout == "channels_last" and axes == 5))
@@ -66,7 +65,9 @@ def main(description: Path, layout: str, mode: str, steps: int, ranks: int) -> N
     check(model, net, data[0][0])
     learned = [weights for weights in model.parameters() if weights.requires_grad]
     optimizer = torch.optim.SGD(learned, fused=True, **net["sgd"])
+    rank = 0
     if ranks > 1:
+        rank = join_ranks(ranks, description.with_suffix(f".{os.getpid()}"))
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     if mode == "compiled":
         model = torch.compile(model, dynamic=True if len(data) > 1 else None)
