@@ -1,6 +1,7 @@
 """Seconds from launch to the end of the first iteration, on lenet.
 
 Each case runs a fresh copy of the package: first with no compiled kernels, and then with them.
+A second table has whole jobs of one iteration on a long, shuffled list of images, on one core.
 """
 
 import argparse
@@ -11,11 +12,15 @@ import shutil
 import statistics
 import sys
 import tempfile
+import time
 from datetime import datetime
+from itertools import cycle, islice
 from pathlib import Path
 
+import cv2
+import numpy as np
 from harness.runs import run_pinned, train_command
-from harness.workload import Workload, prepare
+from harness.workload import NETS, Workload, definition, prepare
 
 import mpicaffe
 
@@ -52,23 +57,72 @@ def first_and_second_run(workload: Workload, ranks: int, *, read_only: bool) -> 
     return seconds
 
 
+def write_listed_job(workload: Workload, lines: int) -> Path:
+    """The solver of the same net on a list. Its lines are like ImageNet's, and come round again."""
+    names = [f"train/n{label:08}/n{label:08}_12345.JPEG" for label in range(1000)]
+    for name in names:
+        (workload.folder / name).parent.mkdir(parents=True)
+        cv2.imwrite(str(workload.folder / name), np.full((28, 28), 128, np.uint8))
+    entries = cycle(f"{name} {label}\n" for label, name in enumerate(names))
+    with open(workload.folder / "list.txt", "w") as file:
+        file.writelines(islice(entries, lines))
+    param = definition(workload)
+    data, score = param.layer[0], param.layer[-2]
+    data.type, score.inner_product_param.num_output = "ImageData", len(names)
+    data.ClearField("data_param")
+    listed = data.image_data_param
+    listed.source, listed.batch_size, listed.shuffle = "list.txt", workload.batch_size, True
+    net, solver = workload.folder / "listed.prototxt", workload.solver(0)
+    net.write_text(str(param))
+    solver.write_text(solver.read_text().replace(f"{NETS / workload.name}.prototxt", str(net)))
+    return solver
+
+
+def time_long_list(workload: Workload, options: argparse.Namespace) -> None:
+    solver = write_listed_job(workload, options.lines)
+    commands = {"mpicaffe": train_command(solver, 1)}
+    if options.caffe:
+        commands["Caffe"] = [options.caffe, "train", f"--solver={solver}"]
+
+    def run(command: list[str]) -> tuple[float, float, float]:
+        began, before = time.perf_counter(), sum(os.times()[2:4])
+        _, peak = run_pinned(command, workload.folder, 1, 1)
+        return time.perf_counter() - began, sum(os.times()[2:4]) - before, peak
+
+    rounds = [list(map(run, commands.values())) for _ in range(options.rounds)]
+    print(f"| {options.lines:,} lines | s | CPU s | peak MB |\n|---|---|---|---|")
+    for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
+        seconds, used, peak = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {name} | {seconds:.1f} | {used:.1f} | {peak:.0f} |")
+
+
+def time_installs(workload: Workload, options: argparse.Namespace) -> None:
+    print("| ranks | install | first run ever, s | later runs, s |\n|---|---|---|---|")
+    for ranks, read_only in ((1, False), (4, False), (4, True)):
+        rounds = [
+            first_and_second_run(workload, ranks, read_only=read_only)
+            for _ in range(options.rounds)
+        ]
+        first, later = map(statistics.median, zip(*rounds, strict=True))
+        kind = "read-only" if read_only else "writable"
+        print(f"| {ranks} | {kind} | {first:.0f} | {later:.1f} |", flush=True)
+
+
 def main() -> None:
+    tables = {"installs": time_installs, "list": time_long_list}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=tables)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--lines", type=int, default=10**7, help="of the list")
+    parser.add_argument("--caffe", type=os.path.abspath, help="the caffe program, for the list")
     options = parser.parse_args()
     for name in ("NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"):
         os.environ.pop(name, None)
-    print("| ranks | install | first run ever, s | later runs, s |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         workload = prepare("lenet", Path(folder))
-        for ranks, read_only in ((1, False), (4, False), (4, True)):
-            rounds = [
-                first_and_second_run(workload, ranks, read_only=read_only)
-                for _ in range(options.rounds)
-            ]
-            first, later = map(statistics.median, zip(*rounds, strict=True))
-            kind = "read-only" if read_only else "writable"
-            print(f"| {ranks} | {kind} | {first:.0f} | {later:.1f} |", flush=True)
+        for name in [options.only] if options.only else tables:
+            tables[name](workload, options)
+            print()
 
 
 if __name__ == "__main__":

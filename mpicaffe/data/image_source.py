@@ -33,10 +33,10 @@ class ImageSource(Source):
         return Record(image.transpose(2, 0, 1), self._images.labels[index])
 
     def sample_labels(self) -> list[float | None]:
+        if not self._images.has_labels:
+            return [None]
         labels = self._images.labels
-        return (
-            [*labels[:-1][: label_order.SAMPLE], labels[-1]] if self._images.has_labels else [None]
-        )
+        return [*labels[: min(label_order.SAMPLE, len(labels) - 1)], labels[-1]]
 
     def describe(self, index: int) -> str:
         return f"{self._images.place(index)}: {self._images.path(index)}"

@@ -4,34 +4,50 @@ import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 
+import numpy as np
+
+from mpicaffe.data.plain_lines import Column, PlainLines, plain_lines
 from mpicaffe.errors import UserError, require
-from mpicaffe.formats.files import read_text
+from mpicaffe.formats.files import read_text_pieces
 from mpicaffe.log import log
 
 _MAX_STREAM_BYTES = 256 << 20  # a pipe or a device might never end
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORD = re.compile(r'"[^"]+"|\S+')
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how read_text keeps bytes that are not UTF-8
-_PIECE = 1 << 20  # characters that are split into lines at a time
+_LABEL_LIMIT = 2**31  # what a Datum can hold
 
 
 def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped."""
-    text = read_text(path, -1 if os.path.isfile(path) else _MAX_STREAM_BYTES)
-    require("\0" not in text, f"{path}: is not a text file")
-    start, number = 0, 0
-    while start < len(text):
-        stop = text.find("\n", start + _PIECE)
-        stop = len(text) if stop < 0 else stop
-        for line in text[start:stop].split("\n"):
-            number += 1
-            # Joined lists keep each part's byte order mark, and DOS ends files with Ctrl-Z.
-            if stripped := line.strip().strip("\ufeff\u200b\x1a"):
-                yield number, stripped
-        start = stop + 1
+    for number, text in _whole_lines(path):
+        yield from _stripped(text, number)
+
+
+def _whole_lines(path: str) -> Iterator[tuple[int, str]]:
+    """Many lines at a time, each ending in LF, with the number of the first."""
+    pieces: Iterable[str] = read_text_pieces(path)
+    if not os.path.isfile(path):
+        pieces = list(read_text_pieces(path, _MAX_STREAM_BYTES))
+    number, begun = 1, list[str]()
+    for piece in pieces:
+        require("\0" not in piece, f"{path}: is not a text file")
+        lines, end, rest = piece.rpartition("\n")
+        if end:
+            yield number, "".join([*begun, lines, end])
+            number, begun = number + piece.count("\n"), []
+        begun.append(rest)
+    yield number, "".join([*begun, "\n"])
+
+
+def _stripped(text: str, first_number: int) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(text.split("\n"), first_number):
+        # Joined lists keep each part's byte order mark, and DOS ends files with Ctrl-Z.
+        if stripped := line.strip().strip("\ufeff\u200b\x1a"):
+            yield number, stripped
 
 
 class FileList:
@@ -58,6 +74,12 @@ class FileList:
                 f"{self.source}:{line_number}: there is no file {shown}, whose name "
                 "is not UTF-8; if the list is in another encoding, save it as UTF-8"
             )
+
+    def extend(self, names: Column, line_numbers: np.ndarray) -> None:
+        stops = len(self._names) + names.lengths.cumsum()
+        self._names += names.text
+        self._name_starts.frombytes(stops.astype(self._name_starts.typecode).tobytes())
+        self._line_numbers.frombytes(line_numbers.astype(self._line_numbers.typecode).tobytes())
 
     def __len__(self) -> int:
         return len(self._line_numbers)
@@ -118,7 +140,16 @@ def read_image_list(source: str, root: str = "") -> ImageList:
     """Lines of a path and a label, or all without a label. `root` goes in front of each path."""
     images = ImageList(source, root)
     unlabelled = array("I")
-    for number, line in _entries(source, root):
+
+    def take(lines: PlainLines) -> bool:
+        labels = lines.labels()
+        if labels is None or (abs(labels) >= _LABEL_LIMIT).any():
+            return False
+        images.extend(lines.names(), lines.numbers)
+        images.labels.frombytes(labels.tobytes())
+        return True
+
+    for number, line in _entries(source, root, take):
         name, *label = line.rsplit(None, 1)
         images.append(name, number)
         value = _number(label[0]) if label else 0
@@ -141,7 +172,16 @@ def read_pair_list(source: str, root: str, second: str) -> tuple[FileList, FileL
     word may be missing, and the second list is empty.
     """
     images, others = FileList(source, root), FileList(source, root)
-    for number, line in _entries(source, root):
+
+    def take(lines: PlainLines) -> bool:
+        if lines.has_spaced_names:
+            return False
+        images.extend(lines.names(), lines.numbers)
+        if second:
+            others.extend(lines.last_words(), lines.numbers)
+        return True
+
+    for number, line in _entries(source, root, take):
         words = _WORD.findall(line)
         if len(words) > 2:
             words = re.split(r" *\t\s*", line)
@@ -172,18 +212,26 @@ def _fault(line: str) -> str:
     return f"expected a path and then a number as its label, but the line ends in {last[:40]!r}"
 
 
-def _entries(source: str, root: str) -> Iterator[tuple[int, str]]:
-    """A line that starts with # is a comment, unless a file is called so."""
-    for number, line in numbered_lines(source):
-        if line[0] != "#" or os.path.isfile(root + line.rsplit(None, 1)[0]):
-            yield number, line
+def _entries(
+    source: str, root: str, take: Callable[[PlainLines], bool] | None = None
+) -> Iterator[tuple[int, str]]:
+    """A line that starts with # is a comment, unless a file is called so.
+
+    `take` is offered many plain lines at once. Those that it declines come one by one.
+    """
+    for first_number, text in _whole_lines(source):
+        if take and (lines := plain_lines(text, first_number)) and take(lines):
+            continue
+        for number, line in _stripped(text, first_number):
+            if line[0] != "#" or os.path.isfile(root + line.rsplit(None, 1)[0]):
+                yield number, line
 
 
 def _number(word: str) -> float | None:
     if not (word.isdecimal() or _NUMBER.fullmatch(word)):
         return None
     value = float(word)
-    return value if abs(value) < 2**31 else None  # what a Datum can hold
+    return value if abs(value) < _LABEL_LIMIT else None
 
 
 def _spellings(name: str) -> Iterator[str]:

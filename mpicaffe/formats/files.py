@@ -12,6 +12,8 @@ import webencodings
 from mpicaffe.errors import UserError
 from mpicaffe.log import log
 
+_PIECE = 1 << 18  # bytes
+
 
 def describe_os_error(error: OSError) -> str:
     # h5py buries the system's reason in a long message, but keeps its number.
@@ -24,17 +26,24 @@ def read_bytes(path: str, limit: int = -1) -> bytes:
 
 
 def read_text(path: str, limit: int = -1) -> str:
+    return "".join(read_text_pieces(path, limit))
+
+
+def read_text_pieces(path: str, limit: int = -1) -> Iterator[str]:
     """UTF-8, or UTF-16 if a byte order mark declares it. Lines come back ending in LF, and bytes
     that are not UTF-8 as surrogates, like those in file names.
     """
-    content = read_bytes(path, limit + (limit >= 0))
-    if 0 <= limit < len(content):
-        raise UserError(f"{path}: is larger than the limit of {limit >> 20} MiB")
+    decoder = webencodings.IncrementalDecoder("utf-8", "surrogateescape")
+    lines, size = io.IncrementalNewlineDecoder(decoder, translate=True), 0
     try:
-        text, _ = webencodings.decode(content, "utf-8", "surrogateescape")
+        with reading(path), open(path, "rb") as file:
+            while content := file.read(_PIECE):
+                if 0 <= limit < (size := size + len(content)):
+                    raise UserError(f"{path}: is larger than the limit of {limit >> 20} MiB")
+                yield lines.decode(content)
+        yield lines.decode(b"", final=True)
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: is damaged UTF-16 ({error.reason}); save it as UTF-8") from None
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
 
 
 def resolve(path: str, named_in: str) -> str:
