@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Passes(Runner):
             for step in net.steps
         }
         self._ran: dict[Node, Step] = {}  # whose forward pass a backward pass can follow
+        self._tops = [blob for node in net.nodes for blob in node.top]
         self._top_shapes = {node: _shapes_of_tops(node) for node in net.nodes}
         self._parameters = [
             (node.layer, index, blob.shape)
@@ -98,8 +100,9 @@ class Passes(Runner):
         """Before a forward pass: kernels trust the shapes that they were prepared for."""
         self._check_parameters()
         self.skipped.unmark()
-        for node in filter(self._tops_changed, self.net.nodes):
-            node.shaped_for = None
+        if [blob.shape for blob in self._tops] != [*chain(*self._top_shapes.values())]:
+            for node in filter(self._tops_changed, self.net.nodes):
+                node.shaped_for = None
 
     def take_loss_weights(self) -> None:
         """Before a solver's passes: a loss weighs what the script has written to its diff."""

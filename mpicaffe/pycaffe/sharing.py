@@ -43,7 +43,7 @@ class SharedBlobs:
 
     def __init__(self, net: Net, test_nets: Sequence[Net] = ()) -> None:
         self.changed = False  # whether weights were replaced since the ranks last compared
-        self.uses_own_storage = False
+        self.uses_own_storage = self._has_borrowed = False
         self._slots, tested = _slots([net]), _slots(test_nets)
         leaders = {slot.storage: slot for slot in self._slots}
         self._followers = {
@@ -57,7 +57,8 @@ class SharedBlobs:
             slot.blobs.replacing = partial(_changing, weakref.ref(self))  # no cycle
 
     def assigned(self) -> list[Blob]:
-        return [slot.blob for slot in self._all if slot.blob is not slot.own]
+        slots = self._all if self._has_borrowed else ()
+        return [slot.blob for slot in slots if slot.blob is not slot.own]
 
     def borrow(self, borrower: Net, lender: Net) -> set[Layer]:
         """Share parameters by layer name. Returns the borrower's layers that were matched."""
@@ -76,6 +77,7 @@ class SharedBlobs:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Around a change of what the nets borrow. Test nets follow the training net."""
+        self._has_borrowed = True
         with self.in_borrowed_storage():
             before = {slot: leader.blob.values for slot, leader in self._followers.items()}
             yield

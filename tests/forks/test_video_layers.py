@@ -170,7 +170,7 @@ def test_volumes_stay_channels_last_in_memory_that_is_shared(monkeypatch):
         each.forward()
         each.backward()
     assert_close(net.space.gradients, plain.space.gradients)
-    assert reordered <= {net.blobs[name].shape for name in ("x", "c", "mean")}
+    assert reordered <= {net.blobs[name].shape for name in ("x", "mean")}
 
 
 def test_global_nd_pooling():

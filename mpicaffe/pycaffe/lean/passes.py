@@ -33,7 +33,7 @@ class LeanPasses(Passes):
     def __init__(self, net: Net, *, is_solvers: bool) -> None:
         super().__init__(net)
         self.plans, self.demand = LeanPlans(net, self._parts), Demand()
-        self._blobs = list(dict.fromkeys(blob for node in net.nodes for blob in node.top))
+        self._blobs = list(dict.fromkeys(self._tops))
         self._is_solvers, self._copies = is_solvers, Arena(net.context.engine)
         # A user's layer may look at any blob, and find there what the pass before has left.
         first = next((index for index, node in enumerate(net.nodes) if node.bottom), 0)
