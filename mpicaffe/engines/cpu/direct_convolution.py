@@ -102,12 +102,12 @@ class _Pass:
         flags = BIAS * (bias is not None) + RELU * relu + OVERLAP * self._overlaps
         for panels in self._blocks:
             how, fill = ("direct", panels, self._is_turned), partial(self._pack, filters, panels)
-            packed = derived(filters, how, panels.count * panels.size, fill, "weights")
+            packed = derived(filters, how, panels.number * panels.size, fill, "weights")
             self._run((source, target, packed, packed if bias is None else bias), panels, flags)
 
     def learn(self, source: ndarray, target: ndarray, filters: ndarray) -> None:
         for panels in self._blocks:
-            sums = scratch("sums", self._teams * panels.count * panels.size, _FLOAT)
+            sums = scratch("sums", self._teams * panels.number * panels.size, _FLOAT)
             # In place, the last vector of a ragged pixel would pass the target's end.
             packs = panels.taps * panels.sources > _FEW_ROWS or panels.targets % LANES > 0
             self._run((source, target, sums, sums), panels, LEARN + PACK * packs)
@@ -117,7 +117,7 @@ class _Pass:
     def _run(self, arrays: tuple[ndarray, ...], panels: Panels, flags: int) -> None:
         work = self._work
         parts, pixels = self._teams * work.slices, work.chunk * self._grids[1].width
-        packed = pixels * PANEL * -(-panels.count // work.slices) if flags & PACK else 0
+        packed = pixels * PANEL * -(-panels.number // work.slices) if flags & PACK else 0
         spaces = scratch("patches", (parts, packed), _FLOAT)
         tables = scratch("offsets", (parts, 2 * (pixels + panels.taps * panels.sources)), _OFFSET)
         convolve(parts, *arrays, spaces, tables, *self._pieces, *self._grids, panels, work, flags)
@@ -127,7 +127,7 @@ class _Pass:
         direct_weights.pack(parts, filters, packed, space, panels, self._is_turned)
 
     def _conversion(self, panels: Panels) -> tuple[int, ndarray]:
-        parts = parts_for(self._engine, panels.count * panels.size)
+        parts = parts_for(self._engine, panels.number * panels.size)
         return parts, scratch("packed", parts * direct_weights.SPACE, _FLOAT)
 
 
@@ -140,9 +140,9 @@ def _slices(threads: int, panels: Panels, lines: int, source_size: int) -> int:
 
     def cost(slices: int) -> tuple[int, int]:
         teams = threads // slices
-        return max(teams, lines), 2 * teams * panels.count * panels.size + slices * source_size
+        return max(teams, lines), 2 * teams * panels.number * panels.size + slices * source_size
 
-    even = math.gcd(threads, panels.count)
+    even = math.gcd(threads, panels.number)
     return min((slices for slices in range(1, even + 1) if even % slices == 0), key=cost)
 
 

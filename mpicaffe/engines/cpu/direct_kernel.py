@@ -100,11 +100,11 @@ def convolve(
     """
     team, own = divmod(part, work.slices)
     start, stop = share(work.lines, team, parts // work.slices)
-    mine = share(panels.count, own, work.slices)
+    mine = share(panels.number, own, work.slices)
     table, space, room = tables[part], spaces[part], work.chunk * made.width
     b, c, copy = weights, target, 0
     if flags & LEARN:
-        b, c, copy = space if flags & PACK else target, weights, team * panels.count * panels.size
+        b, c, copy = space if flags & PACK else target, weights, team * panels.number * panels.size
         for at in range(copy + mine[0] * panels.size, copy + mine[1] * panels.size, LANES):
             store(weights, at, splat(weights, 0), LANES)
     arrays = (source, b, c, bias, table, table)
@@ -151,7 +151,7 @@ def _multiply(
     height, rows_at, depth, steps_at = product.pixels, 0, product.taps, 2 * product.room
     if flags & LEARN:
         height, rows_at, depth, steps_at = depth, steps_at, height, rows_at
-    is_cached = flags & LEARN or panels.count * panels.size <= _CACHED
+    is_cached = flags & LEARN or panels.number * panels.size <= _CACHED
     blocks = max(1, -(-depth // _DEPTH))
     for block in range(blocks):
         first, stop = share(depth, block, blocks)

@@ -16,8 +16,8 @@ SPACE = LANES * PANEL  # elements that each part of these kernels works in
 
 
 class Panels(NamedTuple):
-    first: int  # those that are packed, counted through all groups
-    count: int
+    first: int  # of those that are packed together, counted through all groups
+    number: int
     in_group: int
     size: int  # elements from one to the next
     tap: int  # and from one tap to the next
@@ -47,7 +47,7 @@ def pack(
     taps, sources, targets, own = panels.taps, panels.sources, panels.targets, part * SPACE
     # They hold matrices with a row for each target: one in all, or one for each source.
     matrices, length = (sources, taps) if turned else (1, sources * taps)
-    start, stop = share(panels.count, part, parts)
+    start, stop = share(panels.number, part, parts)
     for panel in range(start, stop):
         group, column, width = place_of(panels, panel)
         for matrix in range(matrices):
@@ -76,8 +76,8 @@ def unpack(
     part: int, parts: int, sums: ndarray, filters: ndarray, space: ndarray, panels: Panels
 ) -> None:
     """Add up the copies of the panels that `sums` holds."""
-    length, own, copy = panels.sources * panels.taps, part * SPACE, panels.count * panels.size
-    start, stop = share(panels.count, part, parts)
+    length, own, copy = panels.sources * panels.taps, part * SPACE, panels.number * panels.size
+    start, stop = share(panels.number, part, parts)
     for panel in range(start, stop):
         group, column, width = place_of(panels, panel)
         origin, at, tap = (group * panels.targets + column) * length, panel * panels.size, 0
