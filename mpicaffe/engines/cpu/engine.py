@@ -39,6 +39,7 @@ from mpicaffe.engines.cpu.winograd_convolution import (
     WinogradConvolution,
     WinogradDeconvolution,
 )
+from mpicaffe.engines.cpu.winograd_frames import PairedFrames, pays_to_pair_frames
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.engines.operations.shuffle import ShuffleSpec
@@ -89,6 +90,8 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
     if len(spec.kernel) != 2:
         if as_two_axes(spec):
             return MergedAxes(spec, engine)
+        if engine.dtype == np.float32 and pays_to_pair_frames(spec):
+            return PairedFrames(spec, engine)
         # Stacking pays only where it leads to a faster algorithm, and a stride rules those out.
         is_strided = len(spec.kernel) == 3 and spec.groups == 1 and max(spec.stride[1:]) > 1
         is_direct = is_strided and engine.has_microkernel

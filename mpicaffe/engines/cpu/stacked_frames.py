@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from numpy import ndarray, uintp
 
+from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
 from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
@@ -32,17 +33,40 @@ def pays_to_stack_rows(spec: ConvolutionSpec) -> bool:
     """For a 2-D filter that has no Winograd algorithm, such as 9x9: one of its rows may have."""
     if spec.kernel[0] == 1 or (max(spec.kernel) < 8 and spec.stride[0] == 1):
         return False
-    line = as_two_axes(_stacked(spec, spec.input_shape[0] * spec.output_shape[2]))
+    line = as_two_axes(_stacked(spec))
     if line is None or (tiling := choose_tile(line)) is None:
         return False
     uses = spec.kernel[1] * math.ceil(spec.outputs / spec.groups / LANES)
     return relative_cost(line, tiling) + _STACKING_COST / uses < 0.7
 
 
-def _stacked(spec: ConvolutionSpec, frames: int) -> ConvolutionSpec:
-    shape = (frames, spec.input_shape[1] * spec.kernel[0], *spec.input_shape[3:])
+def of_frames(spec: ConvolutionSpec, frames: int, taps: int) -> ConvolutionSpec:
+    """The convolution of that many stacks, each of `taps` frames."""
+    shape = (frames, spec.input_shape[1] * taps, *spec.input_shape[3:])
     window = {key: getattr(spec, key)[1:] for key in ("kernel", "stride", "pad", "dilation")}
     return replace(spec, input_shape=shape, **window)
+
+
+def cut_into_pieces(
+    engine: Engine, spec: ConvolutionSpec, pixels: int, elements: int
+) -> list[tuple[int, Convolution]]:
+    """The first image of each piece, and its convolution. A thread should get about that many
+    output `pixels` of it, and each image takes that many `elements` of working memory.
+    """
+    images, threads = max(1, spec.input_shape[0]), engine.threads
+    fewest, most = (count // elements for count in _PIECE_ELEMENTS)
+    step = max(1, fewest, min(pixels // math.prod(spec.output_shape[2:]), most)) * threads
+    step = math.ceil(images / math.ceil(images / step) / threads) * threads
+    counts = {first: min(step, images - first) for first in range(0, images, step)}
+    ops = {
+        count: engine.prepare(replace(spec, input_shape=(count, *spec.input_shape[1:])))
+        for count in set(counts.values())
+    }
+    return [(first, ops[count]) for first, count in counts.items()]
+
+
+def _stacked(spec: ConvolutionSpec) -> ConvolutionSpec:
+    return of_frames(spec, spec.input_shape[0] * spec.output_shape[2], spec.kernel[0])
 
 
 class _Depth(NamedTuple):
@@ -101,15 +125,8 @@ class StackedFrames(ChannelsLastConvolution):
     @cached_property
     def _pieces(self) -> list[tuple[int, Convolution]]:
         """The first output frame of each, counted through the batch, and its convolution."""
-        spec, depth, threads = self.spec, self._depth, self.engine.threads
-        frames = max(1, spec.input_shape[0] * depth.outputs)
-        fewest, most = (count // (depth.frame * depth.taps) for count in _PIECE_ELEMENTS)
-        wanted = _PIECE_PIXELS // math.prod(spec.output_shape[3:])
-        step = max(1, fewest, min(wanted, most)) * threads
-        step = math.ceil(frames / math.ceil(frames / step) / threads) * threads
-        counts = {first: min(step, frames - first) for first in range(0, frames, step)}
-        ops = {count: self.engine.prepare(_stacked(spec, count)) for count in set(counts.values())}
-        return [(first, ops[count]) for first, count in counts.items()]
+        stack = self._depth.frame * self._depth.taps
+        return cut_into_pieces(self.engine, _stacked(self.spec), _PIECE_PIXELS, stack)
 
     def _slot(self, name: str) -> str:
         """With four axes, the inner convolution stacks frames too."""

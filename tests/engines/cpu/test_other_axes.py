@@ -3,14 +3,29 @@
 import numpy as np
 import pytest
 
-from mpicaffe.engines.cpu import stacked_frames
+from mpicaffe.engines.cpu import stacked_frames, winograd_frames
 from tests.support.nets import engine, make_net
 from tests.support.results import assert_close
 from tests.support.special_values import RELU, check_not_finite, convolution, noise, passes
 from tests.support.threads import threads_even_for_little_work  # noqa: F401
 
 CLIPS = (2, 16, 5, 12, 12)
+EVEN_CLIPS = (2, 16, 6, 12, 12)
 CUBE = "num_output: 32 kernel_size: 3 pad: 1"
+
+
+def assert_engines_agree(text):
+    expected = passes(text, engine("reference"), noise)
+    for on in (engine("tuned"), engine("portable", threads=3)):
+        for found, wanted in zip(passes(text, on, noise), expected, strict=True):
+            for key in wanted:
+                assert_close(found[key], wanted[key], 3e-5, what=key)
+
+
+def sparse(shape):
+    clips = np.zeros(shape)
+    clips[0, :, 2, 3:6, 2:5] = clips[1, :, -1, 7, 7] = 1
+    return clips * noise(shape)
 
 
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
@@ -33,20 +48,11 @@ def test_they_agree_with_the_reference(monkeypatch, is_stacked, shape, options, 
     monkeypatch.setattr(stacked_frames, "_PIECE_ELEMENTS", (1, 1))  # several pieces
     text = convolution(shape, options, kind)
     assert ("stacked" in make_net(text).steps[1].implementation) == is_stacked
-    expected = passes(text, engine("reference"), noise)
-    for on in (engine("tuned"), engine("portable", threads=3)):
-        for found, wanted in zip(passes(text, on, noise), expected, strict=True):
-            for key in wanted:
-                assert_close(found[key], wanted[key], 3e-5, what=key)
+    assert_engines_agree(text)
 
 
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
 def test_black_parts_of_a_clip_stay_black(kind):
-    def sparse(shape):
-        clips = np.zeros(shape)
-        clips[0, :, 1, 3:6, 2:5] = clips[1, :, 4, 7, 7] = 1
-        return clips * noise(shape)
-
     text = convolution(CLIPS, CUBE, kind)
     assert "Winograd" in make_net(text).steps[1].implementation
     found, expected = (passes(text, engine(name), sparse)[0] for name in ("tuned", "reference"))
@@ -56,3 +62,45 @@ def test_black_parts_of_a_clip_stay_black(kind):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_values_that_are_not_finite_pass_as_through_the_reference(value):
     check_not_finite(convolution(CLIPS, CUBE) + RELU, engine("tuned"), value)
+
+
+@pytest.fixture
+def pairs_even_for_little_work(monkeypatch):
+    monkeypatch.setattr(winograd_frames, "_FEWEST_CHANNELS", 1)
+    monkeypatch.setattr(winograd_frames, "_FEWEST_VOXELS", 1)
+    monkeypatch.setattr(stacked_frames, "_PIECE_ELEMENTS", (1, 1))
+
+
+@pytest.mark.usefixtures("pairs_even_for_little_work")
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        (EVEN_CLIPS, CUBE),
+        ((3, 5, 2, 3, 3), "num_output: 7 kernel_size: 3 pad: 1 bias_term: false"),
+        ((2, 6, 9, 5, 4), "num_output: 4 group: 2 kernel_size: [3, 2, 3] stride: [1, 2, 1]"),
+        ((1, 3, 2, 4, 4), "num_output: 3 kernel_size: 3 pad: [4, 0, 1]"),
+    ],
+)
+def test_pairs_of_frames_agree_with_the_reference(shape, options):
+    text = convolution(shape, options) + RELU
+    assert "pairs" in make_net(text).steps[1].implementation
+    assert_engines_agree(text)
+
+
+@pytest.mark.usefixtures("pairs_even_for_little_work")
+@pytest.mark.parametrize("taps", [3, 2])
+def test_pairs_of_frames_keep_zeros_even_with_masked_filters(taps):
+    def mask(blobs):
+        blobs["y/0"].data[:, :, taps:] = 0
+
+    found, expected = (
+        passes(convolution(EVEN_CLIPS, CUBE), engine(name), sparse, edit=mask)[0]
+        for name in ("tuned", "reference")
+    )
+    np.testing.assert_array_equal(found["y"] == 0, expected["y"] == 0)
+
+
+@pytest.mark.usefixtures("pairs_even_for_little_work")
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_values_that_are_not_finite_pass_through_pairs_of_frames(value):
+    check_not_finite(convolution(EVEN_CLIPS, CUBE) + RELU, engine("tuned"), value)
