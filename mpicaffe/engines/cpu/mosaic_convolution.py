@@ -6,7 +6,6 @@ they are, Winograd's tiles run on across them. The outputs that straddle two are
 """
 
 import functools
-import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,10 +13,11 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.rearranging import Rearrangement, offsets
-from mpicaffe.engines.cpu.scratch import scratch
+from mpicaffe.engines.cpu.rearranging import Rearrangement, offsets, room
 from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
+
+_X, _Y = range(2)  # the two sides of a convolution
 
 
 def mosaic_spec(spec: ConvolutionSpec) -> ConvolutionSpec | None:
@@ -35,10 +35,10 @@ class MosaicConvolution(ChannelsLastConvolution):
         return f"{self._plain.name} on sub-grids"
 
     def forward(self, x: ndarray, weights: ndarray, bias: ndarray | None, y: ndarray) -> None:
-        inputs, outputs = self._room("x", 0), self._room("y", 1)
-        self._spread[0](x, inputs)
+        inputs, outputs = self._room("x", _X), self._room("y", _Y)
+        self._spread[_X](x, inputs)
         self._plain.forward(inputs, weights, bias, outputs)
-        self._collect[1](outputs, y)
+        self._collect[_Y](outputs, y)
 
     def backward(
         self,
@@ -48,14 +48,14 @@ class MosaicConvolution(ChannelsLastConvolution):
         dx: ndarray | None,
         dweights: ndarray | None,
     ) -> None:
-        inputs, outputs = self._room("x", 0), self._room("y", 1)
+        inputs, outputs = self._room("x", _X), self._room("y", _Y)
         if dweights is not None:
-            self._spread[0](x, inputs)
-        self._spread[1](dy, outputs)
-        gradient = None if dx is None else self._room("dx", 0)
+            self._spread[_X](x, inputs)
+        self._spread[_Y](dy, outputs)
+        gradient = None if dx is None else self._room("dx", _X)
         self._plain.backward(inputs, weights, outputs, gradient, dweights)
         if dx is not None and gradient is not None:
-            self._collect[0](gradient, dx)
+            self._collect[_X](gradient, dx)
 
     @cached_property
     def _plain(self) -> Convolution:
@@ -64,18 +64,17 @@ class MosaicConvolution(ChannelsLastConvolution):
         return self.engine.prepare(spec)
 
     def _room(self, slot: str, side: int) -> ndarray:
-        shape = _shapes(self._plain.spec)[side]
-        memory = scratch(f"mosaic {slot}", math.prod(shape), self.engine.dtype)
-        return self.layout.view(memory, shape)
+        return room(slot, _shapes(self._plain.spec)[side], self.engine.dtype)
 
     @cached_property
     def _spread(self) -> list[Rearrangement]:
-        """Into the mosaic: the inputs, and the outputs."""
+        """For each side, into the mosaic."""
         sides = zip(_shapes(self.spec), zip(*_axes(self.spec), strict=True), strict=True)
         return [self._gather(shape, tables) for shape, tables in sides]
 
     @cached_property
     def _collect(self) -> list[Rearrangement]:
+        """And out of it."""
         sides = zip(_shapes(self.spec), zip(*_axes(self.spec), strict=True), strict=True)
         return [
             self._gather(mosaic, tuple(map(_inverse, tables, shape[2:])))

@@ -1,5 +1,6 @@
 """Moving the pixels of channels-last images to other places, by a table for each axis."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,18 @@ from numpy import ndarray
 
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
+from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, splat, store
-from mpicaffe.engines.layout import flat
+from mpicaffe.engines.layout import Layout, Shape, flat
 
 NOWHERE = -(1 << 40)  # an offset that stays negative whatever others are added to it
 
 Offsets = tuple[ndarray, ndarray]  # along one axis: of the source's pixels, and of their places
+
+
+def room(slot: str, shape: Shape, dtype: np.dtype) -> ndarray:
+    """Scratch memory for rearranged images."""
+    return Layout.CHANNELS_LAST.view(scratch(f"rearranged {slot}", math.prod(shape), dtype), shape)
 
 
 def offsets(indices: ndarray, size: int, stride: int) -> ndarray:

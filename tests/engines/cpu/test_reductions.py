@@ -1,11 +1,14 @@
 """Convolutions that are turned into plain ones, against the reference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mpicaffe.engines.cpu.mosaic_convolution import MosaicConvolution, mosaic_spec
+from mpicaffe.engines.cpu.phase_convolution import PhaseConvolution, phase_spec
 from mpicaffe.engines.operations import ConvolutionSpec
 from tests.support.convolutions import assert_agrees, pairs
 from tests.support.nets import engine, make_net
@@ -27,10 +30,26 @@ def test_neighbouring_sub_grids_share_their_padding():
     assert mosaic_spec(spec).output_shape[2:] == (41 + 11, 33 + 1)
 
 
+@settings(max_examples=60)
+@given(pairs(1, 14), pairs(1, 7), pairs(1, 4), pairs(0, 5), st.integers(1, 2), st.booleans())
+def test_phases_of_any_geometry_agree(image, kernel, stride, pad, groups, transposed):
+    spec = ConvolutionSpec((2, 6, *image), 10, groups, kernel, stride, pad, (1, 1), not transposed)
+    spec = replace(spec, transposed=transposed)
+    assume(min(spec.output_shape) > 0 and phase_spec(spec))
+    assert_agrees(PhaseConvolution, spec)
+
+
+def transposed(shape, options):
+    return convolution(shape, options, "Deconvolution")
+
+
+STRIDED = "num_output: 32 kernel_size: 11 stride: 4 pad: 2"
 DILATED = "num_output: 32 kernel_size: 3 pad: 2 dilation: 2"
 CHOSEN = {
     "dilated": ("on sub-grids", convolution((3, 32, 15, 15), DILATED)),
-    "dilated_transposed": ("on sub-grids", convolution((3, 32, 15, 15), DILATED, "Deconvolution")),
+    "dilated_transposed": ("on sub-grids", transposed((3, 32, 15, 15), DILATED)),
+    "strided": ("by phase", convolution((3, 4, 67, 67), STRIDED)),
+    "strided_transposed": ("by phase", transposed((3, 32, 14, 14), STRIDED.replace("32", "4"))),
 }
 
 
