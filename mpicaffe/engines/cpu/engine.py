@@ -32,7 +32,7 @@ from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
 from mpicaffe.engines.cpu.multiplier_convolution import MultiplierConvolution, has_multiplier
 from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution, suits_onednn
 from mpicaffe.engines.cpu.reductions import choose_reduction
-from mpicaffe.engines.cpu.stacked_frames import StackedFrames, pays_to_stack_rows
+from mpicaffe.engines.cpu.stacked_frames import StackedFrames, of_frames, pays_to_stack_rows
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2, HAS_AVX512
 from mpicaffe.engines.cpu.winograd_choice import choose_tile
 from mpicaffe.engines.cpu.winograd_convolution import (
@@ -92,9 +92,7 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
             return MergedAxes(spec, engine)
         if engine.dtype == np.float32 and pays_to_pair_frames(spec):
             return PairedFrames(spec, engine)
-        # Stacking pays only where it leads to a faster algorithm, and a stride rules those out.
-        is_strided = len(spec.kernel) == 3 and spec.groups == 1 and max(spec.stride[1:]) > 1
-        is_direct = is_strided and engine.has_microkernel
+        is_direct = engine.has_microkernel and _gains_nothing_from_stacking(spec)
         return (DirectConvolution if is_direct else StackedFrames)(spec, engine)
     if has_narrow_groups(spec):
         return GroupedConvolution(spec, engine)
@@ -112,6 +110,14 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
     if engine.has_onednn and suits_onednn(spec):
         return OneDnnConvolution(spec, engine)
     return DirectConvolution(spec, engine)
+
+
+def _gains_nothing_from_stacking(spec: operations.ConvolutionSpec) -> bool:
+    """It pays only where it leads to a faster algorithm, which small strided filters lack."""
+    if len(spec.kernel) != 3 or spec.groups > 1 or max(spec.stride[1:]) == 1:
+        return False
+    frames = spec.input_shape[0] * spec.output_shape[2]
+    return choose_reduction(of_frames(spec, frames, spec.kernel[0])) is None
 
 
 def _in_float32(spec: object, engine: Engine) -> bool:

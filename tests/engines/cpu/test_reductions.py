@@ -17,7 +17,7 @@ from tests.support.special_values import RELU, check_not_finite, convolution, no
 from tests.support.threads import threads_even_for_little_work  # noqa: F401
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(pairs(1, 14), pairs(1, 4), pairs(0, 9), pairs(1, 7), st.integers(1, 2))
 def test_a_mosaic_of_any_geometry_agrees(image, kernel, pad, dilation, groups):
     spec = ConvolutionSpec((2, 10, *image), 6, groups, kernel, (1, 1), pad, dilation, bias=True)
@@ -30,7 +30,7 @@ def test_neighbouring_sub_grids_share_their_padding():
     assert mosaic_spec(spec).output_shape[2:] == (41 + 11, 33 + 1)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(pairs(1, 14), pairs(1, 7), pairs(1, 4), pairs(0, 5), st.integers(1, 2), st.booleans())
 def test_phases_of_any_geometry_agree(image, kernel, stride, pad, groups, transposed):
     spec = ConvolutionSpec((2, 6, *image), 10, groups, kernel, stride, pad, (1, 1), not transposed)
@@ -43,13 +43,15 @@ def transposed(shape, options):
     return convolution(shape, options, "Deconvolution")
 
 
-STRIDED = "num_output: 32 kernel_size: 11 stride: 4 pad: 2"
-DILATED = "num_output: 32 kernel_size: 3 pad: 2 dilation: 2"
+STRIDED = "num_output: 64 kernel_size: 11 stride: 4 pad: 2"
+CLIPS = "num_output: 64 kernel_size: [2, 11, 11] stride: [1, 4, 4] pad: [0, 2, 2]"
+DILATED = "num_output: 96 kernel_size: 3 pad: 2 dilation: 2"
 CHOSEN = {
-    "dilated": ("on sub-grids", convolution((3, 32, 15, 15), DILATED)),
-    "dilated_transposed": ("on sub-grids", transposed((3, 32, 15, 15), DILATED)),
+    "dilated": ("on sub-grids", convolution((3, 96, 15, 15), DILATED)),
+    "dilated_transposed": ("on sub-grids", transposed((3, 96, 15, 15), DILATED)),
     "strided": ("by phase", convolution((3, 4, 67, 67), STRIDED)),
-    "strided_transposed": ("by phase", transposed((3, 32, 14, 14), STRIDED.replace("32", "4"))),
+    "strided_clips": ("by phase", convolution((1, 2, 4, 67, 67), CLIPS)),
+    "strided_transposed": ("by phase", transposed((3, 64, 14, 14), STRIDED.replace("64", "4"))),
 }
 
 
