@@ -62,6 +62,7 @@ class ConvolutionReLUPooling(ConvolutionReLU):
             form, (unpooled,) = top[0].format, self.temporaries
             dy = top[0].grads.modify(*form)
             cast(ReLU, self.nodes[1].layer).op.backward(top[0].values.read(*form), dy, dy)
+            top[0].values.release()  # which makes room for the larger gradient
             self._pooling.backward(top, [True], [unpooled])
             self._layer.differentiate(self._op, unpooled, bottom[0], self.head.propagate_down[0])
 

@@ -5,7 +5,7 @@ import numpy as np
 from mpicaffe.core.loan import Loan
 from mpicaffe.core.storage import Storage
 
-# Passes for which a wish is granted in advance. Replays then add less than 2% to the time.
+# Passes for which a blob is kept after a read. Replays then add less than 2% to the time.
 PATIENCE = 64
 
 

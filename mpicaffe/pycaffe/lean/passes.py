@@ -113,8 +113,8 @@ class LeanPasses(Passes):
         self._forget_earlier_passes(trains=True)
 
     def forward_step(self, step: Step) -> None:
-        is_routine = self._step is step and self._ran.get(step.head) is step
-        if not is_routine or step in self.plans.recorded or step.routine.needs_reshape:
+        is_as_before = self._step is step and self._ran.get(step.head) is step
+        if not is_as_before or step in self.plans.recorded or step.routine.needs_reshape:
             super().forward_step(step)
             return
         with self._trace.span("forward", step.head.name):
@@ -154,7 +154,7 @@ class LeanPasses(Passes):
         """Records around each step that the caller runs."""
         plans = self.plans
         may_forget = not self._needs_last_pass
-        # Without backward they cost nothing, and spare the new recording most of its work.
+        # Holding on to these lets the new recording reuse their mementos of still weights.
         earlier = [] if trains else list(self._recordings)
         for step in plans.training if trains else plans.forward[recording.by_hand]:
             self._step = step
@@ -219,10 +219,10 @@ class LeanPasses(Passes):
         recordings, self._recordings, wanted = self._recordings, [], set(self._pooled)
         self._unpool(wanted)
         cast(Arena, self.net.pool).shrink()
-        for recording in recordings:
-            steps = self._full_forward(recording.by_hand)
-            self._replay(recording, steps, wanted, backward=recording.has_backward)
-        del recordings
+        while recordings:
+            steps = self._full_forward(recordings[0].by_hand)
+            self._replay(recordings[0], steps, wanted, backward=recordings[0].has_backward)
+            del recordings[0]  # which frees its copies
         self._copies.shrink()
 
     def _replay(
