@@ -53,6 +53,8 @@ def kept(
     `weights`, and its own `shape`. A new `version` replaces the result of the last one.
     Nothing is kept at the first request, which spares a single pass the memory.
     """
+    if not _shelves:  # as in most training, where even asking for the address would count
+        return None
     address = weights.ctypes.data
     place = bisect.bisect(_shelves, address, key=_start)
     for start, stop, reference in _shelves[place - 1 : place]:

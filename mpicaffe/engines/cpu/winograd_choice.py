@@ -22,7 +22,8 @@ _BLOCK_COST = 8  # in place of WEIGHT_COST
 _DIRECT_COST = 24  # the same for each tap of a direct convolution
 
 _FEW_TILES = 32
-_HUGE_WEIGHTS = 1 << 26  # transformed elements
+# In transformed elements: weights that stay in cache anyway, and that would take too much memory.
+_SMALL_WEIGHTS, _HUGE_WEIGHTS = 1 << 18, 1 << 26
 
 
 def choose_tile(spec: ConvolutionSpec) -> Tiling | None:
@@ -56,8 +57,9 @@ def _count_tiles(spec: ConvolutionSpec, tiling: Tiling) -> int:
 def works_in_blocks(spec: ConvolutionSpec, tiling: Tiling) -> bool:
     """Whether to transform the weights a block at a time, and all tiles at once."""
     inputs, outputs = spec.weight_shape[1], spec.outputs // spec.groups
-    is_huge = tiling.planes * inputs * outputs > _HUGE_WEIGHTS
-    return _count_tiles(spec, tiling) <= (min(inputs, outputs) // 2 if is_huge else _FEW_TILES)
+    size = tiling.planes * inputs * outputs
+    most = min(inputs, outputs) // 2 if size > _HUGE_WEIGHTS else _FEW_TILES
+    return size > _SMALL_WEIGHTS and _count_tiles(spec, tiling) <= most
 
 
 def _candidates(spec: ConvolutionSpec) -> Iterator[Tiling]:

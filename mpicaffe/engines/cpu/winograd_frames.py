@@ -15,6 +15,7 @@ from numpy import ndarray
 
 from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.derived import derived
+from mpicaffe.engines.cpu.grouped_convolution import has_narrow_groups
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, fma, lane_sum, load, rectify, splat
@@ -37,6 +38,8 @@ _PIECE_PIXELS = 3072  # of each term, for each thread
 def pays_to_pair_frames(spec: ConvolutionSpec) -> bool:
     if len(spec.kernel) != 3 or (spec.kernel[0], spec.stride[0], spec.dilation[0]) != (3, 1, 1):
         return False
+    if has_narrow_groups(of_frames(spec, 1, 1)):  # stacked, they would lose their own kernel
+        return not spec.transposed
     images, outputs, frames, *image = spec.output_shape
     is_wide = min(spec.weight_shape[1], outputs // spec.groups) >= _FEWEST_CHANNELS
     is_large = images * frames * math.prod(image) >= _FEWEST_VOXELS

@@ -39,7 +39,7 @@ def sparse(shape):
         (False, (2, 5, 6, 1, 4), "num_output: 4 kernel_size: [3, 1, 2]"),
         (True, (2, 5, 6, 3, 4), "num_output: 4 kernel_size: [3, 1, 2]"),
         (True, CLIPS, CUBE),
-        (True, (3, 6, 7, 5, 4), "num_output: 6 group: 6 kernel_size: 3 pad: [4, 1, 1]"),
+        (True, (3, 6, 7, 5, 4), "num_output: 6 group: 6 kernel_size: [2, 3, 3] pad: [3, 1, 1]"),
         (True, (2, 4, 9, 5, 6), "num_output: 6 group: 2 kernel_size: 2 stride: 3 dilation: 2"),
         (True, (2, 3, 4, 3, 4, 5), "num_output: 5 kernel_size: 2 pad: 1 bias_term: false"),
     ],
@@ -76,6 +76,7 @@ def pairs_even_for_little_work(monkeypatch):
     ("shape", "options"),
     [
         (EVEN_CLIPS, CUBE),
+        (CLIPS, "num_output: 16 group: 16 kernel_size: 3 pad: 1"),
         ((3, 5, 2, 3, 3), "num_output: 7 kernel_size: 3 pad: 1 bias_term: false"),
         ((2, 6, 9, 5, 4), "num_output: 4 group: 2 kernel_size: [3, 2, 3] stride: [1, 2, 1]"),
         ((1, 3, 2, 4, 4), "num_output: 3 kernel_size: 3 pad: [4, 0, 1]"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mpicaffe.engines.cpu import winograd_choice, winograd_transforms
+from mpicaffe.engines.cpu import winograd_choice, winograd_passes, winograd_transforms
 from mpicaffe.engines.operations import ConvolutionSpec
 from mpicaffe.engines.shelves import Shelf
 from tests.support.nets import engine, make_net
@@ -56,6 +56,12 @@ def test_it_agrees_with_the_reference_and_keeps_its_zeros(algorithm, shape, opti
 
 
 @FILTERS
+def test_it_agrees_with_its_weights_in_blocks(monkeypatch, algorithm, shape, options):
+    monkeypatch.setattr(winograd_passes, "works_in_blocks", lambda *_: True)
+    assert_agrees(convolution(shape, f"num_output: 112 {options}"), noise, engine(threads=2))
+
+
+@FILTERS
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_values_that_are_not_finite_pass_as_through_the_reference(algorithm, shape, options, value):
     check_not_finite(convolution(shape, f"num_output: 64 {options}") + RELU, engine(), value)
@@ -72,16 +78,15 @@ def test_each_algorithms_matrices_make_a_correlation(pair):
     assert_close(found, np.correlate(tile, weights), 1e-5)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 6])
 @pytest.mark.parametrize(
     ("in_blocks", "shape", "outputs"),
     [(True, (1, 270, 11, 12), 400), (True, (3, 400, 8, 8), 270), (False, (9, 270, 8, 8), 400)],
 )
-def test_threads_share_out_the_channels_if_tiles_are_few(in_blocks, shape, outputs, threads):
+def test_threads_share_out_the_channels_if_tiles_are_few(in_blocks, shape, outputs):
     text = convolution(shape, f"num_output: {outputs} kernel_size: 3 pad: 1 group: 2")
-    plan = make_net(text, threads=threads).nodes[1].layer.op._backward
-    assert (plan.blocks > 0, plan.groups[0][2].slices > 1) == (in_blocks, threads > 1)
-    assert_agrees(text, noise, engine(threads=threads))
+    plan = make_net(text, threads=4).nodes[1].layer.op._backward
+    assert (plan.blocks > 0, plan.groups[0][2].slices > 1) == (in_blocks, True)
+    assert_agrees(text, noise, engine(), engine(threads=4))
 
 
 @pytest.mark.parametrize("images", [1, 5])
