@@ -34,6 +34,8 @@ class LeanPasses(Passes):
         super().__init__(net)
         self.plans, self.demand = LeanPlans(net, self._parts), Demand()
         self._blobs = list(dict.fromkeys(self._tops))
+        replayed = (step for step in net.steps if step not in self.plans.recorded)
+        self._weighted = dict.fromkeys(n.layer for s in replayed for n in s.nodes if n.layer.blobs)
         self._is_solvers, self._copies = is_solvers, Arena(net.context.engine)
         # A user's layer may look at any blob, and find there what the pass before has left.
         first = next((index for index, node in enumerate(net.nodes) if node.bottom), 0)
@@ -152,17 +154,17 @@ class LeanPasses(Passes):
 
     def _lean_forward(self, recording: Recording, trains: bool) -> Iterator[Step]:
         """Records around each step that the caller runs."""
-        plans = self.plans
-        may_forget = not self._needs_last_pass
-        # Holding on to these lets the new recording reuse their mementos of still weights.
-        earlier = [] if trains else list(self._recordings)
+        plans, has_begun = self.plans, False
         for step in plans.training if trains else plans.forward[recording.by_hand]:
             self._step = step
-            if may_forget and step.reads:
+            if self._needs_last_pass:  # a user's layer may also change a later layer's weights
+                recording.keep_weights(n.layer for n in step.nodes if n.layer in self._weighted)
+            elif step.reads and not has_begun:
+                has_begun = True
+                if trains:  # their copies make room; without backward, their mementos serve again
+                    self._forget_earlier_passes(trains)
+                recording.keep_weights(self._weighted)
                 self._forget_earlier_passes(trains)
-                may_forget = False
-            if step not in plans.recorded:
-                recording.keep_weights(step)
             yield step
             if not self._recordings:  # its layer has asked for a blob
                 self._step = None
@@ -171,7 +173,6 @@ class LeanPasses(Passes):
             if step in plans.recorded:
                 recording.keep_values(step)
             recording.forward_stop = _stop(step)
-        del earlier
 
     @contextmanager
     def _stepping(self) -> Iterator[None]:

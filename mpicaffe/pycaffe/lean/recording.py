@@ -32,12 +32,9 @@ class Recording:
         self._values: dict[Step, dict[Blob, Memento]] = {}
         self._grads: dict[Step | None, dict[Blob, Memento]] = {}  # None: before backward
 
-    def keep_weights(self, step: Step) -> None:
-        for node in step.nodes:
-            if blobs := node.layer.blobs:
-                self._weights[node.layer] = [
-                    (blob.shape, blob.values.remember(self._pool)) for blob in blobs
-                ]
+    def keep_weights(self, layers: Iterable[Layer]) -> None:
+        for layer in layers:
+            self._weights[layer] = [(b.shape, b.values.remember(self._pool)) for b in layer.blobs]
 
     def keep_values(self, step: Step) -> None:
         # A user's layer may write to its bottoms too.
