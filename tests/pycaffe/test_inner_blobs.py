@@ -317,7 +317,8 @@ for is_lean in (True, False):
     seen.append([array.copy() for blob in blobs for array in (blob.data, blob.diff)])
     solver.step(1)
     seen[-1].append(solver.net.params["c"][0].data)
-print("same", all(np.array_equal(*pair) for pair in zip(*seen)))
+with open(f"same{caffe.solver_rank()}", "w") as file:
+    file.write(str(all(np.array_equal(*pair) for pair in zip(*seen))))
 """
 
 
@@ -331,7 +332,8 @@ def test_one_rank_may_read_blobs_whose_passes_needed_all_ranks():
         + layer("SoftmaxWithLoss", "y label", "loss", "loss_param { ignore_label: 0 }")
     )
     Path("script.py").write_text(RANK_SCRIPT)
-    assert run("run", "script.py", ranks=2).count("same True") == 2
+    run("run", "script.py", ranks=2)
+    assert Path("same0").read_text() == Path("same1").read_text() == "True"
 
 
 @pytest.mark.parametrize(("batch", "is_lean"), [(1, False), (200, True)])
