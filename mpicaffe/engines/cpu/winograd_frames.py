@@ -25,9 +25,9 @@ from mpicaffe.engines.layout import Layout, Shape, flat
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 
 # A row for each of the four terms, and a column for each frame.
-_INPUTS = np.float32([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
-_WEIGHTS = np.float32([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-_OUTPUTS = np.float32([[1, 0], [1, 1], [1, -1], [0, -1]])
+_INPUTS = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]], np.float32)
+_WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
+_OUTPUTS = np.array([[1, 0], [1, 1], [1, -1], [0, -1]], np.float32)
 _BIASED = 1  # the term that is added to both outputs
 
 _FEWEST_CHANNELS = 32
