@@ -154,6 +154,10 @@ class Layer:
 
     def parameter(self, index: int) -> np.ndarray:
         blob = self.blobs[index]
+        if self.statistic_count and self.is_statistic(index):
+            # It is about to change, and may be borrowed from a net in which it stands still.
+            blob.values.forget_derived()
+            return blob.values.read().reshape(blob.shape)
         return blob.values.read_weights().reshape(blob.shape)
 
     def parameter_gradient(self, index: int) -> AbstractContextManager[np.ndarray]:
