@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mpicaffe as caffe
+from mpicaffe.engines.shelves import Shelf
 from mpicaffe.pycaffe import settings as script_settings
 from mpicaffe.pycaffe.lean import demand, plans
 from mpicaffe.pycaffe.lean.passes import LeanPasses
@@ -453,3 +454,30 @@ def test_a_blob_outlives_its_net_which_is_freed_with_it():
         assert core() is None
     finally:
         gc.enable()
+
+
+def test_statistics_that_a_borrower_measures_reach_the_folded_weights():
+    net, plain = make_deploy(), make_deploy()
+    Path("measuring.prototxt").write_text(DEPLOY.replace(FROZEN, ""))
+    measuring = caffe.Net("measuring.prototxt", caffe.TRAIN)
+    measuring.share_with(net)
+    for _ in range(3):
+        net.forward()
+    measuring.forward(x=net.blobs["x"].data)
+    plain.forward()
+    assert_same([net.blobs["sum"].data], [plain.blobs["sum"].data])  # as before the measurement
+    net.save("measured.caffemodel")
+    plain.copy_from("measured.caffemodel")
+    assert_same(net.forward().values(), plain.forward().values())
+
+
+def test_nets_that_borrow_weights_leave_no_folded_copies_behind():
+    net, used = make_deploy(), []
+    for _ in range(2):
+        borrower = make_deploy()
+        borrower.share_with(net)
+        for _ in range(3):
+            borrower.forward()
+        gc.collect()
+        used.append(Shelf.used_bytes)
+    assert used[0] == used[1] > 0

@@ -34,7 +34,6 @@ class ChannelMap:
         self._channels, self._dtype = convolution.blobs[0].shape[0], convolution.engine.dtype
         self.learns = any(term.is_learned for term in self._terms)
         self.learns_factors = any(term.is_learned and term.multiplies for term in self._terms)
-        self.version = 0  # counts the changes
         self._made_from: list[bytes] = []
 
     def refresh(self) -> None:
@@ -59,7 +58,7 @@ class ChannelMap:
             else:
                 shifts = shifts + operand
         self.factors, self.shifts = factors.astype(self._dtype), shifts.astype(self._dtype)
-        self._made_from, self.version = found, self.version + 1
+        self._made_from = found
 
     def learn(self, dfactors: np.ndarray, dshifts: np.ndarray) -> None:
         """Add to the parameters' gradients. `dfactors` counts only if it `learns_factors`."""

@@ -50,7 +50,7 @@ class FoldedConvolution(Fusion):
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._layer, self._relu = cast(Convolution, nodes[0].layer), is_relu(nodes[-1])
         others = [node.layer for node in nodes[1 : len(nodes) - self._relu]]
-        self._map, self._how = ChannelMap(self._layer, others), object()
+        self._map = ChannelMap(self._layer, others)
         self._layers = [node.layer for node in nodes]
         self._stamps: list[object] = []
         self._kept: Callable[[], np.ndarray | None] = lambda: None
@@ -109,7 +109,8 @@ class FoldedConvolution(Fusion):
         def fold(out: np.ndarray) -> None:
             np.multiply(_rows(weights), factors[:, None], out=_rows(out))
 
-        folded = kept(weights, self._how, weights.shape, fold, self._map.version)
+        # By name, so that nets which borrow the weights do not each leave a copy behind.
+        folded = kept(weights, ("folded", self.head.name), weights.shape, fold, factors.tobytes())
         self._stamps = []
         if folded is None:
             fold(folded := np.empty_like(weights))
