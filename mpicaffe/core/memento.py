@@ -1,13 +1,11 @@
 """A storage's values as they were at one moment."""
 
-from typing import TYPE_CHECKING
+import weakref
 
 import numpy as np
 
 from mpicaffe.core.pool import Pool
-
-if TYPE_CHECKING:
-    from mpicaffe.core.storage import Storage
+from mpicaffe.core.storage import Storage
 
 _LEAST_POOLED = 1 << 16  # bytes; a larger array from NumPy would take fresh pages from the system
 
@@ -18,7 +16,7 @@ class Memento:
     _values: np.ndarray | None = None  # once it is detached, unless they are all zero
     _memory: np.ndarray | None = None  # from the pool
 
-    def __init__(self, storage: "Storage", pool: Pool) -> None:
+    def __init__(self, storage: Storage, pool: Pool) -> None:
         self.shape, self._pool = storage.shape, pool
         self._storage: Storage | None = storage
 
@@ -40,13 +38,13 @@ class Memento:
             self._values = self._layout.view(self._memory, self.shape)
             self._values[...] = values
 
-    def lend(self, target: "Storage") -> None:
+    def lend(self, target: Storage) -> None:
         """Have a storage of their shape show C-order values, which nobody may change there."""
         values = self._storage.read() if self._storage else self._values
         if values is not None:
             target.live_in(values.reshape(-1))
 
-    def restore(self, target: "Storage") -> None:
+    def restore(self, target: Storage) -> None:
         """Copy the values to a storage of their shape."""
         if self._storage:
             target.write()[...] = self._storage.read()
@@ -54,3 +52,15 @@ class Memento:
             target.clear()
         else:
             target.write(self._layout)[...] = self._values
+
+
+def remember(storage: Storage, pool: Pool) -> Memento:
+    """The present values. A parameter that stands still is copied only if it changes."""
+    memento: Memento | None = storage.memento() if storage.memento else None
+    if not memento:
+        memento = Memento(storage, pool)
+        if storage.stands_still:
+            storage.memento = weakref.ref(memento)
+        else:
+            memento.detach()
+    return memento

@@ -4,11 +4,11 @@ import math
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 
 from mpicaffe.core.loan import Loan
-from mpicaffe.core.memento import Memento
 from mpicaffe.core.pool import Pool
 from mpicaffe.engines.base import Engine
 from mpicaffe.engines.layout import Format, Layout, Shape, layouts_coincide
@@ -32,7 +32,7 @@ class Storage:
         self.may_change = True  # without a call to `write`. Only a parameter's space denies it.
         self._shelf: Shelf | None = None
         self.stamp: object = None  # from `read_weights` on, one object while the values stand still
-        self._memento: weakref.ref[Memento] | None = None  # one that has no copy yet
+        self.memento: weakref.ref[Any] | None = None  # a `Memento` that has no copy yet
         self._loan: Loan | None = None  # of a parameter's array
         self._engine = engine
         self._keys = self._plain_keys()
@@ -48,6 +48,11 @@ class Storage:
     @property
     def is_disposable(self) -> bool:
         return self.pool is not None and not self.exposed
+
+    @property
+    def stands_still(self) -> bool:
+        """Whether any change will be announced."""
+        return not self.may_change and self._loan is not None and not self._loan.is_held
 
     @property
     def is_mirrored(self) -> bool:
@@ -110,21 +115,10 @@ class Storage:
     def forget_derived(self) -> None:
         """Before the values change: drop what operations have derived from them."""
         self._shelf = self.stamp = None
-        if self._memento:
-            memento, self._memento = self._memento(), None
+        if self.memento:
+            memento, self.memento = self.memento(), None
             if memento:
                 memento.detach()
-
-    def remember(self, pool: Pool) -> Memento:
-        """The present values. A parameter that stands still is copied only if it changes."""
-        if self._memento and (memento := self._memento()):
-            return memento
-        memento = Memento(self, pool)
-        if self._stands_still:
-            self._memento = weakref.ref(memento)
-        else:
-            memento.detach()
-        return memento
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:
@@ -179,14 +173,14 @@ class Storage:
     def read_weights(self) -> np.ndarray:
         """`read` for a parameter. While it stands still, operations keep what they derive."""
         array = self.read()
-        if not self._shelf and self._stands_still:
+        if not self._shelf and self.stands_still:
             self._shelf, self.stamp = Shelf(array), object()
         return array
 
     def write(self, layout: Layout = Layout.C_ORDER, dtype: np.dtype | None = None) -> np.ndarray:
         """An array whose every element the caller will set."""
         key = self._keys[layout] if dtype is None else self._key(layout, dtype)
-        if self._shelf or self._memento:
+        if self._shelf or self.memento:
             self.forget_derived()
         self._current = [key]
         return self._arrays[key] if key in self._arrays else self._array(key)
@@ -208,13 +202,8 @@ class Storage:
 
     def publish(self) -> None:
         """Bring a user's array up to date, and take what they write to it as the values."""
-        if self.exposed and not (self._shelf or self._memento):  # else the user has let go of it
+        if self.exposed and not (self._shelf or self.memento):  # else the user has let go of it
             self.modify()
-
-    @property
-    def _stands_still(self) -> bool:
-        """Whether any change will be announced."""
-        return not self.may_change and self._loan is not None and not self._loan.is_held
 
     @contextmanager
     def _adding_later(self, shape: Shape) -> Iterator[np.ndarray]:

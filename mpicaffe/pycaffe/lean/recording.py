@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 
 from mpicaffe.core.blob import Blob
-from mpicaffe.core.memento import Memento
+from mpicaffe.core.memento import Memento, remember
 from mpicaffe.core.pool import Pool
 from mpicaffe.core.storage import Storage
 from mpicaffe.engines.layout import Shape
@@ -34,15 +34,15 @@ class Recording:
 
     def keep_weights(self, layers: Iterable[Layer]) -> None:
         for layer in layers:
-            self._weights[layer] = [(b.shape, b.values.remember(self._pool)) for b in layer.blobs]
+            self._weights[layer] = [(b.shape, remember(b.values, self._pool)) for b in layer.blobs]
 
     def keep_values(self, step: Step) -> None:
         # A user's layer may write to its bottoms too.
         blobs = step.writes if step.head.layer.is_built_in else {*step.writes, *step.reads}
-        self._values[step] = {blob: blob.values.remember(self._pool) for blob in blobs}
+        self._values[step] = {blob: remember(blob.values, self._pool) for blob in blobs}
 
     def keep_grads(self, step: Step | None, blobs: Iterable[Blob]) -> None:
-        self._grads[step] = {blob: blob.grads.remember(self._pool) for blob in blobs}
+        self._grads[step] = {blob: remember(blob.grads, self._pool) for blob in blobs}
 
     def restore_values(self, step: Step) -> None:
         for blob, memento in self._values[step].items():
