@@ -50,6 +50,11 @@ class Storage:
         return self.pool is not None and not self.exposed
 
     @property
+    def is_held(self) -> bool:
+        """Whether a user has a parameter's array, or any view of it."""
+        return self._loan is not None and self._loan.is_held
+
+    @property
     def stands_still(self) -> bool:
         """Whether any change will be announced."""
         return not self.may_change and self._loan is not None and not self._loan.is_held

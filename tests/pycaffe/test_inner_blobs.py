@@ -349,6 +349,17 @@ def test_blobs_share_memory_if_that_saves_more_than_the_weights_take(batch, is_l
     assert solver.net._core.blobs["h"].values.is_cleared == is_lean
 
 
+def test_a_net_keeps_its_blobs_while_the_script_holds_weights_that_outweigh_them(monkeypatch):
+    monkeypatch.setattr(LeanPlans, "saves_memory", SAVES_MEMORY)
+    text = inputs(x=(1, 20)) + learned("InnerProduct", "x", "h", 30)
+    Path("deploy.prototxt").write_text(text + learned("InnerProduct", "h", "y", 2))
+    net, held = caffe.Net("deploy.prototxt", caffe.TEST), []
+    for holds in (False, True, False):
+        held[:] = [net.params["h"][0].data] * holds
+        net.forward()
+        assert net._core.blobs["h"].values.is_cleared != holds
+
+
 def test_diffs_outlast_the_last_forward_pass_of_solve():
     lean, full = (make_solver(options="max_iter: 2 display: 1") for _ in range(2))
     keeping_all(full.net)

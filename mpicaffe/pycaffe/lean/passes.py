@@ -41,6 +41,7 @@ class LeanPasses(Passes):
         first = next((index for index, node in enumerate(net.nodes) if node.bottom), 0)
         self._needs_last_pass = not all(node.layer.is_built_in for node in net.nodes[first:])
         self._pays: bool | None = None  # not known at these shapes
+        self._held = 0  # parameters whose arrays the script had when that was worked out
         self._pooled: set[Storage] = set()
         self._stale: set[Storage] = set()  # pooled ones that may still hold memory
         self._recordings: list[Recording] = []  # of the passes whose results are lost, in order
@@ -135,9 +136,13 @@ class LeanPasses(Passes):
         return steps is self.net.steps and not (is_cut or self.hooks)
 
     def _does_pay(self) -> bool:
-        if self._pays is None:
-            trains = self._is_solvers and not self.net.cursor.is_test
-            self._pays = bool(self.plans.repeated) or self.plans.saves_memory(
+        if self.plans.repeated:
+            return True
+        blobs = (blob for layer in self._weighted for blob in layer.blobs)
+        held = sum(blob.values.is_held for blob in blobs if blob.values.exposed)
+        if self._pays is None or held != self._held:
+            self._held, trains = held, self._is_solvers and not self.net.cursor.is_test
+            self._pays = self.plans.saves_memory(
                 trains=trains,
                 is_solvers=self._is_solvers,
                 recordings=1 + (trains and self._needs_last_pass),

@@ -99,9 +99,8 @@ class LeanPlans:
             for step in self.training:
                 for blob in step.saved:
                     spared.pop(blob.values, None)
-        if is_solvers:
-            layers = (node.layer for step in self.training for node in step.nodes)
-            copied += sum(map(_learned_count, layers))
+        layers = (node.layer for step in self.training for node in step.nodes)
+        copied += sum(_changing_count(layer, is_solvers=is_solvers) for layer in layers)
         return sum(spared.values()) > recordings * copied + is_solvers * _LEAST_GAIN
 
     def _find_groups(self, net: Net) -> list[_Group]:
@@ -159,6 +158,9 @@ def _given_gradients(nodes: Iterable[Node]) -> set[Blob]:
     }
 
 
-def _learned_count(layer: Layer) -> int:
+def _changing_count(layer: Layer, *, is_solvers: bool) -> int:
+    """Of the weights that a recording must copy."""
     pairs = zip(layer.blobs, layer.param_propagate_down, strict=True)
-    return sum(blob.count for blob, learns in pairs if learns)
+    return sum(
+        blob.count for blob, learns in pairs if (learns and is_solvers) or blob.values.is_held
+    )
