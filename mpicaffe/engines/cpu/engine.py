@@ -46,6 +46,8 @@ from mpicaffe.engines.operations.shuffle import ShuffleSpec
 from mpicaffe.engines.operations.softmax import SoftmaxSpec
 from mpicaffe.log import log
 
+_DEEP = 128  # channels
+
 
 class CpuEngine(Engine):
     kind = "cpu"
@@ -104,12 +106,18 @@ def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operati
         return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
     if engine.dtype == np.float32 and pays_to_stack_rows(spec):
         return StackedFrames(spec, engine)
-    is_pointwise = (spec.kernel, spec.stride, spec.pad, spec.groups) == ((1, 1), (1, 1), (0, 0), 1)
-    if is_pointwise or not engine.has_microkernel:
+    if _is_one_product(spec) or not engine.has_microkernel:
         return Im2colConvolution(spec, engine)
     if engine.has_onednn and suits_onednn(spec):
         return OneDnnConvolution(spec, engine)
     return DirectConvolution(spec, engine)
+
+
+def _is_one_product(spec: operations.ConvolutionSpec) -> bool:
+    """A product skips a ReLU's zeros. With many channels, that repays copying a stride's pixels."""
+    is_in_place = (spec.stride, spec.pad) == ((1, 1), (0, 0))
+    is_deep = spec.input_shape[1] >= _DEEP
+    return spec.kernel == (1, 1) and spec.groups == 1 and (is_in_place or is_deep)
 
 
 def _gains_nothing_from_stacking(spec: operations.ConvolutionSpec) -> bool:
