@@ -37,7 +37,8 @@ class Planes(NamedTuple):
 class _Axis:
     def __init__(self, spec: ConvolutionSpec, axis: int) -> None:
         size, outputs = spec.input_shape[2 + axis], spec.output_shape[2 + axis]
-        self._stride = stride = spec.stride[axis]
+        # A single output fits any stride. With this one, no position but its own meets the taps.
+        self._stride = stride = size if outputs == 1 else spec.stride[axis]
         reach = [tap * spec.dilation[axis] - spec.pad[axis] for tap in range(spec.kernel[axis])]
         self.remainders = sorted({*range(min(stride, size)), *(step % stride for step in reach)})
         self.taps = [(self.remainders.index(step % stride), step // stride) for step in reach]

@@ -39,6 +39,14 @@ def test_pixels_that_are_copied_for_the_sake_of_the_cache_agree(channels, stride
     assert_agrees(GroupedConvolution, spec)
 
 
+@pytest.mark.parametrize(("kernel", "pad"), [((7, 6), (0, 0)), ((9, 8), (1, 1))])
+def test_a_filter_as_large_as_the_image_works_on_one_position(kernel, pad):
+    spec = ConvolutionSpec((3, 20, 7, 6), 20, 20, kernel, (1, 1), pad, (1, 1), bias=True)
+    planes = GroupedConvolution(spec, engine())._planes
+    assert planes.stop - planes.start == 1
+    assert_agrees(GroupedConvolution, spec)
+
+
 def test_the_sums_of_many_blocks_agree():
     spec = ConvolutionSpec((3, 16, 70, 45), 16, 16, (3, 5), (1, 1), (1, 2), (1, 1), bias=False)
     assert_agrees(GroupedConvolution, spec)
