@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import mpicaffe as caffe
 from mpicaffe.engines.shelves import Shelf
+from mpicaffe.layers.pooling import Pooling
 from mpicaffe.pycaffe import settings as script_settings
 from mpicaffe.pycaffe.lean import demand, plans
 from mpicaffe.pycaffe.lean.passes import LeanPasses
@@ -492,3 +493,30 @@ def test_nets_that_borrow_weights_leave_no_folded_copies_behind():
         gc.collect()
         used.append(Shelf.used_bytes)
     assert used[0] == used[1] > 0
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def test_blobs_beyond_a_python_layer_that_failed_show_the_pass_before():
+    text = SOURCE + body(python("Noisy", "both", "m") + layer("TanH", "m", "t")) + LOSS
+    Path("failing.prototxt").write_text(text)
+    net = with_statistics(caffe.Net("failing.prototxt", caffe.TRAIN))
+    net.forward()
+    expected, net.layer_dict["m"].spy = np.tanh(net.blobs["m"].data), interrupt
+    with pytest.raises(KeyboardInterrupt):
+        net.forward()
+    assert_close(net.blobs["t"].data, expected)
+
+
+@pytest.mark.parametrize("side", ["data", "diff"])
+def test_a_read_that_was_interrupted_can_be_tried_again(side, monkeypatch):
+    lean, full = make_solver(), make_solver()
+    keeping_all(full.net)
+    for solver in (lean, full):
+        solver.step(1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Pooling, "forward", interrupt)
+        getattr(lean.net.blobs["sum"], side)
+    assert_same(everything(lean.net), everything(full.net))

@@ -3,6 +3,7 @@
 A storage that has a pool is lost after a pass. A replay leaves the net as if the pass had kept it.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -59,7 +60,9 @@ class LeanPasses(Passes):
             "handler; read it in a hook or a callback",
         )
         is_simple = storage in self.plans.values and storage not in self.plans.skipped
-        if is_simple and not self._step and self._lean_replays < _MOST_LEAN_REPLAYS:
+        # Beyond the point where a pass has failed, the blobs show the pass before it.
+        is_over = not self._step and self._recordings[-1].forward_stop == len(self.net.nodes)
+        if is_simple and is_over and self._lean_replays < _MOST_LEAN_REPLAYS:
             self._replay_for(storage)
         else:
             self._replay_all()
@@ -91,7 +94,7 @@ class LeanPasses(Passes):
         finally:
             recording.shapes = [blob.shape for blob in self._blobs]
             if not trains:
-                self._forget_earlier_passes(trains)
+                self._forget_earlier_passes(trains, recording.forward_stop)
 
     def backward_steps(self, steps: Sequence[Step], on_final: OnFinal | None = None) -> None:
         if not self._recordings:
@@ -195,9 +198,12 @@ class LeanPasses(Passes):
             self._stale.add(storage)
             self._pooled.add(storage)
 
-    def _forget_earlier_passes(self, trains: bool) -> None:
-        """While no pooled storage is in use. A forward pass leaves the diffs as they were."""
-        self._recordings[:-1] = [r for r in self._recordings[:-1] if r.has_backward and not trains]
+    def _forget_earlier_passes(self, trains: bool, stop: float = math.inf) -> None:
+        """While no pooled storage is in use. A forward pass leaves the diffs as they were, and
+        if it has failed, the blobs from its `stop` on.
+        """
+        earlier = [] if trains else self._recordings[:-1]
+        self._recordings[:-1] = [r for r in earlier if r.has_backward or r.forward_stop > stop]
         while self._stale:
             self._stale.pop().release()
 
@@ -206,30 +212,39 @@ class LeanPasses(Passes):
         self.demand.note_everything()
         self._replay_all()
 
-    def _unpool(self, storages: Iterable[Storage]) -> None:
-        for storage in storages:
-            storage.leave_pool()
-            self._pooled.remove(storage)
-            self._stale.discard(storage)
+    @contextmanager
+    def _unpooling(self, storages: set[Storage]) -> Iterator[None]:
+        """Around the replay that fills them. If that is interrupted, they still count as lost."""
+        try:
+            for storage in storages:
+                storage.leave_pool()
+                self._pooled.remove(storage)
+                self._stale.discard(storage)
+            yield
+        except BaseException:
+            self._pool(storages)
+            raise
 
     def _replay_for(self, storage: Storage) -> None:
         """Forward alone, in little memory."""
         recording, wanted = self._recordings[-1], set(self._pooled)
-        self._unpool([storage])
         self._lean_replays += 1
-        self._replay(recording, self.plans.forward[recording.by_hand], wanted, backward=False)
+        with self._unpooling({storage}):
+            self._replay(recording, self.plans.forward[recording.by_hand], wanted, backward=False)
 
     def _replay_all(self) -> None:
         if not self._pooled and not self._recordings:
             return
-        recordings, self._recordings, wanted = self._recordings, [], set(self._pooled)
-        self._unpool(wanted)
-        cast(Arena, self.net.pool).shrink()
-        while recordings:
-            steps = self._full_forward(recordings[0].by_hand)
-            self._replay(recordings[0], steps, wanted, backward=recordings[0].has_backward)
-            del recordings[0]  # which frees its copies
+        with self._unpooling(wanted := set(self._pooled)):
+            cast(Arena, self.net.pool).shrink()
+            self._replay_recordings(wanted)
+        self._recordings = []  # which frees their copies
         self._copies.shrink()
+
+    def _replay_recordings(self, wanted: set[Storage]) -> None:
+        for recording in self._recordings:
+            steps = self._full_forward(recording.by_hand)
+            self._replay(recording, steps, wanted, backward=recording.has_backward)
 
     def _replay(
         self, recording: Recording, steps: Sequence[Step], wanted: set[Storage], *, backward: bool
