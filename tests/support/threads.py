@@ -2,7 +2,8 @@
 
 import pytest
 
-from mpicaffe.engines.cpu import direct_convolution, gemm, jit
+from mpicaffe.engines.cpu import gemm, jit
+from mpicaffe.engines.cpu.convolution import direct
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -10,5 +11,5 @@ def threads_even_for_little_work():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "_LEAST_PER_THREAD", 1)
         patch.setattr(gemm, "_LEAST_PER_THREAD", 1)
-        patch.setattr(direct_convolution, "_LEAST_PER_THREAD", 1)
+        patch.setattr(direct, "_LEAST_PER_THREAD", 1)
         yield

@@ -14,7 +14,6 @@ from mpicaffe.engines.cpu import (
     elementwise,
     gemm,
     lrn,
-    onednn,
     packing,
     pooling,
     scaling,
@@ -24,29 +23,15 @@ from mpicaffe.engines.cpu import (
     update,
 )
 from mpicaffe.engines.cpu.activated_batch_norm import ActivatedBatchNorm
-from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
+from mpicaffe.engines.cpu.convolution import onednn_library
+from mpicaffe.engines.cpu.convolution.choice import choose_algorithm
 from mpicaffe.engines.cpu.fan_out import openmp_launcher
-from mpicaffe.engines.cpu.grouped_convolution import GroupedConvolution, has_narrow_groups
-from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
-from mpicaffe.engines.cpu.merged_axes import MergedAxes, as_two_axes
-from mpicaffe.engines.cpu.multiplier_convolution import MultiplierConvolution, has_multiplier
-from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution, suits_onednn
-from mpicaffe.engines.cpu.reductions import choose_reduction
-from mpicaffe.engines.cpu.stacked_frames import StackedFrames, of_frames, pays_to_stack_rows
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2, HAS_AVX512
-from mpicaffe.engines.cpu.winograd_choice import choose_tile
-from mpicaffe.engines.cpu.winograd_convolution import (
-    WinogradConvolution,
-    WinogradDeconvolution,
-)
-from mpicaffe.engines.cpu.winograd_frames import PairedFrames, pays_to_pair_frames
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.engines.operations.shuffle import ShuffleSpec
 from mpicaffe.engines.operations.softmax import SoftmaxSpec
 from mpicaffe.log import log
-
-_DEEP = 128  # channels
 
 
 class CpuEngine(Engine):
@@ -62,7 +47,7 @@ class CpuEngine(Engine):
                 "Training is slower without OpenMP. Install the package libgomp1 (apt), "
                 "libgomp (dnf, conda) or libomp (Homebrew)"
             )
-        self.has_onednn = wants_onednn and onednn.load() is not None
+        self.has_onednn = wants_onednn and onednn_library.load() is not None
         super().__init__(dtype, threads)
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
@@ -89,43 +74,10 @@ class CpuEngine(Engine):
 
 
 def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operations.Convolution:
-    if len(spec.kernel) != 2:
-        if as_two_axes(spec):
-            return MergedAxes(spec, engine)
-        if engine.dtype == np.float32 and pays_to_pair_frames(spec):
-            return PairedFrames(spec, engine)
-        is_direct = engine.has_microkernel and _gains_nothing_from_stacking(spec)
-        return (DirectConvolution if is_direct else StackedFrames)(spec, engine)
-    if has_narrow_groups(spec):
-        return GroupedConvolution(spec, engine)
-    if has_multiplier(spec):
-        return MultiplierConvolution(spec, engine)
-    if engine.dtype == np.float32 and (reduction := choose_reduction(spec)):
-        return reduction(spec, engine)
-    if engine.dtype == np.float32 and choose_tile(spec):
-        return (WinogradDeconvolution if spec.transposed else WinogradConvolution)(spec, engine)
-    if engine.dtype == np.float32 and pays_to_stack_rows(spec):
-        return StackedFrames(spec, engine)
-    if _is_one_product(spec) or not engine.has_microkernel:
-        return Im2colConvolution(spec, engine)
-    if engine.has_onednn and suits_onednn(spec):
-        return OneDnnConvolution(spec, engine)
-    return DirectConvolution(spec, engine)
-
-
-def _is_one_product(spec: operations.ConvolutionSpec) -> bool:
-    """A product skips a ReLU's zeros. With many channels, that repays copying a stride's pixels."""
-    is_in_place = (spec.stride, spec.pad) == ((1, 1), (0, 0))
-    is_deep = spec.input_shape[1] >= _DEEP
-    return spec.kernel == (1, 1) and spec.groups == 1 and (is_in_place or is_deep)
-
-
-def _gains_nothing_from_stacking(spec: operations.ConvolutionSpec) -> bool:
-    """It pays only where it leads to a faster algorithm, which small strided filters lack."""
-    if len(spec.kernel) != 3 or spec.groups > 1 or max(spec.stride[1:]) == 1:
-        return False
-    frames = spec.input_shape[0] * spec.output_shape[2]
-    return choose_reduction(of_frames(spec, frames, spec.kernel[0])) is None
+    algorithm = choose_algorithm(
+        spec, engine.dtype, has_microkernel=engine.has_microkernel, has_onednn=engine.has_onednn
+    )
+    return algorithm(spec, engine)
 
 
 def _in_float32(spec: object, engine: Engine) -> bool:

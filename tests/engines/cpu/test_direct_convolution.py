@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpicaffe.engines.cpu import direct_convolution, direct_pieces
-from mpicaffe.engines.cpu.direct_convolution import DirectConvolution
+from mpicaffe.engines.cpu.convolution import direct, direct_pieces
+from mpicaffe.engines.cpu.convolution.direct import DirectConvolution
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import ConvolutionSpec
 from mpicaffe.engines.shelves import Shelf
@@ -94,7 +94,7 @@ def test_several_chunks_and_blocks_agree(spec, threads):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_weights_that_are_packed_a_part_at_a_time_agree(threads, monkeypatch):
-    monkeypatch.setattr(direct_convolution, "_MOST_PACKED", 1)
+    monkeypatch.setattr(direct, "_MOST_PACKED", 1)
     check(square((1, 600, 4, 5), 594, 2, 1, 1, groups=3), threads)
 
 
@@ -114,7 +114,7 @@ def test_still_weights_are_packed_once_for_each_direction(monkeypatch):
     expected, shelf = results(op, *arrays), Shelf(arrays[1])
     for _ in range(2):
         results(op, *arrays)
-    monkeypatch.delattr(direct_convolution.direct_weights, "pack")
+    monkeypatch.delattr(direct.direct_weights, "pack")
     for found, wanted in zip(results(op, *arrays), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
     assert len(shelf.items) == 2

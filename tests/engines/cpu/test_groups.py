@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from mpicaffe.engines.cpu.grouped_convolution import GroupedConvolution
-from mpicaffe.engines.cpu.multiplier_convolution import MultiplierConvolution
+from mpicaffe.engines.cpu.convolution.grouped import GroupedConvolution
+from mpicaffe.engines.cpu.convolution.multiplier import MultiplierConvolution
 from mpicaffe.engines.cpu.simd import LANES
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import ConvolutionSpec

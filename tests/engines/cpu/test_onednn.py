@@ -6,7 +6,7 @@ import platform
 import pytest
 
 from mpicaffe.engines import create_engine
-from mpicaffe.engines.cpu import onednn
+from mpicaffe.engines.cpu.convolution import onednn_library
 from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
 from mpicaffe.engines.operations import ConvolutionSpec
 from tests.support.marks import slow
@@ -14,7 +14,9 @@ from tests.support.processes import PYTHON, execute
 from tests.support.results import assert_close
 from tests.support.special_values import KERNELS, check_not_finite, convolution, noise, passes
 
-pytestmark = pytest.mark.skipif(not (HAS_AVX2 and onednn.load()), reason="it needs oneDNN and AVX2")
+pytestmark = pytest.mark.skipif(
+    not (HAS_AVX2 and onednn_library.load()), reason="it needs oneDNN and AVX2"
+)
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ def test_values_that_are_not_finite_pass_through_its_relu(tuned, value):
 PREPARING = """
 import ctypes, gc
 from mpicaffe.engines import create_engine, operations
-from mpicaffe.engines.cpu.onednn_convolution import OneDnnConvolution
+from mpicaffe.engines.cpu.convolution.onednn import OneDnnConvolution
 
 class Counts(ctypes.Structure):
     _fields_ = [("others", ctypes.c_int * 7), ("in_use", ctypes.c_int), ("rest", ctypes.c_int * 2)]

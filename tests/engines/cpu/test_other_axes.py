@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mpicaffe.engines.cpu import stacked_frames, winograd_frames
+from mpicaffe.engines.cpu.convolution import stacked_frames, winograd_frames
 from tests.support.nets import engine, make_net
 from tests.support.results import assert_close
 from tests.support.special_values import RELU, check_not_finite, convolution, noise, passes

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from mpicaffe.engines.cpu.mosaic_convolution import MosaicConvolution, mosaic_spec
-from mpicaffe.engines.cpu.phase_convolution import PhaseConvolution, phase_spec
+from mpicaffe.engines.cpu.convolution.mosaic import MosaicConvolution, mosaic_spec
+from mpicaffe.engines.cpu.convolution.phases import PhaseConvolution, phase_spec
 from mpicaffe.engines.operations import ConvolutionSpec
 from tests.support.convolutions import assert_agrees, pairs
 from tests.support.nets import engine, make_net

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mpicaffe.engines.cpu import winograd_choice, winograd_passes, winograd_transforms
+from mpicaffe.engines.cpu.convolution import winograd_choice, winograd_passes, winograd_transforms
 from mpicaffe.engines.operations import ConvolutionSpec
 from mpicaffe.engines.shelves import Shelf
 from tests.support.nets import engine, make_net

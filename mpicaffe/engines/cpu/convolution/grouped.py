@@ -14,17 +14,23 @@ import numpy as np
 from numba import intp
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.derived import derived
-from mpicaffe.engines.cpu.grouped_planes import LONGEST_RUN, PADDING, Planes, Run, planes_of
-from mpicaffe.engines.cpu.grouped_tiles import (
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.grouped_planes import (
+    LONGEST_RUN,
+    PADDING,
+    Planes,
+    Run,
+    planes_of,
+)
+from mpicaffe.engines.cpu.convolution.grouped_tiles import (
     BACKWARD_POSITIONS,
     FORWARD_POSITIONS,
     backward_tile,
     forward_tile,
     pointer,
 )
-from mpicaffe.engines.cpu.indexed_tile import fetch
+from mpicaffe.engines.cpu.convolution.indexed_tile import fetch
+from mpicaffe.engines.cpu.derived import derived
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, load, splat, store

@@ -6,14 +6,14 @@ from functools import cached_property, partial
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cpu import winograd_kernels
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution import winograd_kernels
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.winograd_choice import choose_tile
+from mpicaffe.engines.cpu.convolution.winograd_passes import Pass, plan_pass
+from mpicaffe.engines.cpu.convolution.winograd_transforms import Tiling
+from mpicaffe.engines.cpu.convolution.winograd_weights import convert_all
 from mpicaffe.engines.cpu.derived import derived
 from mpicaffe.engines.cpu.scratch import scratch
-from mpicaffe.engines.cpu.winograd_choice import choose_tile
-from mpicaffe.engines.cpu.winograd_passes import Pass, plan_pass
-from mpicaffe.engines.cpu.winograd_transforms import Tiling
-from mpicaffe.engines.cpu.winograd_weights import convert_all
 from mpicaffe.engines.layout import flat
 from mpicaffe.engines.operations import Convolution
 from mpicaffe.engines.shelves import kept

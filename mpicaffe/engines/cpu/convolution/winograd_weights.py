@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
+from mpicaffe.engines.cpu.convolution.winograd_routines import call, panel_width, pointer
+from mpicaffe.engines.cpu.convolution.winograd_sweeps import Side
 from mpicaffe.engines.cpu.jit import inline, kernel, share, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL
 from mpicaffe.engines.cpu.simd import LANES, load, store
-from mpicaffe.engines.cpu.winograd_routines import call, panel_width, pointer
-from mpicaffe.engines.cpu.winograd_sweeps import Side
 
 Runs = tuple[int, int, int, int]  # to fetch ahead: the first's start, a stride, a count, a length
 # A routine, the rows and columns of a plane, the stride between planes, and their number.

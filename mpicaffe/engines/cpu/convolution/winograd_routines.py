@@ -6,6 +6,7 @@ Kernels call it by address. So they serve every tiling, and one more takes littl
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
@@ -15,7 +16,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.code_cache import compile_cached
+from mpicaffe.engines.cpu.code_cache import compile_cached, source_version
+from mpicaffe.engines.cpu.convolution.winograd_transforms import (
+    Tiling,
+    define_transform,
+    matrices,
+    transposed,
+)
 from mpicaffe.engines.cpu.jit import inline
 from mpicaffe.engines.cpu.microkernel import PANEL
 from mpicaffe.engines.cpu.simd import (
@@ -29,7 +36,6 @@ from mpicaffe.engines.cpu.simd import (
     store,
     transpose,
 )
-from mpicaffe.engines.cpu.winograd_transforms import Tiling, define_transform, matrices, transposed
 
 _PLANE_AHEAD = 32  # elements
 _PANEL_AHEAD = 2 * PANEL  # two rows on
@@ -140,6 +146,7 @@ def _compile(function: Callable[..., int], tiling: Tiling, variant: str, **names
     compiler = functools.partial(numba.cfunc, signature, error_model="numpy")
     name = f"winograd{function.__name__}{tiling.variant}{variant}"
     sizes = {"_M_H": m_h, "_M_W": m_w, "_N_H": n_h, "_N_W": n_w, "_R_W": r_w, "_TAPS": r_h * r_w}
+    name += f"_{source_version(Path(__file__).parent):x}"
     return compile_cached(function, name, compiler, **sizes, **names)
 
 

@@ -5,10 +5,10 @@ A cost is in vector multiplications, for one pass.
 
 import math
 
-from mpicaffe.engines.cpu.mosaic_convolution import MosaicConvolution, mosaic_spec
-from mpicaffe.engines.cpu.phase_convolution import PhaseConvolution, phase_spec
+from mpicaffe.engines.cpu.convolution.mosaic import MosaicConvolution, mosaic_spec
+from mpicaffe.engines.cpu.convolution.phases import PhaseConvolution, phase_spec
+from mpicaffe.engines.cpu.convolution.winograd_choice import choose_tile, relative_cost
 from mpicaffe.engines.cpu.simd import LANES
-from mpicaffe.engines.cpu.winograd_choice import choose_tile, relative_cost
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 
 _COPY_COST = 3  # of rearranging one element of an image

@@ -13,13 +13,13 @@ from typing import NamedTuple
 from numpy import ndarray, uintp
 
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.merged_axes import as_two_axes
+from mpicaffe.engines.cpu.convolution.winograd_choice import choose_tile, relative_cost
 from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
-from mpicaffe.engines.cpu.merged_axes import as_two_axes
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES
-from mpicaffe.engines.cpu.winograd_choice import choose_tile, relative_cost
 from mpicaffe.engines.layout import Layout, flat
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 

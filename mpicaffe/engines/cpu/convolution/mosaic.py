@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.rearranging import Rearrangement, offsets, room
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.rearranging import Rearrangement, offsets, room
 from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 

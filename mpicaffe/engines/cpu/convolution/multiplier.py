@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.shuffle import gather_channels
 from mpicaffe.engines.cpu.simd import LANES

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from mpicaffe.engines.cpu.convolution.winograd_repair import repair
+from mpicaffe.engines.cpu.convolution.winograd_routines import Routines, Sweep, call, pointer
 from mpicaffe.engines.cpu.jit import inline, subroutine
 from mpicaffe.engines.cpu.simd import LANES
-from mpicaffe.engines.cpu.winograd_repair import repair
-from mpicaffe.engines.cpu.winograd_routines import Routines, Sweep, call, pointer
 
 
 class Side(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numba import intp
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.direct_pieces import (
+from mpicaffe.engines.cpu.convolution.direct_pieces import (
     COUNT,
     FIRST,
     SOURCE,
@@ -21,8 +21,8 @@ from mpicaffe.engines.cpu.direct_pieces import (
     TAP_STEP,
     TAPS,
 )
-from mpicaffe.engines.cpu.direct_weights import Panels, place_of
-from mpicaffe.engines.cpu.indexed_tile import (
+from mpicaffe.engines.cpu.convolution.direct_weights import Panels, place_of
+from mpicaffe.engines.cpu.convolution.indexed_tile import (
     ADD,
     BIAS,
     PANEL,

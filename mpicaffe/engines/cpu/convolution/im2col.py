@@ -7,7 +7,7 @@ from functools import cached_property
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
 from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.jit import kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
 from mpicaffe.engines.layout import Layout, Shape, flat
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec
 

@@ -15,19 +15,24 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.jit import kernel, share, subroutine
-from mpicaffe.engines.cpu.microkernel import PANEL
-from mpicaffe.engines.cpu.register_tiles import ADD
-from mpicaffe.engines.cpu.winograd_products import correlate, correlate_block, mix, mix_block
-from mpicaffe.engines.cpu.winograd_routines import Routines, panel_width
-from mpicaffe.engines.cpu.winograd_sweeps import Side, sweep, sweep_results
-from mpicaffe.engines.cpu.winograd_weights import (
+from mpicaffe.engines.cpu.convolution.winograd_products import (
+    correlate,
+    correlate_block,
+    mix,
+    mix_block,
+)
+from mpicaffe.engines.cpu.convolution.winograd_routines import Routines, panel_width
+from mpicaffe.engines.cpu.convolution.winograd_sweeps import Side, sweep, sweep_results
+from mpicaffe.engines.cpu.convolution.winograd_weights import (
     convert,
     count_blocks,
     filters_of,
     in_whole,
     nth_block,
 )
+from mpicaffe.engines.cpu.jit import kernel, share, subroutine
+from mpicaffe.engines.cpu.microkernel import PANEL
+from mpicaffe.engines.cpu.register_tiles import ADD
 
 
 class Schedule(NamedTuple):

@@ -1,4 +1,4 @@
-"""The instructions of `grouped_convolution.py`: a few positions of a plane, held in registers.
+"""The instructions of `grouped.py`: a few positions of a plane, held in registers.
 
 Each position has one vector of channels, which holds whole groups. Lane l has to meet lane l ^ r
 for every r below the group's width. So the registers take turns with those r, in the order of
@@ -22,7 +22,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from mpicaffe.engines.cpu import vector_ir
-from mpicaffe.engines.cpu.grouped_planes import LONGEST_RUN
+from mpicaffe.engines.cpu.convolution.grouped_planes import LONGEST_RUN
 from mpicaffe.engines.cpu.vector_ir import LANES
 
 FORWARD_POSITIONS = 12

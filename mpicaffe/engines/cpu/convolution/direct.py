@@ -11,17 +11,24 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu import direct_pieces, direct_weights
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution import direct_pieces, direct_weights
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.direct_kernel import (
+    LEARN,
+    OVERLAP,
+    PACK,
+    Grid,
+    Work,
+    convolve,
+)
+from mpicaffe.engines.cpu.convolution.direct_weights import Panels
+from mpicaffe.engines.cpu.convolution.im2col import Im2colConvolution
+from mpicaffe.engines.cpu.convolution.indexed_tile import BIAS, PANEL, RELU, ROWS, STEPS_PER_FETCH
+from mpicaffe.engines.cpu.convolution.stacked_frames import StackedFrames
 from mpicaffe.engines.cpu.derived import derived
-from mpicaffe.engines.cpu.direct_kernel import LEARN, OVERLAP, PACK, Grid, Work, convolve
-from mpicaffe.engines.cpu.direct_weights import Panels
-from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
-from mpicaffe.engines.cpu.indexed_tile import BIAS, PANEL, RELU, ROWS, STEPS_PER_FETCH
 from mpicaffe.engines.cpu.jit import parts_for
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES
-from mpicaffe.engines.cpu.stacked_frames import StackedFrames
 from mpicaffe.engines.layout import Shape, flat
 
 _CHUNK_ELEMENTS = 48 * 1024  # of the source and the target: a part of the level 2 cache

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from mpicaffe.engines.cpu.convolution.winograd_transforms import Tiling
 from mpicaffe.engines.cpu.microkernel import ROWS
 from mpicaffe.engines.cpu.simd import LANES
-from mpicaffe.engines.cpu.winograd_transforms import Tiling
 from mpicaffe.engines.operations import ConvolutionSpec
 
 # Outputs along a tile, by the filter's length. These round to about 1e-5, and larger ones worse.

@@ -2,12 +2,12 @@
 
 from numpy import ndarray
 
+from mpicaffe.engines.cpu.convolution.winograd_routines import panel_width
+from mpicaffe.engines.cpu.convolution.winograd_sweeps import Planes
+from mpicaffe.engines.cpu.convolution.winograd_weights import Block, Runs
 from mpicaffe.engines.cpu.jit import inline, subroutine
 from mpicaffe.engines.cpu.microkernel import PANEL, ByteRange, multiply_panel, piece_of, run_of
 from mpicaffe.engines.cpu.register_tiles import ADD
-from mpicaffe.engines.cpu.winograd_routines import panel_width
-from mpicaffe.engines.cpu.winograd_sweeps import Planes
-from mpicaffe.engines.cpu.winograd_weights import Block, Runs
 
 
 @subroutine

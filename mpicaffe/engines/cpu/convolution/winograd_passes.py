@@ -4,20 +4,20 @@ import math
 from typing import NamedTuple
 
 from mpicaffe.engines.base import Engine
-from mpicaffe.engines.cpu.jit import parts_for
-from mpicaffe.engines.cpu.microkernel import PANEL, ROWS, link
-from mpicaffe.engines.cpu.simd import LANES
-from mpicaffe.engines.cpu.winograd_choice import (
+from mpicaffe.engines.cpu.convolution.winograd_choice import (
     TRANSFORM_COST,
     WEIGHT_COST,
     grid_of,
     works_in_blocks,
 )
-from mpicaffe.engines.cpu.winograd_kernels import Schedule
-from mpicaffe.engines.cpu.winograd_routines import Routines, routines
-from mpicaffe.engines.cpu.winograd_sweeps import Side
-from mpicaffe.engines.cpu.winograd_transforms import Tiling
-from mpicaffe.engines.cpu.winograd_weights import Conversion
+from mpicaffe.engines.cpu.convolution.winograd_kernels import Schedule
+from mpicaffe.engines.cpu.convolution.winograd_routines import Routines, routines
+from mpicaffe.engines.cpu.convolution.winograd_sweeps import Side
+from mpicaffe.engines.cpu.convolution.winograd_transforms import Tiling
+from mpicaffe.engines.cpu.convolution.winograd_weights import Conversion
+from mpicaffe.engines.cpu.jit import parts_for
+from mpicaffe.engines.cpu.microkernel import PANEL, ROWS, link
+from mpicaffe.engines.cpu.simd import LANES
 from mpicaffe.engines.layout import Shape
 from mpicaffe.engines.operations import ConvolutionSpec
 

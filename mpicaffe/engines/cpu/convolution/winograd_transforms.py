@@ -17,8 +17,8 @@ from numba.extending import intrinsic
 from numpy.polynomial.polynomial import polyfromroots
 
 from mpicaffe.engines.cpu import vector_ir
+from mpicaffe.engines.cpu.convolution.tile_access import ImageTile, Tile
 from mpicaffe.engines.cpu.simd import LANES, indices
-from mpicaffe.engines.cpu.tile_access import ImageTile, Tile
 
 # By tile size. Points near 1 keep rounding errors small, and opposite ones share their sums.
 POINTS = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.indexed_tile import PANEL
+from mpicaffe.engines.cpu.convolution.indexed_tile import PANEL
 from mpicaffe.engines.cpu.jit import inline, kernel, share
 from mpicaffe.engines.cpu.simd import LANES, load, prefetch, store, transpose
 

@@ -13,13 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from mpicaffe.engines.cpu.convolution.grouped import has_narrow_groups
+from mpicaffe.engines.cpu.convolution.stacked_frames import (
+    StackedFrames,
+    cut_into_pieces,
+    of_frames,
+)
 from mpicaffe.engines.cpu.copying import clear
 from mpicaffe.engines.cpu.derived import derived
-from mpicaffe.engines.cpu.grouped_convolution import has_narrow_groups
 from mpicaffe.engines.cpu.jit import inline, kernel, parts_for, share
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.cpu.simd import LANES, fma, lane_sum, load, rectify, splat
-from mpicaffe.engines.cpu.stacked_frames import StackedFrames, cut_into_pieces, of_frames
 from mpicaffe.engines.cpu.streaming import read, write
 from mpicaffe.engines.layout import Layout, Shape, flat
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec

@@ -10,6 +10,8 @@ from typing import Any
 
 from numpy import ndarray, uintp
 
+from mpicaffe.engines.cpu.convolution.winograd_routines import Routines, call, pointer
+from mpicaffe.engines.cpu.convolution.winograd_transforms import NOISE
 from mpicaffe.engines.cpu.jit import inline, subroutine
 from mpicaffe.engines.cpu.simd import (
     LANES,
@@ -22,8 +24,6 @@ from mpicaffe.engines.cpu.simd import (
     store,
     where,
 )
-from mpicaffe.engines.cpu.winograd_routines import Routines, call, pointer
-from mpicaffe.engines.cpu.winograd_transforms import NOISE
 
 _MOST_CANCELLED = 1024  # a channel that is smaller still has small weights
 

@@ -14,10 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.im2col import Im2colConvolution
+from mpicaffe.engines.cpu.convolution.rearranging import (
+    NOWHERE,
+    Offsets,
+    Rearrangement,
+    offsets,
+    room,
+)
 from mpicaffe.engines.cpu.derived import derived
-from mpicaffe.engines.cpu.im2col_convolution import Im2colConvolution
-from mpicaffe.engines.cpu.rearranging import NOWHERE, Offsets, Rearrangement, offsets, room
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.layout import Shape, flat
 from mpicaffe.engines.operations import Convolution, ConvolutionSpec

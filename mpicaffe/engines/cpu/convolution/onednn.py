@@ -15,9 +15,10 @@ import numpy as np
 from numpy import ndarray
 
 from mpicaffe.engines import operations
-from mpicaffe.engines.cpu import elementwise, onednn
-from mpicaffe.engines.cpu.convolution import ChannelsLastConvolution
-from mpicaffe.engines.cpu.onednn import Primitive, dims
+from mpicaffe.engines.cpu import elementwise
+from mpicaffe.engines.cpu.convolution import onednn_library
+from mpicaffe.engines.cpu.convolution.base import ChannelsLastConvolution
+from mpicaffe.engines.cpu.convolution.onednn_library import Primitive, dims
 from mpicaffe.engines.cpu.scratch import scratch
 from mpicaffe.engines.layout import Shape
 
@@ -62,8 +63,8 @@ class OneDnnConvolution(ChannelsLastConvolution, operations.TwoPassConvolution):
         unpack(packed, dweights)
 
     @cached_property
-    def _library(self) -> onednn.Library:
-        library = onednn.load()
+    def _library(self) -> onednn_library.Library:
+        library = onednn_library.load()
         assert library is not None
         return library
 
