@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from mpicaffe.engines.cpu import sparse_product
+from mpicaffe.engines.cpu import row_product, sparse_product
 from mpicaffe.engines.cpu.jit import inline, kernel
 from mpicaffe.engines.cpu.microkernel import (
     NARROW_ROWS,
@@ -59,16 +59,19 @@ def matmul(
     (m, k), n = left.shape, out.shape[1]
     plain = addend is None and not relu
     a, b, c = as_matrix(left), as_matrix(right), as_matrix(out)
+    parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
     if (addend is None or addend.ndim == 1) and m <= _FEW_ROWS < n and b.column > 1:
         # Turn the product round, so that the large matrix need not be transposed.
         turned = scratch("turned", m * n, out.dtype).reshape(n, m)
-        matmul(threads, right.T, left.T, turned, None, False)
+        if m == 1 == a.column:
+            row_product.multiply(parts, a.memory, b.memory, b.column, turned.ravel())
+        else:
+            matmul(threads, right.T, left.T, turned, None, False)
         out[...] = turned.T if addend is None else turned.T + addend
         if relu:
             out -= np.minimum(out, 0)  # as the kernels do, it keeps NaN
         return
 
-    parts = max(1, min(threads, m * n * k // _LEAST_PER_THREAD))
     by_depth = parts > 1 and plain and k > 4 * max(m, n)
     if by_depth:
         c = Matrix(scratch("sums", parts * m * n, out.dtype), n, 1)

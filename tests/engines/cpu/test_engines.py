@@ -141,6 +141,19 @@ def test_matrix_products_agree(m, n, k, choices, addend_axes, threads):
     np.testing.assert_array_equal(out.base[:, n:], beyond)
 
 
+@pytest.mark.parametrize(("n", "k"), [(33, 5), (50, 64), (1031, 3077)])
+def test_a_single_row_gets_each_result_from_its_own_weights(n, k):
+    random = np.random.default_rng(0)
+    row, weights = random.normal(size=(1, k)).astype("f"), random.normal(size=(n, k)).astype("f")
+    expected = row.astype(float) @ weights.T
+    weights[7, 0], expected[0, 7] = np.nan, np.nan
+    results = np.zeros((2, 1, n), "f")
+    for threads, out in zip((1, 3), results, strict=True):
+        gemm.matmul(threads, row, weights.T, out, None, False)
+    np.testing.assert_allclose(results[0], expected, atol=1e-5 * k**0.5)
+    np.testing.assert_array_equal(*results)
+
+
 def test_threads_work_without_openmp(monkeypatch):
     monkeypatch.setattr(jit, "openmp_launcher", lambda: 0)
     assert_engines_agree(cases.LAYER_CASES["residual_block"])
