@@ -13,6 +13,7 @@ from mpicaffe.engines.cpu import (
     copying,
     elementwise,
     gemm,
+    layouts,
     lrn,
     packing,
     pooling,
@@ -53,6 +54,10 @@ class CpuEngine(Engine):
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
         if not copying.copy_channels(self, source, target):
             super().copy(source, target)
+
+    def convert(self, source: np.ndarray, target: np.ndarray) -> None:
+        if not (self.has_microkernel and layouts.convert(self, source, target)):
+            super().convert(source, target)
 
     def pack(self, right: np.ndarray) -> np.ndarray:
         if self.has_microkernel:
