@@ -1,7 +1,6 @@
 """How much code a job still makes after its first steps, when each image has a new size.
 
-It counts the kernels that numba compiles or loads from its cache, and the primitives that oneDNN
-generates, from those libraries' own reports.
+It counts the kernels that numba compiles or loads from its cache, from numba's own reports.
 """
 
 import argparse
@@ -13,8 +12,8 @@ from harness.contest import print_header, print_row
 from harness.runs import run_pinned, train_command
 from harness.workload import prepare
 
-_REPORTS = ["env", "PYTHONUNBUFFERED=1", "NUMBA_DEBUG_CACHE=1", "ONEDNN_VERBOSE=2"]
-_EVENTS = {"kernels": r"\[cache\] data (?:loaded|saved)", "oneDNN primitives": "create:cache_miss"}
+_REPORTS = ["env", "PYTHONUNBUFFERED=1", "NUMBA_DEBUG_CACHE=1"]
+_KERNEL = re.compile(r"\[cache\] data (?:loaded|saved)")
 
 
 def main() -> None:
@@ -29,9 +28,8 @@ def main() -> None:
         solver = prepare(options.net, Path(folder)).solver(1, last=options.steps)
         log, _ = run_pinned([*_REPORTS, *train_command(solver, 1)], Path(folder), 1, 1)
     early, late = log.split(f"Iteration {options.first - 1} (")
-    print_header("made", f"in the first {options.first} steps", f"up to step {options.steps}")
-    for name, event in _EVENTS.items():
-        print_row(name, *(len(re.findall(event, part)) for part in (early, late)))
+    print_header("net", f"kernels in the first {options.first} steps", "in later steps")
+    print_row(options.net, *(len(_KERNEL.findall(part)) for part in (early, late)))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ GPU_PRECISIONS = (*CPU_PRECISIONS, "tf32", "bfloat16", "float16")
 def create_engine(
     name: str = "tuned", dtype: str = "float32", threads: int = 1, *, device: int = 0
 ) -> Engine:
-    """`portable` is the tuned engine without oneDNN, and `cuda` runs on the GPU `device`.
+    """`portable` is another name for `tuned`, and `cuda` runs on the GPU `device`.
 
     Each is imported on first use.
     """
@@ -28,4 +28,4 @@ def create_engine(
         return Engine(np.dtype(dtype), threads)
     from mpicaffe.engines.cpu import CpuEngine
 
-    return CpuEngine(np.dtype(dtype), threads, use_onednn=name == "tuned")
+    return CpuEngine(np.dtype(dtype), threads)

@@ -92,8 +92,8 @@ CASES = cases.LAYER_CASES | {
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"name": "portable", "threads": 3}, {"dtype": "float64"}],
-    ids=["tuned", "portable", "float64"],
+    [{}, {"threads": 3}, {"dtype": "float64"}],
+    ids=["tuned", "threads", "float64"],
 )
 @pytest.mark.parametrize("case", CASES)
 def test_sharing_memory_changes_no_bit(case, options):

@@ -14,7 +14,7 @@ from mpicaffe.solvers import Solver
 from tests.support.cases import inputs, layer, learned
 from tests.support.paths import ROOT
 
-ENGINES = ("reference", "tuned", "portable")
+ENGINES = ("reference", "tuned")
 AFTER_FILTER = (
     learned("Convolution", "kept", "conv", 4, "kernel_size: 3")
     + layer("ReLU", "conv", "conv", name="relu")

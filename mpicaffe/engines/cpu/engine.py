@@ -24,10 +24,9 @@ from mpicaffe.engines.cpu import (
     update,
 )
 from mpicaffe.engines.cpu.activated_batch_norm import ActivatedBatchNorm
-from mpicaffe.engines.cpu.convolution import onednn_library
 from mpicaffe.engines.cpu.convolution.choice import choose_algorithm
 from mpicaffe.engines.cpu.fan_out import openmp_launcher
-from mpicaffe.engines.cpu.vector_ir import HAS_AVX2, HAS_AVX512
+from mpicaffe.engines.cpu.vector_ir import HAS_AVX2
 from mpicaffe.engines.layout import Layout
 from mpicaffe.engines.operations import pointwise
 from mpicaffe.engines.operations.shuffle import ShuffleSpec
@@ -36,19 +35,17 @@ from mpicaffe.log import log
 
 
 class CpuEngine(Engine):
+    name = "tuned"
     kind = "cpu"
     fuses = True
 
-    def __init__(self, dtype: np.dtype, threads: int, *, use_onednn: bool) -> None:
-        self.name = "tuned" if use_onednn else "portable"
+    def __init__(self, dtype: np.dtype, threads: int) -> None:
         self.has_microkernel = dtype == np.float32 and HAS_AVX2
-        wants_onednn = use_onednn and self.has_microkernel and HAS_AVX512
-        if (threads > 1 or wants_onednn) and not openmp_launcher():
+        if threads > 1 and not openmp_launcher():
             log.warning(
                 "Training is slower without OpenMP. Install the package libgomp1 (apt), "
                 "libgomp (dnf, conda) or libomp (Homebrew)"
             )
-        self.has_onednn = wants_onednn and onednn_library.load() is not None
         super().__init__(dtype, threads)
 
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
@@ -79,9 +76,7 @@ class CpuEngine(Engine):
 
 
 def _convolution(spec: operations.ConvolutionSpec, engine: CpuEngine) -> operations.Convolution:
-    algorithm = choose_algorithm(
-        spec, engine.dtype, has_microkernel=engine.has_microkernel, has_onednn=engine.has_onednn
-    )
+    algorithm = choose_algorithm(spec, engine.dtype, has_microkernel=engine.has_microkernel)
     return algorithm(spec, engine)
 
 

@@ -28,7 +28,7 @@ _addresses = (ctypes.c_void_p * len(_FUNCTIONS))()
 
 @functools.cache
 def openmp_launcher() -> int:
-    """For `fan_out`, or 0 without OpenMP. It shares oneDNN's threads, so no second pool spins."""
+    """For `fan_out`, or 0 without OpenMP."""
     for name in ("libgomp.so.1", "libomp.so", "libomp.dylib"):
         try:
             library = ctypes.CDLL(name)
@@ -57,7 +57,7 @@ def fan_out(typing: Any, launcher: Any, parts: Any, arguments: Any) -> Any:
 
 
 def _define_worker(context: Any, entry: Any, arguments: Any, job_type: Any) -> Any:
-    """Thread t always does part t, as in oneDNN, and so finds that part's data in its own cache.
+    """Thread t always does part t, and so finds that part's data in its own cache.
 
     A team that is short of threads goes round again.
     """

@@ -42,9 +42,9 @@ def results(text, name, dtype, threads=1):
 
 def assert_engines_agree(text, dtype="float32", tolerance=1e-4):
     expected = results(text, "reference", "float64")
-    for name, threads in (("tuned", 1), ("portable", 3)):
-        for key, array in results(text, name, dtype, threads).items():
-            assert_close(array, expected[key], tolerance, what=f"{name}: {key}")
+    for threads in (1, 3):
+        for key, array in results(text, "tuned", dtype, threads).items():
+            assert_close(array, expected[key], tolerance, what=f"{threads} thread(s): {key}")
 
 
 @st.composite
@@ -161,10 +161,14 @@ def test_threads_work_without_openmp(monkeypatch):
 
 def test_a_missing_openmp_is_named_where_it_matters(monkeypatch, logged):
     monkeypatch.setattr("mpicaffe.engines.cpu.engine.openmp_launcher", lambda: 0)
-    create_engine("portable", threads=1)
+    create_engine(threads=1)
     assert not logged.text
-    create_engine("portable", threads=2)
+    create_engine(threads=2)
     assert "libgomp1 (apt)" in logged.text
+
+
+def test_portable_is_the_tuned_engine():
+    assert type(create_engine()) is type(create_engine("tuned"))
 
 
 def test_a_team_that_is_short_of_threads_does_every_part():
@@ -279,7 +283,7 @@ def test_kernels_are_right_on_lesser_processors(features):
     if features and not vector_ir.HAS_AVX512:
         pytest.skip("this processor has no more than AVX2, which the other tests cover")
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    layers = "matches_caffe and portable-float32 and (pooling_max_p or lrn- or chain or groups)"
+    layers = "matches_caffe and tuned-float32 and (pooling_max_p or lrn- or chain or groups)"
     pick = f"({layers}) or (winograd and shape1) or matrix_products"
     files = [__file__, TESTS / "layers" / "test_against_caffe.py"]
     assert "9 passed" in execute(

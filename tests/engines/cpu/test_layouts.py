@@ -24,7 +24,7 @@ def arrays(shape, *kinds):
 )
 def test_each_value_gets_to_its_place(shape, kinds, threads):
     source, target, beyond = arrays(shape, *kinds)
-    assert layouts.convert(engine("portable", threads=threads), source, target)
+    assert layouts.convert(engine(threads=threads), source, target)
     np.testing.assert_array_equal(target, source)
     assert np.isnan(beyond).all()
 
@@ -34,6 +34,6 @@ def test_each_value_gets_to_its_place(shape, kinds, threads):
 @pytest.mark.parametrize("second", Layout)
 def test_like_layouts_and_parts_of_arrays_are_copied_too(first, second, channels):
     source, target, _ = arrays((2, 6, 100, 100), first, second)
-    engine("portable").convert(source[:, channels], target[:, channels])
+    engine().convert(source[:, channels], target[:, channels])
     np.testing.assert_array_equal(target[:, channels], source[:, channels])
     assert np.isfinite(target).sum() == target[:, channels].size

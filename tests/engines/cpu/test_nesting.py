@@ -54,7 +54,7 @@ def spoil_scratch(monkeypatch, byte):
 @pytest.mark.parametrize("name", NESTED)
 def test_results_do_not_depend_on_what_scratch_memory_held(name, transposed):
     spec = replace(NESTED[name], transposed=transposed)
-    op, runs = engine("portable", threads=3).prepare(spec), []
+    op, runs = engine(threads=3).prepare(spec), []
     assert op.name.endswith(name.replace("pairs of", "stacked") if transposed else name)
     for byte in (0, 255):  # zeros, and NaN
         with pytest.MonkeyPatch.context() as patch:

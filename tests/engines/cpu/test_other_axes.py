@@ -16,7 +16,7 @@ CUBE = "num_output: 32 kernel_size: 3 pad: 1"
 
 def assert_engines_agree(text):
     expected = passes(text, engine("reference"), noise)
-    for on in (engine("tuned"), engine("portable", threads=3)):
+    for on in (engine(), engine(threads=3)):
         for found, wanted in zip(passes(text, on, noise), expected, strict=True):
             for key in wanted:
                 assert_close(found[key], wanted[key], 3e-5, what=key)

@@ -29,7 +29,7 @@ def skipping(side, threads, *arguments):
         patch.setattr(gemm, "_FEW_ROWS", 0)
         cost = {side == "right": 0, side == "left": 0.5}
         patch.setattr(sparse_product, "relative_cost", lambda *given: cost[given[-1]])
-        engine("portable", threads=threads).matmul(*arguments)
+        engine(threads=threads).matmul(*arguments)
 
 
 @settings(max_examples=70)
@@ -53,7 +53,7 @@ def test_any_product_agrees(sizes, choices, side, addend_axes, density, threads)
     expected = left.astype(float) @ right + (0 if addend is None else addend)
     beyond = out.base[:, n:].copy()
     if side == "packed":
-        side, right = "left", engine("portable").pack(right)
+        side, right = "left", engine().pack(right)
     skipping(side, threads, left, right, out, addend, relu)
     assert_close(out, np.maximum(expected, 0) if relu else expected, 1e-5)
     np.testing.assert_array_equal(out.base[:, n:], beyond)
@@ -85,5 +85,5 @@ def test_the_operand_with_more_zeros_is_skipped_if_it_has_enough(densities, expe
         matrix(random, 400, 300, densities[0], True),
         matrix(random, 300, 500, densities[1]),
     )
-    engine("portable").matmul(left, right, np.empty((400, 500), "f"))
+    engine().matmul(left, right, np.empty((400, 500), "f"))
     assert rows == expected

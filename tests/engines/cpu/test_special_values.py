@@ -89,8 +89,7 @@ def test_whichever_maximum_of_a_flat_region_wins_the_parameters_get_the_same_gra
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_values_that_are_not_finite_pass_as_through_the_reference(kernel, value):
-    for name in ("tuned", "portable"):
-        check_not_finite(KERNELS[kernel], engine(name), value)
+    check_not_finite(KERNELS[kernel], engine(), value)
 
 
 @pytest.mark.parametrize("name", ENGINES)

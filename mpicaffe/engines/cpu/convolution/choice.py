@@ -10,7 +10,6 @@ from mpicaffe.engines.cpu.convolution.grouped import GroupedConvolution, has_nar
 from mpicaffe.engines.cpu.convolution.im2col import Im2colConvolution
 from mpicaffe.engines.cpu.convolution.merged_axes import MergedAxes, as_two_axes
 from mpicaffe.engines.cpu.convolution.multiplier import MultiplierConvolution, has_multiplier
-from mpicaffe.engines.cpu.convolution.onednn import OneDnnConvolution, suits_onednn
 from mpicaffe.engines.cpu.convolution.reductions import choose_reduction
 from mpicaffe.engines.cpu.convolution.stacked_frames import (
     StackedFrames,
@@ -26,7 +25,7 @@ _DEEP = 128  # channels
 
 
 def choose_algorithm(
-    spec: ConvolutionSpec, dtype: np.dtype, *, has_microkernel: bool, has_onednn: bool
+    spec: ConvolutionSpec, dtype: np.dtype, *, has_microkernel: bool
 ) -> Callable[[ConvolutionSpec, Engine], Convolution]:
     if len(spec.kernel) != 2:
         if as_two_axes(spec):
@@ -47,8 +46,6 @@ def choose_algorithm(
         return StackedFrames
     if _is_one_product(spec) or not has_microkernel:
         return Im2colConvolution
-    if has_onednn and suits_onednn(spec):
-        return OneDnnConvolution
     return DirectConvolution
 
 
