@@ -21,8 +21,7 @@ _ROWS, _COLUMNS = 512, 8 * WIDTH  # of a block of the result
 _UNIT = WIDTH - NARROW  # any multiple, from NARROW on, is made of whole panels
 _LINE = 16  # elements
 _SAMPLES, _SAMPLE_LENGTH = 64, 8
-# In steps of a dense product, as measured with AVX2. With AVX-512 there is a margin for doubt.
-_ROW_COST, _NONZERO_COST = 5, 1.2 if LANES == 8 else 1.5
+_ROW_COST, _NONZERO_COST = 5, 1.2  # in steps of a dense product, with AVX2 and with AVX-512
 _MASK = np.dtype(np.intp)
 
 # Runs of memory that are yet to be fetched: where the current one starts, how far it has got, how
