@@ -222,7 +222,7 @@ def test_a_pooling_window_may_be_far_larger_than_the_image(method, value, engine
 )
 def test_deconvolution_through_the_fast_convolutions(options, implementation):
     options = f"convolution_param {{ num_output: 32 {options} }}"
-    case = Case("Deconvolution", options, {"x": [2, 32, 10, 10]})
+    case = Case("Deconvolution", options, {"x": [2, 48, 10, 10]})
     nets = [filled_net(options, case, engine) for engine in ("tuned", "reference")]
     assert layer_under_test(nets[0]).implementation.startswith(implementation)
     found, expected = (results(case, n.blobs, parameters(n), n.forward, n.backward) for n in nets)
