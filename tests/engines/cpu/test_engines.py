@@ -168,7 +168,7 @@ def test_a_missing_openmp_is_named_where_it_matters(monkeypatch, logged):
 
 
 def test_portable_is_the_tuned_engine():
-    assert type(create_engine()) is type(create_engine("tuned"))
+    assert type(create_engine("portable")) is type(create_engine("tuned"))
 
 
 def test_a_team_that_is_short_of_threads_does_every_part():
